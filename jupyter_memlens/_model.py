@@ -1,0 +1,172 @@
+"""What a report says, as plain data. Sizes are in bytes; docs/reference.md describes the JSON form."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+FORMAT = 1
+
+Cause = Literal[
+    "graph", "objects", "native", "workers", "cycles", "allocator", "file-backed", "input-size", "bounded", "none"
+]
+Kind = Literal["run", "scan", "comparison"]
+Status = Literal["running", "finished", "error", "interrupted", "limit", "out-of-memory", "killed"]
+Axis = Literal["iteration", "step", "second"]
+
+
+@dataclass
+class Location:
+    file: str  # "In[N]" for a cell, else a path, relative where it is below the working folder
+    line: int
+    source: str
+    function: str | None = None
+
+
+@dataclass
+class Fix:
+    """Replacing the whole lines `old`, which start at `line`, by `new` mends the finding."""
+
+    file: str
+    line: int
+    old: str
+    new: str
+
+
+@dataclass
+class Hop:
+    """One step on the way from a variable to the memory."""
+
+    step: str  # "results", "[*]", ".loss"
+    type: str
+    count: int
+    kept_bytes: int
+
+
+@dataclass
+class Saved:
+    """What the autograd nodes of one operation keep for a backward pass."""
+
+    operation: str
+    count: int
+    kept_bytes: int
+
+
+@dataclass
+class Outlier:
+    """One of the iterations with the highest peak, counted from 0."""
+
+    iteration: int
+    peak_bytes: int  # above the level at which the loop began
+    exact: bool  # otherwise a sampled lower bound
+    value: float | None = None  # of the finding's `quantity`
+    sample: str | None = None  # "sample['id'] = 23"
+
+
+@dataclass
+class Finding:
+    cause: Cause
+    leak: bool
+    summary: str  # one sentence
+    kept_bytes: int = 0
+    bytes_per_iteration: float = 0.0
+    exact: bool = True  # otherwise `kept_bytes` is a lower bound or an estimate
+    device: str = "cpu"
+    holder: str | None = None
+    location: Location | None = None
+    calls: list[Location] = field(default_factory=list)  # that lead to `location`, outermost first
+    fix: Fix | None = None
+    evidence: list[str] = field(default_factory=list)
+    advice: str = ""
+    path: list[Hop] = field(default_factory=list)
+    saved: list[Saved] = field(default_factory=list)
+    quantity: str | None = None  # what explains the peak: "boxes.shape[0]"
+    outliers: list[Outlier] = field(default_factory=list)
+    points: list[list[float]] = field(default_factory=list)  # [quantity, peak_bytes] pairs
+
+
+@dataclass
+class TensorGroup:
+    """The tensors on one access path that still carry grad history."""
+
+    holder: str
+    count: int
+    shape: list[int] | None  # None where they differ
+    dtype: str
+    device: str
+    grad_fn: str
+    own_bytes: int
+    pinned_bytes: int
+    piles_up: bool  # otherwise it is one step's graph, such as the last `loss`
+    exact: bool = True
+    path: list[Hop] = field(default_factory=list)
+    saved: list[Saved] = field(default_factory=list)
+    location: Location | None = None
+    fix: Fix | None = None
+
+
+@dataclass
+class Line:
+    """Memory of one source line in a traced iteration, the functions that it calls included."""
+
+    file: str
+    line: int
+    source: str
+    function: str | None = None
+    kept_bytes: int | None = None  # still alive when the iteration ends; None for a line that did not run
+    peak_bytes: int | None = None  # above the level at which the line began
+    exact: bool = False  # otherwise the peak is a sampled lower bound
+
+
+@dataclass
+class Timeline:
+    """Columns of equal length, at most a few hundred rows.
+
+    `series` has "private" and "peak" (the highest private reading since the row before), and as they occur "live",
+    "shared", "file-backed", "workers", and "cuda:0 allocated", "cuda:0 reserved", "cuda:0 peak" for each device.
+    """
+
+    axis: Axis = "second"  # "step" counts an inner loop, where the followed one has too few iterations
+    x: list[float] = field(default_factory=list)
+    seconds: list[float] = field(default_factory=list)
+    series: dict[str, list[int]] = field(default_factory=dict)
+    trend: list[list[float]] = field(default_factory=list)  # two [x, bytes] points, where memory leaks
+
+
+@dataclass
+class Forecast:
+    """The nearest limit, and when the run meets it. The last three are None where nothing grows or is known."""
+
+    limit: str  # "the machine", "the cgroup", "--limit", "cuda:0"
+    limit_bytes: int  # on the scale of the timeline
+    headroom_bytes: int
+    summary: str = ""
+    iterations_left: int | None = None
+    seconds_left: float | None = None
+    finishes_first: bool | None = None
+
+
+@dataclass
+class ReportData:
+    kind: Kind = "run"
+    status: Status = "finished"
+    title: str = ""  # "In[3]", "train.py", "train.py, rank 1"
+    started: str = ""  # ISO 8601, with the offset
+    seconds: float = 0.0
+    leak: bool | None = None
+    cause: Cause = "none"
+    summary: str = ""  # the verdict as a plain sentence, without the LEAK label
+    ending: str | None = None  # why the run ended early: "ValueError: bad batch"
+    iterations: int = 0
+    total_iterations: int | None = None
+    loop: Location | None = None
+    bytes_per_iteration: float = 0.0
+    peak_bytes: int = 0
+    rank: int | None = None
+    forecast: Forecast | None = None
+    findings: list[Finding] = field(default_factory=list)
+    tensors: list[TensorGroup] = field(default_factory=list)
+    lines: list[Line] = field(default_factory=list)  # by file and function, in source order
+    timeline: Timeline = field(default_factory=Timeline)
+    notes: list[str] = field(default_factory=list)
+    runs: list[ReportData] = field(default_factory=list)  # of a comparison

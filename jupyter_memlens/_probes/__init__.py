@@ -1,0 +1,1 @@
+"""Readings of the process, its heap, its workers, its devices and its limits."""

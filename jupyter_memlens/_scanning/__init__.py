@@ -1,0 +1,1 @@
+"""Who holds what: reference paths, autograd graphs and sizes."""

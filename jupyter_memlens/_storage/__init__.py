@@ -1,0 +1,1 @@
+"""Reports on disk: saved files and the journals of runs."""

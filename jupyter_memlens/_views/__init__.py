@@ -1,0 +1,1 @@
+"""Text, HTML and the widget. Each reads only a report."""
