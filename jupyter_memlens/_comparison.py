@@ -1,0 +1,131 @@
+"""Runs side by side: did the fix work, or which ranks leak?"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from copy import deepcopy
+
+from jupyter_memlens._model import Cause, Finding, ReportData
+from jupyter_memlens._units import format_bytes, plural
+
+_NOISE = 0.2  # rates closer than this share count as equal
+_LEAKS: dict[Cause, str] = {
+    "graph": "kept autograd graphs",
+    "objects": "kept objects",
+    "native": "native allocations",
+    "workers": "growing child processes",
+}
+
+
+def compare_runs(runs: Sequence[ReportData]) -> ReportData:
+    """Ranks are peers. Other runs are in order of time: the first is before the fix and the last after it."""
+    _check(runs)
+    runs = deepcopy(list(runs))
+    ranks = {run.rank for run in runs}
+    if None not in ranks and len(ranks) == len(runs):
+        return _compare_ranks(sorted(runs, key=lambda run: run.rank or 0))
+    return _comparison(runs, runs[-1], _judge_fix(runs[0], runs[-1]))
+
+
+def _check(runs: Sequence[ReportData]) -> None:
+    if len(runs) < 2:
+        raise ValueError(f"A comparison needs two runs, and has {len(runs)}. Profile the loop before and after a fix.")
+    for position, run in enumerate(runs, start=1):
+        if run.kind != "run":
+            raise ValueError(
+                f"Report {position} is a {run.kind}, which has no timeline to compare. "
+                "Give reports of runs, from %%memlens or record()."
+            )
+
+
+def _comparison(runs: list[ReportData], decisive: ReportData, summary: str) -> ReportData:
+    return ReportData(
+        kind="comparison",
+        title=" vs ".join(run.title or f"run {position}" for position, run in enumerate(runs, start=1)),
+        started=decisive.started,
+        seconds=decisive.seconds,
+        leak=decisive.leak,
+        cause=decisive.cause,
+        summary=summary,
+        iterations=decisive.iterations,
+        bytes_per_iteration=decisive.bytes_per_iteration,
+        peak_bytes=decisive.peak_bytes,
+        findings=deepcopy(decisive.findings),
+        runs=runs,
+    )
+
+
+def _judge_fix(before: ReportData, after: ReportData) -> str:
+    if after.leak is None:
+        return f"not enough evidence: {_too_short('the later run', after)}"
+    if before.leak is None:
+        now = f"leaks {_leak(after)}" if after.leak else "does not leak"
+        return f"not enough evidence of a change: the later run {now}, but {_too_short('the earlier run', before)}"
+    if not before.leak and not after.leak:
+        return f"neither run leaks; the peak went from {_change(before.peak_bytes, after.peak_bytes)}"
+    if not before.leak:
+        return f"worse: the earlier run did not leak, and the later one leaks {_leak(after)}"
+    if not after.leak:
+        return f"the fix worked: the leak of {_leak(before)} is gone"
+    return _judge_two_leaks(before, after)
+
+
+def _judge_two_leaks(before: ReportData, after: ReportData) -> str:
+    if before.cause not in {after.cause, *(finding.cause for finding in _leaks(after))}:
+        return f"now another cause: the leak of {_leak(before)} is gone, but the later run leaks {_leak(after)}"
+    (old, old_unit), (new, unit) = _rate(before), _rate(after)
+    if old_unit != unit:
+        return f"both runs leak: the earlier one {_leak(before)}, and the later one {_leak(after)}"
+    if new < old * (1 - _NOISE):
+        return f"smaller, but it still leaks: growth fell from {_change(old, new)} {unit}{_holder(after)}"
+    if new > old * (1 + _NOISE):
+        return f"worse: growth rose from {_change(old, new)} {unit}{_holder(after)}"
+    return f"no change: it still leaks {_leak(after)}{_holder(after)}"
+
+
+def _compare_ranks(runs: list[ReportData]) -> ReportData:
+    leaking = [run for run in runs if run.leak]
+    unknown = [run for run in runs if run.leak is None]
+    healthy = [run for run in runs if run.leak is False]
+    decisive = max(leaking or unknown or healthy, key=lambda run: (_rate(run)[0], run.peak_bytes))
+    clauses = []
+    if leaking:
+        clauses.append(f"{_ranks(leaking, 'leaks', 'leak, at worst')} {_leak(decisive)}{_holder(decisive)}")
+    if healthy:
+        clauses.append(_ranks(healthy, "does not leak", "do not leak"))
+    if unknown:
+        clauses.append(f"{_ranks(unknown, 'was', 'were')} too short to judge")
+    return _comparison(runs, decisive, "; ".join(clauses))
+
+
+def _ranks(runs: list[ReportData], verb_for_one: str, verb_for_many: str) -> str:
+    *others, last = (str(run.rank) for run in runs)
+    return f"ranks {', '.join(others)} and {last} {verb_for_many}" if others else f"rank {last} {verb_for_one}"
+
+
+def _leaks(run: ReportData) -> list[Finding]:
+    return [finding for finding in run.findings if finding.leak]
+
+
+def _rate(run: ReportData) -> tuple[float, str]:
+    """The findings' own rates come first: they leave out growth that is harmless."""
+    rate = sum(finding.bytes_per_iteration for finding in _leaks(run)) or run.bytes_per_iteration
+    return (rate, "an iteration") if rate else (sum(finding.kept_bytes for finding in _leaks(run)), "a run")
+
+
+def _leak(run: ReportData) -> str:
+    rate, unit = _rate(run)
+    return f"{format_bytes(rate)} {unit} in {_LEAKS.get(run.cause, run.cause)}"
+
+
+def _holder(run: ReportData) -> str:
+    leaks = _leaks(run)
+    return f", held by {leaks[0].holder}" if leaks and leaks[0].holder else ""
+
+
+def _change(old: float, new: float) -> str:
+    return f"{format_bytes(old)} to {format_bytes(new)}"
+
+
+def _too_short(name: str, run: ReportData) -> str:
+    return f"{name} is too short to judge with {plural(run.iterations, 'iteration')}; run it for longer"

@@ -1,0 +1,103 @@
+"""The memory of child processes, without what they share with this one."""
+
+from __future__ import annotations
+
+import os
+import sys
+from contextlib import suppress
+from functools import cache
+from typing import NamedTuple
+
+import psutil
+
+from jupyter_memlens._probes import darwin
+from jupyter_memlens._probes.process import split_memory
+from jupyter_memlens._probes.procfs import KIB, linux_readers, number, read_once
+
+
+class Worker(NamedTuple):
+    pid: int
+    name: str
+    private: int  # what ending the process would free
+    anonymous: int  # with the pages inherited from the parent, so it stays flat under copy-on-write
+
+
+def read_workers() -> list[Worker]:
+    """All living descendants, by pid."""
+    if _childless():
+        return []
+    if not linux_readers():
+        return [worker for pid in _descendants_by_psutil() if (worker := _read_portably(pid))]
+    pids = _descendants_by_procfs() if _kernel_lists_children() else _descendants_by_psutil()
+    own_status = read_once("/proc/self/status")
+    return [worker for pid in pids if (worker := _read_on_linux(pid, own_status))]
+
+
+def _childless() -> bool:
+    if sys.platform == "linux":
+        try:
+            os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)  # neither waits nor reaps
+        except OSError as error:
+            return isinstance(error, ChildProcessError)
+    return False
+
+
+@cache
+def _kernel_lists_children() -> bool:
+    return os.path.exists("/proc/thread-self/children")
+
+
+def _descendants_by_procfs() -> list[int]:
+    found: set[int] = set()
+    parents = [os.getpid()]
+    while parents:
+        children = _children(parents.pop()) - found
+        found |= children
+        parents += children
+    return sorted(found)
+
+
+def _children(pid: int) -> set[int]:
+    try:
+        threads = os.listdir(f"/proc/{pid}/task")
+    except OSError:
+        return set()
+    return {int(child) for thread in threads for child in read_once(f"/proc/{pid}/task/{thread}/children").split()}
+
+
+def _descendants_by_psutil() -> list[int]:
+    try:
+        return sorted(child.pid for child in psutil.Process().children(recursive=True))
+    except (psutil.Error, OSError):
+        return []
+
+
+def _read_on_linux(pid: int, own_status: bytes) -> Worker | None:
+    if b"\nRssAnon:" not in own_status:
+        return _read_portably(pid)
+    status = read_once(f"/proc/{pid}/status")
+    if b"\nRssAnon:" not in status or _runs_in_our_memory(status, own_status):
+        return None
+    rollup = read_once(f"/proc/{pid}/smaps_rollup")
+    if not rollup:
+        return _read_portably(pid)
+    # Private_Dirty also has shared memory and file pages that no other process has mapped yet.
+    private = min(number(rollup, b"Private_Dirty:"), number(rollup, b"Pss_Anon:", number(rollup, b"Anonymous:")))
+    name = status.partition(b"\n")[0].removeprefix(b"Name:").strip().decode(errors="replace")
+    return Worker(pid, name, (private + number(rollup, b"SwapPss:")) * KIB, number(status, b"RssAnon:") * KIB)
+
+
+def _runs_in_our_memory(status: bytes, own_status: bytes) -> bool:
+    """Between vfork and exec, a subprocess shows all of its parent's memory as its own. A fork maps fewer files."""
+    return all(number(status, key) == number(own_status, key) for key in (b"RssFile:", b"VmLib:", b"VmPTE:"))
+
+
+def _read_portably(pid: int) -> Worker | None:
+    with suppress(psutil.Error, OSError):
+        process = psutil.Process(pid)
+        private = anonymous = split_memory(process.memory_info(), darwin.footprint(pid)).private
+        if sys.platform == "linux":  # elsewhere the figure has no inherited pages to begin with
+            private = min(anonymous, process.memory_full_info().uss)
+        if anonymous:
+            return Worker(pid, process.name(), private, anonymous)
+    return None
