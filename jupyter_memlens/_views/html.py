@@ -1,0 +1,170 @@
+"""A report as static HTML.
+
+It keeps to what Jupyter's sanitiser lets through in an untrusted notebook: tables, details, literal inline styles and
+an image as a data URI. Text takes the page's colour and fills are translucent, so it suits any theme.
+"""
+
+from __future__ import annotations
+
+import re
+from base64 import b64encode
+from collections.abc import Iterable, Iterator
+from html import escape
+from itertools import groupby
+
+from jupyter_memlens._model import Finding, Fix, ReportData, TensorGroup
+from jupyter_memlens._units import format_bytes
+from jupyter_memlens._views import curves, wording
+from jupyter_memlens._views.svg import WIDTH, render_svg
+
+_MAX_TENSORS = 100
+_RED, _GREEN, _GREY, _BLUE = "#c62f2f", "#1a7f45", "#69707a", "#1f6fd0"
+_MUTED = "color:#80868f"
+_MONO = "font-family:Menlo,Consolas,monospace;font-size:12px;white-space:pre-wrap"
+_CELL = "padding:2px 14px 2px 0;border:none;vertical-align:top;max-width:none"
+_BACKTICKS = re.compile("`([^`]+)`")
+
+
+def render_html(data: ReportData, css_class: str = "") -> str:
+    explained, remarks = wording.split_findings(data)
+    rows = [row for finding in explained for row in _finding(finding, data)]
+    rows += [("also", _prose(finding.summary)) for finding in remarks]
+    rows += [(_text(wording.run_name(run, index)), _verdict(run)) for index, run in enumerate(data.runs)]
+    rows += [("note", _prose(note)) for note in data.notes]
+    parts = [
+        _verdict(data),
+        f'<div style="{_MUTED}">{_text(" · ".join(wording.figures(data)))}</div>',
+        _labelled(rows),
+        *_charts(data),
+        _lines(data),
+        _tensors(data),
+    ]
+    # The classes keep MathJax from reading the text between two dollar signs as a formula.
+    return (
+        f'<div class="tex2jax_ignore mathjax_ignore {escape(css_class)}" data-memlens-iterations="{data.iterations:d}" '
+        f'style="border-left:4px solid {_tone(data)};padding:4px 12px;font-size:13px;line-height:1.5">'
+        f"{''.join(parts)}</div>"
+    )
+
+
+def _text(text: str) -> str:
+    return escape(wording.printable(text))
+
+
+def _code(text: str) -> str:
+    return f'<span style="{_MONO}">{_text(text)}</span>'
+
+
+def _prose(text: str) -> str:
+    return _BACKTICKS.sub(rf'<span style="{_MONO}">\1</span>', "<br>".join(map(_text, text.split("\n"))))
+
+
+def _tone(data: ReportData) -> str:
+    return _BLUE if data.kind == "comparison" else {True: _RED, False: _GREEN, None: _GREY}[data.leak]
+
+
+def _verdict(data: ReportData) -> str:
+    badge = f"background-color:{_tone(data)};color:#fff;padding:2px 7px;border-radius:4px;font-size:11px"
+    below = "".join(f"<div>{_prose(text)}</div>" for text in (wording.outlook(data), wording.ending(data)) if text)
+    return f'<div><b style="{badge}">{wording.label(data)}</b> &nbsp;<b>{_prose(data.summary)}</b></div>{below}'
+
+
+def _table(rows: Iterable[str]) -> str:
+    style = "margin:6px 0;border:none;border-collapse:collapse;table-layout:auto;font-size:13px;color:inherit"
+    body = "".join(rows)
+    return f'<table style="{style}">{body}</table>' if body else ""
+
+
+def _row(cells: Iterable[str], right: tuple[int, ...] = (), fill: str = "transparent") -> str:
+    aligns = ("text-align:left", "text-align:right;white-space:nowrap")
+    body = "".join(f'<td style="{_CELL};{aligns[index in right]}">{cell}</td>' for index, cell in enumerate(cells))
+    return f'<tr style="background-color:{fill}">{body}</tr>'
+
+
+def _muted(markup: str) -> str:
+    return f'<span style="{_MUTED};white-space:nowrap">{markup}</span>'
+
+
+def _labelled(rows: Iterable[tuple[str, str]]) -> str:
+    return _table(_row([_muted(label), content]) for label, content in rows)
+
+
+def _details(summary: str, body: str, is_open: bool = False) -> str:
+    return f"<details{' open' * is_open}><summary>{summary}</summary>{body}</details>"
+
+
+def _finding(finding: Finding, data: ReportData) -> Iterator[tuple[str, str]]:
+    if finding is not data.findings[0]:
+        yield "and", f"<b>{_prose(finding.summary)}</b>"
+    if finding.holder:
+        yield "held by", f"<b>{_code(finding.holder)}</b> &nbsp; {_text(wording.held(finding, data))}"
+    if at := finding.location:
+        source = "" if finding.fix and at.source.strip() in finding.fix.old else f"<br>{_code(at.source.strip())}"
+        yield wording.place_label(finding), _text(wording.origin(at, finding.calls, data)) + source
+    if finding.evidence:
+        yield "why", "<br>".join(map(_prose, finding.evidence))
+    if finding.outliers:
+        yield "worst", _table(_row(map(_text, wording.outlier_row(o, finding)), (1,)) for o in finding.outliers)
+    if finding.fix:
+        yield "fix", _diff(finding.fix, data)
+    if finding.advice:
+        yield "advice", _prose(finding.advice)
+    if finding.path or finding.saved:
+        yield "", _details("Path to the memory", _path(finding))
+
+
+def _diff(fix: Fix, data: ReportData) -> str:
+    fills = {"-": "rgba(230,70,70,0.16)", "+": "rgba(40,170,90,0.18)"}
+    return _muted(_text(wording.place(fix, data))) + "".join(
+        f'<div style="{_MONO};padding:1px 6px;background-color:{fills[line[0]]}">{_text(line)}</div>'
+        for line in wording.diff(fix)
+    )
+
+
+def _path(item: Finding | TensorGroup) -> str:
+    hops = [[_code(hop.step), _text(hop.type), f"{hop.count:,}", format_bytes(hop.kept_bytes)] for hop in item.path]
+    saved = [[_code(s.operation), "saved for backward", f"{s.count:,}", format_bytes(s.kept_bytes)] for s in item.saved]
+    return _table(_row(cells, (2, 3)) for cells in hops + saved)
+
+
+def _charts(data: ReportData) -> Iterator[str]:
+    running = data.status == "running"
+    # A run in progress is redrawn twice a second on the user's time, so it gets a coarser curve.
+    growth = curves.growth_figure(data, max_rows=60 if running else 400)
+    if growth:
+        height = 130 if data.cause == "none" and data.kind == "run" and not running else 230
+        yield _image(render_svg(growth, height), f"Chart of memory growth by {growth.x_label}")
+    if data.findings and not running and (peaks := curves.peak_figure(data.findings[0])):
+        yield _image(render_svg(peaks, 200), f"Chart of peak memory against {peaks.x_label}")
+
+
+def _image(svg: str, description: str) -> str:
+    source = f"data:image/svg+xml;base64,{b64encode(svg.encode()).decode()}"
+    style = "max-width:100%;margin:4px 0;background-color:transparent"
+    return f'<div><img src="{source}" alt="{_text(description)}" width="{WIDTH}" style="{style}"></div>'
+
+
+def _lines(data: ReportData) -> str:
+    if not data.lines or data.status == "running":
+        return ""
+    rows = []
+    for scope, lines in groupby(data.lines, wording.scope):
+        rows.append(_row([_muted("kept"), _muted("peak"), "", f"<b>{_text(scope)}</b>"], (0, 1)))
+        for line in lines:
+            marked = wording.stores(line, data)
+            cells = [*wording.line_sizes(line), _muted(f"{'▶ ' * marked}{line.line:d}"), _code(line.source)]
+            rows.append(_row(cells, (0, 1, 2), "rgba(230,150,30,0.2)" if marked else "transparent"))
+    return _details("Memory by line", _table(rows), is_open=data.cause == "native")
+
+
+def _tensors(data: ReportData) -> str:
+    if not data.tensors:
+        return ""
+    numbers = (1, 6, 7)
+    rows = [_row(map(_muted, wording.TENSOR_COLUMNS), numbers)]
+    for group in data.tensors[:_MAX_TENSORS]:
+        holder, *cells = wording.tensor_row(group)
+        rows.append(_row([_code(holder), *map(_text, cells)], numbers))
+    more = len(data.tensors) - _MAX_TENSORS
+    rest = f"<div>and {more:,} more in the report's tensors</div>" if more > 0 else ""
+    return _details("Tensors with grad history", _table(rows) + rest, is_open=data.kind == "scan")

@@ -1,0 +1,145 @@
+"""The words that the text and HTML views put around a report's own. js/wording.js has the same for the live view."""
+
+from __future__ import annotations
+
+import re
+import textwrap
+
+from jupyter_memlens._model import Finding, Fix, Line, Location, Outlier, ReportData, TensorGroup
+from jupyter_memlens._units import format_bytes, format_seconds, plural
+
+# Controls, lone surrogates, and the invisible characters that can reorder or hide source text.
+_UNPRINTABLE = re.compile(
+    "[\x00-\x08\x0a-\x1f\x7f-\x9f\u061c\u200b-\u200f\u2028-\u202e\u2060-\u2069\ud800-\udfff\ufeff]"
+)
+_ENDINGS = {
+    "error": "ended in an error",
+    "interrupted": "interrupted",
+    "limit": "stopped at the limit",
+    "out-of-memory": "ran out of memory",
+    "killed": "the process was killed",
+}
+_PLACES = {"graph": "stored at", "objects": "stored at", "bounded": "stored at", "input-size": "peak at"}
+
+
+def printable(text: str) -> str:
+    """One line with nothing that a terminal or a browser would act on."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def label(data: ReportData) -> str:
+    if data.kind == "comparison":
+        return "COMPARISON"
+    if data.status == "running":
+        return {True: "LEAK SO FAR", False: "NO LEAK SO FAR", None: "WATCHING"}[data.leak]
+    if data.leak is None:
+        return "SCAN" if data.kind == "scan" else "NOT ENOUGH EVIDENCE"
+    return "LEAK" if data.leak else "NOT A LEAK"
+
+
+def ending(data: ReportData) -> str:
+    """Why the run ended early, or nothing."""
+    return ": ".join(part for part in (_ENDINGS.get(data.status), data.ending) if part)
+
+
+def outlook(data: ReportData) -> str:
+    return data.forecast.summary if data.forecast else ""
+
+
+def figures(data: ReportData) -> list[str]:
+    """How far a run got and what it took."""
+    if data.kind != "run":
+        return []
+    parts = [format_seconds(data.seconds), f"peak {format_bytes(data.peak_bytes)}"]
+    if data.iterations or data.loop:
+        parts.insert(0, progress(data))
+    if data.forecast:
+        parts.append(f"{format_bytes(data.forecast.headroom_bytes)} of headroom ({data.forecast.limit})")
+    return parts
+
+
+def progress(data: ReportData) -> str:
+    if data.total_iterations and data.total_iterations > data.iterations:
+        return f"{data.iterations:,} of {plural(data.total_iterations, 'iteration')}"
+    return plural(data.iterations, "iteration")
+
+
+def run_name(run: ReportData, index: int) -> str:
+    return run.title or f"run {index + 1}"
+
+
+def split_findings(data: ReportData) -> tuple[list[Finding], list[Finding]]:
+    """The findings to explain in full, and those that get a remark."""
+    rest = data.findings[1:]
+    return data.findings[:1] + [f for f in rest if f.leak], [f for f in rest if not f.leak]
+
+
+def place_label(finding: Finding) -> str:
+    return _PLACES.get(finding.cause, "kept at" if finding.leak else "seen at")
+
+
+def place(where: Location | Fix | Line, data: ReportData) -> str:
+    return (
+        f"cell line {where.line}" if where.file == data.title and _is_cell(where.file) else f"{where.file}:{where.line}"
+    )
+
+
+def _is_cell(file: str) -> bool:
+    return file.startswith("In[")
+
+
+def origin(location: Location, calls: list[Location], data: ReportData) -> str:
+    """experiment.py:38 in Test.run, called from cell line 5"""
+    text = place(location, data) + (f" in {location.function}" if location.function else "")
+    return f"{text}, called from {place(calls[0], data)}" if calls else text
+
+
+def diff(fix: Fix) -> list[str]:
+    """The edit as lines marked - and +, less the indentation that they all share."""
+    old, new = (text.removesuffix("\n").split("\n") if text else [] for text in (fix.old, fix.new))
+    lines = textwrap.dedent("\n".join(old + new)).split("\n")
+    return [f"{'-' if index < len(old) else '+'} {line}" for index, line in enumerate(lines)]
+
+
+def size(size_bytes: float, exact: bool) -> str:
+    return f"{'' if exact else '≥ '}{format_bytes(size_bytes)}"
+
+
+def held(finding: Finding, data: ReportData) -> str:
+    """What the holder holds."""
+    for group in data.tensors:
+        if group.holder == finding.holder and finding.cause == "graph":
+            own, pinned = format_bytes(group.own_bytes), size(group.pinned_bytes, group.exact)
+            return f"{plural(group.count, 'tensor')}, {own} of data pinning {pinned}"
+    return f"{'' if finding.exact else 'about '}{format_bytes(finding.kept_bytes)}" if finding.kept_bytes else ""
+
+
+def outlier_row(outlier: Outlier, finding: Finding) -> list[str]:
+    value = "" if outlier.value is None else f"{finding.quantity or 'size'} = {outlier.value:,.10g}"
+    return [f"iteration {outlier.iteration:,}", size(outlier.peak_bytes, outlier.exact), value, outlier.sample or ""]
+
+
+def line_sizes(line: Line) -> list[str]:
+    """Kept and peak, blank where there is nothing to read."""
+    kept = format_bytes(line.kept_bytes, signed=True) if line.kept_bytes else ""
+    return [kept, size(line.peak_bytes, line.exact) if line.peak_bytes else ""]
+
+
+def stores(line: Line, data: ReportData) -> bool:
+    """Whether a finding points at this line."""
+    locations = (finding.location for finding in split_findings(data)[0])
+    return any(at and (at.file, at.line) == (line.file, line.line) for at in locations)
+
+
+def scope(line: Line) -> str:
+    return f"{line.file}, {line.function}" if line.function else line.file
+
+
+TENSOR_COLUMNS = ["holder", "count", "shape", "dtype", "device", "grad_fn", "own", "pinned", "graphs"]
+
+
+def tensor_row(group: TensorGroup) -> list[str]:
+    shape = "mixed" if group.shape is None else "x".join(map(str, group.shape)) or "scalar"
+    sizes = [format_bytes(group.own_bytes), size(group.pinned_bytes, group.exact)]
+    verdict = "pile up" if group.piles_up else "one step"
+    return [group.holder, f"{group.count:,}", shape, group.dtype, group.device, group.grad_fn, *sizes, verdict]
