@@ -81,10 +81,16 @@ def _read_on_linux(pid: int, own_status: bytes) -> Worker | None:
     rollup = read_once(f"/proc/{pid}/smaps_rollup")
     if not rollup:
         return _read_portably(pid)
-    # Private_Dirty also has shared memory and file pages that no other process has mapped yet.
-    private = min(number(rollup, b"Private_Dirty:"), number(rollup, b"Pss_Anon:", number(rollup, b"Anonymous:")))
     name = status.partition(b"\n")[0].removeprefix(b"Name:").strip().decode(errors="replace")
-    return Worker(pid, name, (private + number(rollup, b"SwapPss:")) * KIB, number(status, b"RssAnon:") * KIB)
+    return Worker(pid, name, _private_kib(status, rollup) * KIB, number(status, b"RssAnon:") * KIB)
+
+
+def _private_kib(status: bytes, rollup: bytes) -> int:
+    """Private_Dirty also has shared memory and file pages that no other process has mapped yet."""
+    # Pss counts such a page in full and any other by at most half.
+    unshared_shmem = max(0, 2 * number(rollup, b"Pss_Shmem:") - number(status, b"RssShmem:"))
+    dirty = max(0, number(rollup, b"Private_Dirty:") - unshared_shmem)
+    return min(dirty, number(rollup, b"Pss_Anon:", number(rollup, b"Anonymous:"))) + number(rollup, b"SwapPss:")
 
 
 def _runs_in_our_memory(status: bytes, own_status: bytes) -> bool:
