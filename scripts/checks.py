@@ -1,0 +1,47 @@
+"""dev.py test"""
+
+from __future__ import annotations
+
+import os
+import shutil
+import sys
+
+from scripts.environment import ROOT, Environment, run
+from scripts.node import find_npm
+
+_BROWSERS = ("chromium", "chromium-browser", "google-chrome")
+
+
+def main(arguments: list[str]) -> None:
+    """Run every check and test. Further arguments go to pytest."""
+    npm = find_npm()
+    skipped = _skipped(has_node=npm is not None)
+    if skipped and os.environ.get("CI", "").lower() == "true":
+        sys.exit(f"With CI=true nothing may be skipped, and this would skip {skipped}")
+    environment = Environment(ROOT / ".venv")
+    environment.once("dev", lambda: environment.install_groups("dev"))
+    _check_python(environment)
+    if npm:
+        for command in (["ci"], ["run", "check"], ["run", "build"]):
+            run(npm, *command, cwd=ROOT / "labextension", env=environment.variables)
+    environment.install_checkout()  # every time, because it copies the built extension
+    try:
+        environment.run("-m", "pytest", "-n", "2", *(["--ignore=tests/browser"] if skipped else []), *arguments)
+    finally:
+        if skipped:
+            print(f"Skipped {skipped}")
+
+
+def _skipped(*, has_node: bool) -> str | None:
+    if not has_node:
+        return "the JavaScript checks, the extension's build and the browser tests. They need Node.js 20 or newer."
+    if not os.environ.get("MEMLENS_CHROMIUM") and not any(map(shutil.which, _BROWSERS)):
+        return "the browser tests. They need Chromium or Chrome on PATH, or its path in MEMLENS_CHROMIUM."
+    return None
+
+
+def _check_python(environment: Environment) -> None:
+    environment.run("-m", "ruff", "check")
+    environment.run("-m", "ruff", "format", "--check")
+    environment.run("-m", "mypy")
+    run(environment.bin / "lint-imports", env=environment.variables | {"PYTHONUTF8": "1"})
