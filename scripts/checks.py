@@ -22,9 +22,10 @@ def main(arguments: list[str]) -> None:
     environment.once("dev", lambda: environment.install_groups("dev"))
     _check_python(environment)
     if npm:
-        for command in (["ci"], ["run", "check"], ["run", "build"]):
+        environment.variables["MEMLENS_LABEXTENSION"] = "require"
+        for command in (["ci"], ["run", "check"]):
             run(npm, *command, cwd=ROOT / "labextension", env=environment.variables)
-    environment.install_checkout()  # every time, because it copies the built extension
+    environment.install_checkout()  # every time, because it builds the extension and copies it
     try:
         environment.run("-m", "pytest", "-n", "2", *(["--ignore=tests/browser"] if skipped else []), *arguments)
     finally:
@@ -34,7 +35,7 @@ def main(arguments: list[str]) -> None:
 
 def _skipped(*, has_node: bool) -> str | None:
     if not has_node:
-        return "the JavaScript checks, the extension's build and the browser tests. They need Node.js 20 or newer."
+        return "the JavaScript checks, the extension's build and the browser tests. They need Node.js 20.19 or newer."
     if not os.environ.get("MEMLENS_CHROMIUM") and not any(map(shutil.which, _BROWSERS)):
         return "the browser tests. They need Chromium or Chrome on PATH, or its path in MEMLENS_CHROMIUM."
     return None

@@ -44,7 +44,8 @@ class Environment:
     def install_groups(self, *groups: str) -> None:
         """Install dependency groups of pyproject.toml."""
         self.install("--quiet", "pip>=25.1")  # the first to know them
-        self.install(*(f"--group={group}" for group in groups))
+        print("Installing packages, which can take some minutes.")
+        self.install("--quiet", *(f"--group={group}" for group in groups))
 
     def once(self, name: str, step: Callable[[], None]) -> None:
         """Take a set-up step, unless it has succeeded since pyproject.toml last changed."""

@@ -25,7 +25,7 @@ def main(arguments: list[str]) -> None:
     if arguments:
         sys.exit("install-check takes no arguments.")
     if not find_npm():
-        sys.exit("install-check builds the JupyterLab extension, which needs Node.js 20 or newer.")
+        sys.exit("install-check builds the JupyterLab extension, which needs Node.js 20.19 or newer.")
     with tempfile.TemporaryDirectory() as scratch:
         passed = {way.name: _works(way) for way in _ways(*_build(Path(scratch)))}
     for name, success in passed.items():
@@ -46,7 +46,7 @@ def _ways(wheel: Path, sdist: Path) -> list[_Way]:
     url = f"git+{ROOT.as_uri()}"
     return [
         _Way("wheel, without Node", str(wheel), node=False, extension=True),
-        _Way("sdist, without Node", str(sdist), node=False, extension=True),
+        _Way("sdist, with Node", str(sdist), node=True, extension=True),
         _Way("git URL, with Node", url, node=True, extension=True),
         _Way("git URL, without Node", url, node=False, extension=False),
     ]

@@ -12,6 +12,7 @@ from pathlib import Path
 from scripts.environment import ROOT, Environment
 
 _OLDEST, _NEWEST = "3.10", "3.13"
+_NO_EXTENSION = {"MEMLENS_LABEXTENSION": "skip"}
 
 
 def main(arguments: list[str]) -> None:
@@ -44,14 +45,14 @@ def _passes(set_up: Callable[[], Environment], pytest_arguments: list[str]) -> b
 
 
 def _plain_environment(python: str, variables: dict[str, str]) -> Environment:
-    environment = Environment(ROOT / f".venv-{_version(python)}", python, variables)
+    environment = Environment(ROOT / f".venv-{_version(python)}", python, _NO_EXTENSION | variables)
     environment.once("tests", lambda: environment.install_groups("tests"))
     environment.once("checkout", environment.install_checkout)
     return environment
 
 
 def _colab_environment(python: str) -> Environment:
-    environment = Environment(ROOT / ".venv-colab", python)
+    environment = Environment(ROOT / ".venv-colab", python, _NO_EXTENSION)
     environment.once("colab", lambda: _install_beside_colab_stack(environment))
     return environment
 

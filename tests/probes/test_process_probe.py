@@ -27,6 +27,10 @@ def growth(probe, before):
     return Memory(*(now - then for now, then in zip(probe.read(), before, strict=True)))
 
 
+def open_descriptors():
+    return {file.fd for file in psutil.Process().open_files()}
+
+
 def test_written_memory_is_private(probe):
     before = probe.read()
     kept = b"x" * SIZE
@@ -90,12 +94,12 @@ def test_threads_can_read_while_the_probe_closes(probe):
 
 @pytest.mark.linux_probes
 def test_closing_leaves_no_file_open():
-    before = set(psutil.Process().open_files())
+    before = open_descriptors()
     probes = [open_process_probe(), LimitProbe()]
-    assert set(psutil.Process().open_files()) > before
+    assert open_descriptors() > before
     for probe in probes:
         probe.close()
-    assert set(psutil.Process().open_files()) <= before
+    assert open_descriptors() <= before
 
 
 @pytest.mark.linux_probes
