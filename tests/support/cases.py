@@ -7,6 +7,8 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+import pytest
+
 from .kernel import CellError, Json, Kernel
 
 if sys.version_info >= (3, 11):
@@ -74,6 +76,14 @@ class Case:
             before = kernel.value(HEAP_IN_USE)
             kernel.run(self.sources["cell"])
             return kernel.value(HEAP_IN_USE) - before, kernel.value(WEIGHTS)
+
+
+def runnable_case(name: str) -> Case:
+    """The case, or a skipped test where one of its libraries is missing."""
+    case = Case.named(name)
+    for library in case.libraries:
+        pytest.importorskip(library)
+    return case
 
 
 def case_names() -> list[str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import queue
 import subprocess
 import tempfile
 import textwrap
@@ -23,6 +24,10 @@ TIMEOUT = 300
 
 class CellError(Exception):
     """A cell that had to succeed did not."""
+
+
+class KernelDied(CellError):
+    """The kernel's process ended in mid-cell."""
 
 
 @dataclass
@@ -92,24 +97,36 @@ class Kernel:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         self.client.stop_channels()
         self.manager.shutdown_kernel(now=True)
         self._scratch.cleanup()
 
     def attempt(self, code: str, timeout: float = TIMEOUT, watcher: Callable[[Json], None] | None = None) -> Outcome:
         """Run a cell that may fail. `watcher` sees each message as it arrives."""
-        messages: list[Json] = []
-
-        def receive(message: Json) -> None:
-            messages.append(message)
+        start, messages = time.perf_counter(), []
+        request = self.client.execute(source(code), allow_stdin=False, stop_on_error=False)
+        while not messages or messages[-1]["content"].get("execution_state") != "idle":
+            messages.append(self._next_message(self.client.get_iopub_msg, request, start + timeout))
             if watcher:
-                watcher(message)
-
-        start = time.perf_counter()
-        reply = self.client.execute_interactive(
-            source(code), timeout=timeout, output_hook=receive, allow_stdin=False, stop_on_error=False
-        )
+                watcher(messages[-1])
+        reply = self._next_message(self.client.get_shell_msg, request, start + timeout)
         return Outcome(reply["content"], time.perf_counter() - start, messages)
+
+    def _next_message(self, receive: Callable[..., Json], request: str, deadline: float) -> Json:
+        """Unlike jupyter_client's own wait, this notices a crash at once."""
+        while time.perf_counter() < deadline:
+            try:
+                message = receive(timeout=0.5)
+            except queue.Empty:
+                if not self.manager.is_alive():
+                    raise KernelDied from None
+            else:
+                if message["parent_header"].get("msg_id") == request:
+                    return message
+        raise TimeoutError("the cell did not finish")
 
     def run(self, code: str, timeout: float = TIMEOUT) -> Outcome:
         outcome = self.attempt(code, timeout)

@@ -1,0 +1,121 @@
+"""Suggested edits stop the leak, leave training unchanged, and never cut a graph that a backward needs."""
+
+import pytest
+from support.cells import TORCH_SETUP
+from support.kernel import source
+
+WEIGHTS = "[p.sum().item() for p in net.parameters()]"
+STEP = "opt.zero_grad(); loss.backward(); opt.step()"
+
+LEAKS = {  # cell, and what the edit has to use
+    "scalar": ("kept = []\nfor i in range(40):\n    kept.append(net(x).mean())", (".item()", "float(")),
+    "matrix": ("kept = []\nfor i in range(40):\n    kept.append(net(x))", (".detach()", "no_grad")),
+    "scalars stacked afterwards": (
+        "kept = []\nfor i in range(40):\n    kept.append(net(x).mean())\ntorch.stack(kept).mean();",
+        (".detach()", "no_grad"),
+    ),
+    "loss that also trains": (
+        f"kept = []\nfor i in range(40):\n    loss = net(x).square().mean()\n    kept.append(loss)\n    {STEP}",
+        (".item()", "float("),
+    ),
+    "inside a dict": (
+        "kept = []\nfor i in range(40):\n    kept.append({'step': i, 'score': net(x).mean(), 'tag': 'val'})",
+        (".item()", "float("),
+    ),
+    "record built earlier": (
+        "kept = []\nfor i in range(40):\n    row = (i, net(x).mean())\n    kept.append(row)",
+        (".item()", ".detach()", "no_grad"),
+    ),
+    "tuple state": (
+        "lstm, state = nn.LSTMCell(16, 128), None\nfor i in range(40):\n    state = lstm(x, state)",
+        (".detach()", "no_grad"),
+    ),
+    "beside a comment": (
+        "kept = {}\nfor i in range(40):\n    kept['é', i] = net(x).sum() / 2 + 1  # größe",
+        (".item()", "float("),
+    ),
+}
+
+NEEDED_LATER = {
+    "backward after the loop": f"""
+        losses = []
+        for i in range(40):
+            losses.append(net(x).square().mean())
+        loss = torch.stack(losses).mean()
+        {STEP}
+    """,
+    "sum with a backward after the loop": f"""
+        loss = 0
+        for i in range(40):
+            loss += net(x).square().mean()
+        {STEP}
+    """,
+    "truncated backpropagation through time": f"""
+        rnn, state = nn.GRUCell(16, 256), torch.zeros(256, 256)
+        for i in range(1, 56):
+            state = rnn(x, state)
+            if i % 20 == 0:
+                loss = state.square().mean()
+                {STEP}
+                state = state.detach()
+    """,
+}
+
+
+def with_fix(cell, fix):
+    lines = ["%%memlens", *cell.splitlines()]
+    old = fix["old"].splitlines()
+    start = fix["line"] - 1
+    assert lines[start : start + len(old)] == old
+    lines[start : start + len(old)] = fix["new"].splitlines()
+    return "\n".join(lines[1:])
+
+
+@pytest.mark.parametrize("name", LEAKS)
+def test_edit_stops_the_leak_and_trains_the_same(torch_kernel, name):
+    cell, remedies = LEAKS[name]
+    report = torch_kernel.profile(cell)
+    weights, fix = torch_kernel.value(WEIGHTS), report["findings"][0]["fix"]
+    assert report["cause"] == "graph"
+    assert any(remedy in fix["new"] for remedy in remedies)
+
+    torch_kernel.run(TORCH_SETUP)
+    assert torch_kernel.profile(with_fix(cell, fix))["leak"] is False
+    assert torch_kernel.value(WEIGHTS) == weights
+
+
+@pytest.mark.parametrize("name", NEEDED_LATER)
+def test_graph_that_a_later_backward_needs_is_not_detached(torch_kernel, name):
+    report = torch_kernel.profile(source(NEEDED_LATER[name]))
+    assert [entry["fix"] for entry in report["findings"] + report["tensors"] if entry["fix"]] == []
+    assert report["leak"] is False
+
+
+def test_compiled_model_is_not_recompiled(start_kernel):
+    pytest.importorskip("torch")
+    kernel = start_kernel()
+    kernel.run(TORCH_SETUP)
+    kernel.run("""
+        counts = {"compiled": 0, "run": 0}
+
+        def counting_backend(graph, example_inputs):
+            counts["compiled"] += 1
+
+            def run(*arguments):
+                counts["run"] += 1
+                return graph(*arguments)
+
+            return run
+
+        @torch.compile(backend=counting_backend)
+        def score(x):
+            output = net(x)
+            for _ in range(2):
+                output = output * 0.5
+            return output.mean()
+
+        score(x);
+    """)
+    report = kernel.profile("scores = []\nfor i in range(40):\n    scores.append(score(x))")
+    assert (report["cause"], report["findings"][0]["location"]["line"]) == ("graph", 4)
+    assert kernel.value("counts") == {"compiled": 1, "run": 41}

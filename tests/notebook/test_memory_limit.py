@@ -1,0 +1,82 @@
+"""`--limit` stops a cell in time, and running out of memory is explained."""
+
+import pytest
+from support.cells import GRAPH_LEAK, LEAK, MB, holder, storing_line
+from support.kernel import REPORT, profiled
+
+HELD = "(lambda memory: memory.rss - getattr(memory, 'shared', 0))(__import__('psutil').Process().memory_info())"
+GROW = "kept.append(np.ones(500_000))"  # 300 of these are twice the limit, and all that a broken guard can cost
+RUNAWAYS = {
+    "for": f"for i in range(300):\n    {GROW}",
+    "while": f"while len(kept) < 300:\n    {GROW}",
+    "except Exception": f"for i in range(300):\n    try:\n        {GROW}\n    except Exception:\n        pass",
+    "called function": f"def fit():\n    for i in range(300):\n        {GROW}\nfit()",
+}
+
+
+@pytest.mark.parametrize("name", RUNAWAYS)
+def test_leak_is_stopped_below_the_limit_with_its_diagnosis(fresh_kernel, name):
+    outcome = fresh_kernel.attempt(profiled("kept = []\n" + RUNAWAYS[name], "--limit 600MB"))
+    report = fresh_kernel.report()
+    assert outcome.error == "MemoryLimitExceeded"
+    assert "600 MB" in outcome.reply["evalue"]
+    assert (report["status"], report["leak"]) == ("limit", True)
+    assert "kept" in holder(report)
+    assert storing_line(report) == GROW
+    assert 300 * MB < fresh_kernel.value("sum(array.nbytes for array in kept)") < fresh_kernel.value(HELD) <= 600 * MB
+
+
+def test_limit_is_not_an_ordinary_exception(kernel):
+    assert kernel.value("issubclass(jupyter_memlens.MemoryLimitExceeded, BaseException)")
+    assert not kernel.value("issubclass(jupyter_memlens.MemoryLimitExceeded, Exception)")
+
+
+def test_limit_ends_with_its_cell(fresh_kernel):
+    assert fresh_kernel.attempt(profiled("kept = []\n" + RUNAWAYS["for"], "--limit 300MB")).error
+    fresh_kernel.run(f"for i in range(40):\n    {GROW}\n    time.sleep(0.02)")
+    assert fresh_kernel.value(HELD) > 300 * MB
+
+
+@pytest.mark.linux_probes
+def test_workers_count_towards_the_limit(fresh_kernel):
+    fresh_kernel.run("""
+        import multiprocessing
+        kept = []
+
+        def grow():
+            kept.append(np.ones(500_000))
+            time.sleep(0.02)
+
+        pool = multiprocessing.get_context("fork").Pool(1)
+    """)
+    outcome = fresh_kernel.attempt(profiled("for i in range(300):\n    pool.apply(grow)", "--limit 600MB"))
+    assert outcome.error == "MemoryLimitExceeded"
+    assert fresh_kernel.value(f"{REPORT}.cause") == "workers"
+
+
+@pytest.mark.linux_probes
+def test_mapped_file_larger_than_the_limit_is_not_stopped(fresh_kernel):
+    fresh_kernel.run("""
+        with open("large.bin", "wb") as file:
+            file.truncate(800_000_000)
+        rows = np.memmap("large.bin", mode="r").reshape(200, -1)
+    """)
+    report = fresh_kernel.profile("for row in rows:\n    row[::4096].sum()\n    time.sleep(0.005)", "--limit 600MB")
+    assert (report["status"], report["iterations"], report["cause"]) == ("finished", 200, "file-backed")
+
+
+def test_memory_error_is_explained(kernel):
+    outcome = kernel.attempt(profiled(LEAK + "np.empty(2**60, np.uint8)"))
+    report = kernel.report()
+    assert outcome.error.endswith("MemoryError")
+    assert (report["status"], report["leak"]) == ("out-of-memory", True)
+    assert "kept" in holder(report)
+
+
+@pytest.mark.parametrize(
+    "failure", ["torch.empty(2**60, dtype=torch.uint8)", "raise torch.cuda.OutOfMemoryError('CUDA out of memory.')"]
+)
+def test_torch_running_out_of_memory_is_explained(torch_kernel, failure):
+    assert torch_kernel.attempt(profiled(GRAPH_LEAK + failure)).error
+    report = torch_kernel.report()
+    assert (report["status"], report["cause"]) == ("out-of-memory", "graph")

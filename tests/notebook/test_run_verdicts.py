@@ -1,0 +1,132 @@
+"""Verdicts on patterns of growth, and reports of runs that end early."""
+
+import pytest
+from support.cells import HEALTHY, LEAK, MB, holder, storing_line, verdict
+from support.kernel import REPORT, profiled
+
+
+def test_leak_is_sized_and_located(kernel):
+    count = kernel.run(profiled(LEAK)).reply["execution_count"]
+    report = kernel.report()
+    finding = report["findings"][0]
+    assert (report["format"], report["status"], *verdict(report)) == (1, "finished", True, "objects")
+    assert finding["holder"].startswith("kept")
+    assert finding["kept_bytes"] == pytest.approx(80 * MB, rel=0.1)
+    assert finding["bytes_per_iteration"] == pytest.approx(2 * MB, rel=0.1)
+    assert (finding["location"]["file"], finding["location"]["line"]) == (f"In[{count}]", 4)
+    assert finding["evidence"]
+    assert finding["advice"]
+
+
+def test_healthy_loop_is_no_leak(kernel):
+    assert verdict(kernel.profile(HEALTHY)) == (False, "none")
+
+
+def test_second_run_is_still_a_leak_although_it_frees_the_first(kernel):
+    kernel.profile(LEAK)
+    report = kernel.profile(LEAK)
+    assert verdict(report) == (True, "objects")
+    assert report["findings"][0]["kept_bytes"] == pytest.approx(80 * MB, rel=0.25)
+
+
+def test_healthy_loop_is_not_blamed_for_an_earlier_leak(kernel):
+    kernel.profile(LEAK)
+    assert kernel.profile(HEALTHY)["leak"] is False
+
+
+def test_too_short_a_run_says_what_is_needed(kernel):
+    report = kernel.profile("kept = []\nfor i in range(3):\n    kept.append(np.ones(2_000_000))")
+    assert (report["leak"], report["iterations"]) == (None, 3)
+    assert "iterations" in report["summary"]
+
+
+def test_thirty_fast_iterations_get_the_whole_diagnosis(kernel):
+    report = kernel.profile("kept = {}\nfor i in range(30):\n    kept[i] = b'x' * (1_500_000 + i)")
+    assert "kept" in holder(report)
+    assert storing_line(report).startswith("kept[i] =")
+
+
+GROWTH = {
+    "accelerating": "kept.append(np.ones(i * i * 20))",
+    "after a quiet start": "if i >= 50: kept.append(np.ones(200_000))",
+    "every tenth step": "if i % 10 == 0: kept.append(np.ones(1_000_000))",
+    "under noise": "kept.append(np.ones(100_000)); noise = np.ones(1_000_000 + i * 7919 % 10 * 100_000)",
+    "under a sawtooth": "kept.append(np.ones(100_000)); spare = spare + [np.ones(200_000)] if i % 10 else []",
+}
+CALM = {
+    "warm-up": "if i < 10: kept.append(np.ones(1_000_000))",
+    "one step up": "if i == 60: kept.append(np.ones(8_000_000))",
+    "sawtooth": "spare = spare + [np.ones(250_000)] if i % 22 else []",
+    "sliding window": "kept.append(np.ones(250_000)); del kept[:-20]",
+    "small results": "kept.append(np.ones(1000))",
+}
+
+
+def hundred_steps(body):
+    return f"kept, spare = [], []\nfor i in range(100):\n    {body}"
+
+
+@pytest.mark.parametrize("pattern", GROWTH)
+def test_growth_is_a_leak(kernel, pattern):
+    report = kernel.profile(hundred_steps(GROWTH[pattern]))
+    assert verdict(report) == (True, "objects")
+    assert "kept" in holder(report)
+
+
+@pytest.mark.parametrize("pattern", CALM)
+def test_lookalike_raises_no_alarm(kernel, pattern):
+    assert kernel.profile(hundred_steps(CALM[pattern]))["leak"] is False
+
+
+def test_view_that_pins_its_base_is_told_to_copy(kernel):
+    finding = kernel.profile(hundred_steps("kept.append(np.ones(100_000)[:4])"))["findings"][0]
+    assert finding["kept_bytes"] == pytest.approx(80 * MB, rel=0.1)
+    assert "copy" in finding["advice"]
+
+
+def test_array_stored_twice_is_counted_once(kernel):
+    report = kernel.profile(hundred_steps("a = np.ones(100_000); kept.append((a, a[1:], a))"))
+    assert report["findings"][0]["kept_bytes"] == pytest.approx(80 * MB, rel=0.1)
+
+
+def test_store_in_an_earlier_cell_comes_with_its_calls(kernel):
+    definition = "store = []\ndef remember(value):\n    alias = store\n    alias.append(value)"
+    count = kernel.run(definition).reply["execution_count"]
+    finding = kernel.profile("for i in range(40):\n    remember(np.ones(250_000))")["findings"][0]
+    assert (finding["location"]["file"], finding["location"]["line"]) == (f"In[{count}]", 4)
+    assert [call["line"] for call in finding["calls"]] == [3]
+
+
+def test_leak_comes_with_a_forecast(kernel):
+    forecast = kernel.profile(LEAK, "--limit 1GB")["forecast"]
+    assert (forecast["limit"], forecast["finishes_first"]) == ("--limit", True)
+    assert forecast["iterations_left"] == pytest.approx(forecast["headroom_bytes"] / (2 * MB), rel=0.25)
+
+
+def test_error_still_yields_the_report(kernel):
+    outcome = kernel.attempt(profiled(LEAK + "    if i == 34:\n        raise ValueError('bad batch')"))
+    report = kernel.report()
+    assert outcome.error == "ValueError"
+    assert (report["status"], report["ending"], report["iterations"]) == ("error", "ValueError: bad batch", 35)
+    assert "kept" in holder(report)
+
+
+def test_interrupt_still_yields_the_report(kernel):
+    cell = LEAK + "    if i == 34:\n        print('waiting', flush=True)\n        time.sleep(60)"
+    outcome = kernel.interrupt_on("waiting", profiled(cell), delay=0.3)
+    report = kernel.report()
+    assert outcome.error == "KeyboardInterrupt"
+    assert (report["status"], report["iterations"], report["leak"]) == ("interrupted", 35, True)
+
+
+def test_report_keeps_no_user_object_alive(kernel):
+    assert kernel.profile(LEAK)["leak"] is True
+    kernel.run("import weakref\nwatched = [weakref.ref(array) for array in kept]\ndel kept")
+    assert kernel.value("sum(ref() is not None for ref in watched)") == 0
+    assert kernel.value(f"{REPORT}.leak") is True
+
+
+def test_diagnosis_does_not_import_torch(kernel):
+    assert kernel.profile(LEAK)["leak"] is True
+    assert kernel.scan()["tensors"] == []
+    assert not kernel.value("'torch' in sys.modules")
