@@ -1,0 +1,62 @@
+"""Measure what %%memlens costs, beside memray and memory_profiler where they are installed.
+
+Prints Markdown tables, and exits with 1 where a target is missed. Needs Linux, torch, pandas and psutil 7.2 or later.
+"""
+
+from __future__ import annotations
+
+import os
+import platform
+import sys
+from collections.abc import Iterable
+from importlib.metadata import version
+
+import latency
+import overhead
+import scale
+from harness import MEMLENS, PEERS, Row, chosen_parts, installed_profilers
+
+PARTS = {
+    "overhead": ("CPU time with the magic, over the time without it", overhead.on_ordinary_heap),
+    "fragmented": ("The same on a heap with 200,000 free chunks", overhead.on_fragmented_heap),
+    "latency": ("Waiting, with torch and pandas loaded for the cells", latency.waits),
+    "scale": ("Scale", scale.limits),
+}
+
+
+def environment() -> str:
+    packages = [profiler.extension for profiler in installed_profilers()] + ["torch"]
+    versions = ", ".join(f"{name} {version(name)}" for name in packages)
+    return f"Linux {platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}, {versions}"
+
+
+def print_table(title: str, rows: list[Row]) -> None:
+    peers = [peer for peer in PEERS if any(peer in row.peers for row in rows)]
+    header = ["", "at most", *(f"`{profiler.magic}`" for profiler in (MEMLENS, *peers))]
+    print(f"\n## {title}\n")
+    print_cells(header)
+    print_cells("---" for _ in header)
+    for row in rows:
+        target = "" if row.at_most is None else row.form.format(row.at_most)
+        ours = row.form.format(row.value) + (" **missed**" if row.missed else "")
+        print_cells([row.label, target, ours, *(row.form.format(row.peers[peer]) for peer in peers)])
+
+
+def print_cells(cells: Iterable[str]) -> None:
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def main() -> int:
+    parts, missed = chosen_parts(__doc__, PARTS), False
+    if sys.platform != "linux":
+        sys.exit("The benchmarks pin kernels to a core and read /proc, so they need Linux.")
+    print(environment(), flush=True)
+    for title, measure in (PARTS[part] for part in parts):
+        rows = list(measure())
+        print_table(title, rows)
+        missed |= any(row.missed for row in rows)
+    return int(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
