@@ -132,7 +132,7 @@ def _charts(data: ReportData) -> Iterator[str]:
     # A run in progress is redrawn twice a second on the user's time, so it gets a coarser curve.
     growth = curves.growth_figure(data, max_rows=60 if running else 400)
     if growth:
-        height = 130 if data.cause == "none" and data.kind == "run" and not running else 230
+        height = 130 if (data.kind, data.cause, data.leak) == ("run", "none", False) and not running else 230
         yield _image(render_svg(growth, height), f"Chart of memory growth by {growth.x_label}")
     if data.findings and not running and (peaks := curves.peak_figure(data.findings[0])):
         yield _image(render_svg(peaks, 200), f"Chart of peak memory against {peaks.x_label}")

@@ -62,7 +62,7 @@ def _fit(figure: Figure, height: int) -> _Frame:
     if figure.limit is not None and figure.limit <= 2 * high:
         high = max(high, figure.limit)
     left = min(0, *xs)
-    return _Frame(height, left, max(left + 1e-3, left * 0.5, *xs), low, high * 1.08)
+    return _Frame(height, left, max(1e-3, *xs), low, high * 1.08)
 
 
 def _ticks(low: float, high: float, count: int) -> list[float]:
@@ -86,7 +86,8 @@ def _line(points: str, colour: str, dash: str = "none", width: float = 2) -> str
 def _axes(frame: _Frame, x_label: str) -> Iterator[str]:
     for value in _ticks(frame.low, frame.high, 5 if frame.height > 150 else 3):
         yield _line(frame.path([(frame.left, value), (frame.right, value)]), _GREY, width=0.25 if value else 0.8)
-        yield _text(_LEFT - 8, frame.y(value) + 4, format_bytes(value, signed=True) if value else "0", "end")
+        label = format_bytes(value, signed=True).replace(".0", "") if value else "0"
+        yield _text(_LEFT - 8, frame.y(value) + 4, label, "end")
     for value in _ticks(frame.left, frame.right, 8):
         if x_label != "iteration" or value.is_integer():
             yield _text(frame.x(value), frame.height - _BOTTOM + 16, f"{value:,.10g}", "middle")

@@ -1,0 +1,162 @@
+// What the charts draw, apart from how. curves.py makes the same choices for the chart image.
+
+import { largest } from "./dom.js";
+import { bytes, count, duration, runName } from "./wording.js";
+
+/** @import { Finding, Report, Run, Timeline } from "./report.js" */
+/**
+ * @typedef {object} Layer
+ * @property {string} name
+ * @property {"line" | "band" | "trend" | "limit" | "dots" | "marks"} kind
+ * @property {number} hue the place in the palette
+ * @property {number[]} x
+ * @property {number[]} y
+ * @property {number[]} [base] a band's lower edge
+ * @property {string[]} [labels]
+ *
+ * @typedef {object} Figure
+ * @property {string} title
+ * @property {string} xLabel
+ * @property {boolean} whole whether x only takes whole numbers
+ * @property {boolean} [compact] whether there is so little to see that a strip will do
+ * @property {Layer[]} layers
+ * @property {number[]} stops the rising x values that have a readout
+ * @property {(stop: number) => [string, string][]} readout
+ */
+
+const MB = 1e6;
+export const FLAT = 10 * MB; // the least height of the axis, so that noise looks like noise
+const AXES = new Map([
+  ["iteration", "iteration"],
+  ["step", "step of the inner loop"],
+  ["second", "seconds"],
+]);
+const TITLE = "Growth since the start"; // totals would flatten a leak against what the imports take
+
+/** @param {number[]} values */
+const last = (values) => values[values.length - 1];
+/** @param {number[]} values */
+const growth = (values, start = values[0]) => values.map((value) => value - start);
+
+/** @param {Timeline} timeline @returns {[string, number[]][]} */
+const columns = ({ series, x }) =>
+  [...series].filter(([name, values]) => values.length === x.length && x.length > 1 && !name.endsWith("peak"));
+
+/** @param {Report} report @returns {Figure | null} */
+export function growthFigure(report) {
+  if (report.kind === "comparison") return comparisonFigure(report.runs);
+  const { timeline } = report;
+  const series = movingSeries(timeline).flatMap(([name, values], hue) => seriesLayers(timeline, name, values, hue));
+  if (series.length === 0) return null;
+  const xLabel = AXES.get(timeline.axis) ?? "";
+  return {
+    title: TITLE,
+    xLabel,
+    whole: timeline.axis !== "second",
+    compact: report.status !== "running" && report.cause === "none" && report.leak === false,
+    layers: [...series, ...trend(timeline), ...limit(report, series), ...worst(report)],
+    stops: timeline.x,
+    readout: (row) => [
+      timeline.axis === "second"
+        ? ["after", duration(timeline.x[row])]
+        : [`${count(timeline.x[row])} ${timeline.axis}s done`, duration(timeline.seconds[row] ?? 0)],
+      ...[...timeline.series].map(([name, values]) => reading(name, values[row] ?? 0, values[0] ?? 0)),
+    ],
+  };
+}
+
+/** @param {string} name @param {number} value @param {number} start @returns {[string, string]} */
+const reading = (name, value, start) => [name, `${bytes(value)} (${bytes(value - start, true)})`];
+
+/** @param {Timeline} timeline */
+function movingSeries(timeline) {
+  const all = columns(timeline);
+  const spans = all.map(([, values]) => largest(values) + largest(values.map((value) => -value)));
+  const floor = Math.max(MB, 0.03 * largest(spans));
+  return all.filter(([name], index) => spans[index] >= floor || name === "private" || name.endsWith("allocated"));
+}
+
+/** @param {Timeline} timeline @param {string} name @param {number[]} values @param {number} hue @returns {Layer[]} */
+function seriesLayers({ x, series }, name, values, hue) {
+  /** @type {Layer} */
+  const line = { name, kind: "line", hue, x, y: growth(values) };
+  const peakName = name === "private" ? "peak" : name.replace("allocated", "peak");
+  const peaks = series.get(peakName);
+  if (peakName === name || peaks?.length !== x.length) return [line];
+  const y = peaks.map((peak, row) => Math.max(peak, values[row]) - values[0]);
+  return [line, { name: peakName, kind: "band", hue, x, y, base: line.y }];
+}
+
+/** On the scale of the series that it was fitted to, which is the one that it ends nearest. @param {Timeline} timeline @returns {Layer[]} */
+function trend(timeline) {
+  if (timeline.trend.length !== 2) return [];
+  const [[x0, y0], [x1, y1]] = timeline.trend;
+  const [[, fitted]] = columns(timeline).sort(([, a], [, b]) => Math.abs(last(a) - y1) - Math.abs(last(b) - y1));
+  return [{ name: "trend", kind: "trend", hue: 0, x: [x0, x1], y: growth([y0, y1], fitted[0]) }];
+}
+
+/** Drawn only once it is near: a distant limit would flatten the curves. @param {Run} run @param {Layer[]} series @returns {Layer[]} */
+function limit({ forecast, timeline: { x, series: totals } }, series) {
+  const start = (totals.get(`${forecast?.limit} allocated`) ?? totals.get("private"))?.[0];
+  if (!forecast || start === undefined) return [];
+  const y = forecast.limit_bytes - start;
+  if (y > 2 * Math.max(FLAT, largest(series.flatMap((layer) => layer.y)))) return [];
+  return [{ name: `limit (${bytes(forecast.limit_bytes)})`, kind: "limit", hue: 0, x: [x[0], last(x)], y: [y, y] }];
+}
+
+/** @param {Run} run @returns {Layer[]} */
+function worst({ findings, timeline }) {
+  const outliers = timeline.axis === "iteration" ? (findings[0]?.outliers ?? []) : [];
+  // Iterations count from 0, and a row holds the peak of those that ended by its x.
+  return marks(outliers, (outlier) => timeline.x.find((x) => x > outlier.iteration) ?? last(timeline.x));
+}
+
+/** @param {Finding["outliers"]} outliers @param {(outlier: Finding["outliers"][0]) => number} position @returns {Layer[]} */
+function marks(outliers, position) {
+  if (outliers.length === 0) return [];
+  const [y, labels] = [outliers.map((o) => o.peak_bytes), outliers.map((o) => count(o.iteration))];
+  return [{ name: "worst iterations", kind: "marks", hue: 0, x: outliers.map(position), y, labels }];
+}
+
+/** Peak against the quantity that explains it. @param {Report} report @returns {Figure | null} */
+export function peakFigure({ findings }) {
+  const finding = findings.find(({ points }) => points.length > 1);
+  if (!finding) return null;
+  const points = [...finding.points].sort((a, b) => a[0] - b[0]);
+  const [x, y] = [points.map((point) => point[0]), points.map((point) => point[1])];
+  const xLabel = finding.quantity || "input size";
+  const measured = finding.outliers.filter(({ value }) => value !== null);
+  return {
+    title: "Peak by input",
+    xLabel,
+    whole: x.every(Number.isInteger),
+    layers: [{ name: "iterations", kind: "dots", hue: 0, x, y }, ...marks(measured, ({ value }) => value ?? 0)],
+    stops: x,
+    readout: (stop) => [
+      [xLabel, count(x[stop])],
+      ["peak", bytes(y[stop])],
+    ],
+  };
+}
+
+/** One curve a run: the series that grew most. @param {Run[]} runs @returns {Figure | null} */
+function comparisonFigure(runs) {
+  /** @type {Layer[]} */
+  const layers = runs.flatMap((run, hue) => {
+    const grown = columns(run.timeline).flatMap(([name, values]) => (name === "file-backed" ? [] : [growth(values)]));
+    const [y] = grown.sort((a, b) => last(b) - last(a));
+    return y ? [{ name: runName(run, hue), kind: "line", hue, x: run.timeline.x, y }] : [];
+  });
+  if (layers.length === 0) return null;
+  const stops = [...new Set(layers.flatMap(({ x }) => x))].sort((a, b) => a - b);
+  const xLabel = [...new Set(runs.map((run) => AXES.get(run.timeline.axis)))].join(" / ");
+  /** @type {Figure["readout"]} */
+  const readout = (stop) => [
+    [xLabel, count(stops[stop])],
+    ...layers.map(({ name, x, y }) => {
+      const value = y[x.findIndex((position) => position >= stops[stop])];
+      return /** @type {[string, string]} */ ([name, value === undefined ? "ended" : bytes(value, true)]);
+    }),
+  ];
+  return { title: TITLE, xLabel, whole: stops.every(Number.isInteger), layers, stops, readout };
+}

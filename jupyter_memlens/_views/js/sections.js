@@ -1,0 +1,142 @@
+// Everything below the chart: the answer, then the evidence in sections that open.
+
+import { badge, bar, el, largest, outcome, prose, set } from "./dom.js";
+import { facts, findingFacts, placeLink, tensorFacts } from "./finding.js";
+import { table } from "./table.js";
+import { atLeast, bytes, count, label, placeLabel, runName, tone } from "./wording.js";
+
+/** @import { Child } from "./dom.js" */
+/** @import { Context, Fact } from "./finding.js" */
+/** @import { Finding, Line, Report, Run, TensorGroup } from "./report.js" */
+/** @import { Column } from "./table.js" */
+/** @import { Host } from "./types.js" */
+
+/** @type {Column<Finding>[]} */
+const FINDING_COLUMNS = [
+  {
+    name: "Finding",
+    text: (f) => `${f.holder} ${f.summary}`,
+    draw: (f) => (f.holder ? el("code", "", f.holder) : prose(f.summary)),
+  },
+  { name: "Cause", text: (f) => f.cause },
+  { name: "Leak", text: (f) => (f.leak ? "yes" : "no"), draw: (f) => (f.leak ? el("b", "alarm", "yes") : "no") },
+  { name: "Device", text: (f) => f.device },
+  { name: "Kept", text: (f) => bytes(f.kept_bytes), size: (f) => f.kept_bytes },
+  { name: "An iteration", text: (f) => bytes(f.bytes_per_iteration, true), size: (f) => f.bytes_per_iteration },
+];
+
+/** @type {Column<TensorGroup>[]} */
+const TENSOR_COLUMNS = [
+  { name: "Holder", text: (t) => t.holder, draw: (t) => el("code", "", t.holder) },
+  { name: "Count", text: (t) => count(t.count), size: (t) => t.count },
+  { name: "Shape", text: (t) => (t.shape ? t.shape.join("×") || "scalar" : "mixed") },
+  { name: "dtype", text: (t) => t.dtype },
+  { name: "Device", text: (t) => t.device },
+  { name: "grad_fn", text: (t) => t.grad_fn },
+  { name: "Own", text: (t) => bytes(t.own_bytes), size: (t) => t.own_bytes },
+  { name: "Pinned", text: (t) => atLeast(t.pinned_bytes, t.exact), size: (t) => t.pinned_bytes },
+  {
+    name: "Graphs",
+    text: (t) => (t.piles_up ? "pile up" : "one step"),
+    draw: (t) => (t.piles_up ? el("b", "alarm", "pile up") : "one step"),
+  },
+];
+
+/** @type {Column<Run>[]} */
+const RUN_COLUMNS = [
+  { name: "Run", text: (run) => run.title },
+  { name: "Verdict", text: label, draw: (run) => badge(tone(run), label(run)) },
+  { name: "Cause", text: (run) => run.cause },
+  { name: "Iterations", text: (run) => count(run.iterations), size: (run) => run.iterations },
+  { name: "An iteration", text: (run) => bytes(run.bytes_per_iteration, true), size: (run) => run.bytes_per_iteration },
+  { name: "Peak", text: (run) => bytes(run.peak_bytes), size: (run) => run.peak_bytes },
+];
+
+/** Every leak in full, or else the main finding, and a remark for each of the rest. @param {Report} run @param {Host} host */
+export function answer(run, host) {
+  /** @type {Fact[]} */
+  const remarks = run.findings.slice(1).flatMap((f) => (f.leak ? [] : [["Also", prose(f.summary)]]));
+  /** @type {Fact[]} */
+  const notes = run.notes.map((note) => ["Note", el("span", "muted", prose(note))]);
+  const findings = explained(run).flatMap((finding, index) => [
+    index > 0 && el("div", "subhead", badge("leak", "ALSO A LEAK"), " ", prose(finding.summary)),
+    facts(findingFacts(finding, { run, host }, false)),
+  ]);
+  return [...findings, facts([...remarks, ...notes]), run.runs.length > 0 && runsTable(run.runs, host)];
+}
+
+/** @param {Report} run @param {Host} host */
+export function evidence(run, host) {
+  const context = { run, host };
+  const { lines, findings, tensors } = run;
+  /** @param {Finding} f */
+  const explain = (f) => facts([["What", prose(f.summary)], ...findingFacts(f, context, true)]);
+  return [
+    lines.length > 0 && section("Memory by line", "", run.cause === "native", () => source(context)),
+    findings.some((finding) => finding.cause !== "none") &&
+      section("Findings", count(findings.length), false, () => table("findings", findings, FINDING_COLUMNS, explain)),
+    tensors.length > 0 &&
+      section("Tensors with grad history", count(tensors.length), run.kind === "scan", () =>
+        table("tensors", tensors, TENSOR_COLUMNS, (group) => facts(tensorFacts(group, context))),
+      ),
+  ];
+}
+
+/** @param {Run} run */
+const explained = (run) => run.findings.filter((finding, index) => index === 0 || finding.leak);
+
+/** @param {string} title @param {string} tally @param {boolean} open @param {() => Child} build */
+function section(title, tally, open, build) {
+  const summary = el("summary", "", title, " ", tally && el("span", "tally", tally));
+  return Object.assign(el("details", "section", summary, build()), { open });
+}
+
+/** @param {Run[]} runs @param {Host} host */
+function runsTable(runs, host) {
+  const named = runs.map((run, index) => ({ ...run, title: runName(run, index) }));
+  /** @param {Run} run */
+  const explain = (run) => {
+    // With no title, places name their cell: "cell line 5" would mean the comparison's own.
+    const context = { run: { ...run, title: "" }, host };
+    const findings = explained(run).flatMap((finding) => findingFacts(finding, context, true));
+    return facts([["What", prose(run.summary)], ...findings]);
+  };
+  return table("runs", named, RUN_COLUMNS, explain, runs.length > 2);
+}
+
+/** The source, with kept and peak memory beside each line. @param {Context} context */
+function source(context) {
+  const { lines } = context.run;
+  const jumped = outcome();
+  const most = largest(lines.flatMap((line) => [line.kept_bytes ?? 0, line.peak_bytes ?? 0]));
+  const rows = lines.flatMap((line, index) => {
+    const above = lines[index - 1];
+    const begins = above?.file !== line.file || above.function !== line.function;
+    return [begins && scopeRow(line), sourceRow(line, most, context, jumped)];
+  });
+  const key = "Kept: still alive when a traced iteration ends. Peak: above the level at which the line began";
+  const sampled = lines.some((line) => line.peak_bytes && !line.exact) ? "; ≥ marks a sampled lower bound." : ".";
+  const listing = el("div", "scroll", el("table", "lines", el("tbody", "", ...rows)));
+  return el("div", "", listing, jumped.element, el("div", "key", key + sampled));
+}
+
+/** @param {Line} line */
+function scopeRow(line) {
+  const scope = el("th", "", line.file, line.function && el("span", "", " · ", el("code", "", line.function)));
+  return el("tr", "", el("th", "number", "Kept"), el("th", "number", "Peak"), set(scope, { colspan: "2" }));
+}
+
+/** @param {Line} line @param {number} most @param {Context} context @param {ReturnType<typeof outcome>} jumped */
+function sourceRow(line, most, context, jumped) {
+  const { kept_bytes: kept, peak_bytes: peak } = line;
+  const finding = explained(context.run).find(({ location: at }) => at?.file === line.file && at.line === line.line);
+  const mark = finding && el("span", "mark", `◀ ${placeLabel(finding).toLowerCase().replace(" at", " here")}`);
+  return el(
+    "tr",
+    finding ? "marked" : kept === null ? "idle" : "",
+    el("td", "number gauge", kept && bar(kept, most, "kept"), kept && bytes(kept, true)),
+    el("td", "number gauge", peak && bar(peak, most), peak && atLeast(peak, line.exact)),
+    el("td", "number muted", placeLink(line, context, jumped, String(line.line))),
+    el("td", "text", el("code", "", line.source), mark),
+  );
+}

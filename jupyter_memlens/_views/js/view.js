@@ -1,0 +1,81 @@
+// The interactive view of a report. The widget, the JupyterLab extension and the saved page all mount this.
+
+import { chartView } from "./chart.js";
+import { growthFigure, peakFigure } from "./curves.js";
+import { el, region, set } from "./dom.js";
+import { FORMAT, readReport } from "./report.js";
+import { answer, evidence } from "./sections.js";
+import { verdictView } from "./verdict.js";
+import { tone } from "./wording.js";
+
+export { bokehLoader } from "./chart.js";
+
+/** @import { Report } from "./report.js" */
+/** @import { Host } from "./types.js" */
+
+/** @param {HTMLElement} parent @param {Host} host */
+export function mount(parent, host) {
+  const [verdict, growth, peaks] = [verdictView(host), chartView(host), chartView(host)];
+  const [main, sections] = [region("answer"), region("sections")];
+  const charts = el("div", "charts", growth.element, peaks.element);
+  const root = el("div", "root", verdict.element, charts, main.element, sections.element);
+  // MathJax would read the text between two dollar signs as a formula.
+  root.classList.add("tex2jax_ignore", "mathjax_ignore");
+  parent.append(set(root, { role: "group", "aria-label": "Memory report" }));
+  /** @type {Report | undefined} */
+  let report;
+  const theme = watchTheme(root, drawCharts);
+
+  function drawCharts() {
+    if (!report) return;
+    growth.show(growthFigure(report), theme.current());
+    peaks.show(peakFigure(report), theme.current());
+  }
+
+  /** @param {unknown} json */
+  function show(json) {
+    const run = (report = understood(readReport(json)));
+    set(root, { "data-memlens-iterations": String(run.iterations), "data-status": run.status, "data-tone": tone(run) });
+    verdict.show(run);
+    main.draw([run.findings, run.tensors, run.notes, run.runs], () => answer(run, host));
+    // The tables wait for the end: rebuilt twice a second, they could not be sorted or opened.
+    const settled = run.status !== "running";
+    sections.draw(settled && [run.findings, run.tensors, run.lines], () => (settled ? evidence(run, host) : []));
+    drawCharts();
+  }
+
+  function dispose() {
+    for (const part of [theme, growth, peaks]) part.dispose();
+    root.remove();
+  }
+  return { show, dispose };
+}
+
+/** @param {Report} report */
+function understood(report) {
+  if (report.format === FORMAT) return report;
+  const summary = `This view reads format ${FORMAT}, and the report has format ${report.format}. Upgrade jupyter_memlens.`;
+  return readReport({ kind: "unknown", summary });
+}
+
+/**
+ * Tells light from dark by the colour of the text, which works in any front end.
+ * @param {HTMLElement} root @param {() => void} changed
+ */
+function watchTheme(root, changed) {
+  /** @type {"light" | "dark" | null} */
+  let theme = null;
+  function check() {
+    if (root.offsetWidth === 0) return;
+    const [red, green, blue] = (getComputedStyle(root).color.match(/[\d.]+/g) ?? []).map(Number);
+    const found = red + green + blue > 384 ? "dark" : "light";
+    if (found === theme) return;
+    root.dataset.theme = theme = found;
+    changed();
+  }
+  // The style sheet gives the colour a transition for the sake of this event. A hidden view gets none, but is resized.
+  root.addEventListener("transitionend", check);
+  const observer = new ResizeObserver(check);
+  observer.observe(root);
+  return { current: () => theme, dispose: () => observer.disconnect() };
+}

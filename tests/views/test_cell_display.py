@@ -1,0 +1,127 @@
+"""CellDisplay in real kernels, driven by hand so that the order of updates and user output is fixed."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+from support import reports
+from support.kernel import Kernel
+
+from jupyter_memlens._views.bundle import MIME_TYPE
+
+WIDGET = "application/vnd.jupyter.widget-view+json"
+SETUP = f"""
+import gc, runpy, sys, weakref
+from concurrent.futures import ThreadPoolExecutor
+from IPython.display import clear_output
+from jupyter_memlens._notebook.display import CellDisplay, preload
+
+reports = runpy.run_path({str(Path(reports.__file__))!r})
+thread = ThreadPoolExecutor(1)
+preload()
+
+def begin(interactive=False):
+    global shown
+    if interactive:
+        get_ipython().kernel._allow_stdin = True  # as a browser's requests do
+    shown = CellDisplay(get_ipython())
+    shown.open(reports["running"](0))
+
+def update(iterations):
+    thread.submit(shown.update, reports["running"](iterations)).result()
+
+def end():
+    shown.close(reports["graph_leak"]())
+"""
+
+
+@pytest.fixture(scope="module")
+def kernel():
+    with Kernel() as started:
+        started.run(SETUP)
+        yield started
+
+
+def summarise(output):
+    if output.output_type == "stream":
+        return output.text
+    return output.data[MIME_TYPE]["status"] if MIME_TYPE in output.data else output.data["text/plain"]
+
+
+CLEARING = {
+    "begin(); print('a'); update(1); end()": ["finished", "a\n"],
+    "begin(); print('a'); clear_output(); print('b'); end()": ["b\n", "finished"],
+    "begin(); clear_output(); update(1); print('b'); end()": ["finished", "b\n"],
+    "begin(); clear_output(wait=True); print('b', flush=True); update(1); end()": ["b\n", "finished"],
+    "begin()\nfor i in range(3):\n print(i); clear_output(wait=True); update(i)\nend()": ["2\n", "finished"],
+    "import ipywidgets\nbegin()\nwith ipywidgets.Output(): clear_output()\nupdate(1); end()": ["finished"],
+    "%%capture\nbegin(); update(1); end()": [],
+    "CellDisplay(get_ipython()).close(reports['flat']())": ["finished"],
+    "begin(); clear_output(); update(1)": ["running"],
+}
+
+
+def test_the_report_and_the_users_output_both_survive_clearing():
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(code) for code in [SETUP, *CLEARING]])
+    NotebookClient(notebook, timeout=120).execute()
+    outputs = [[summarise(output) for output in cell.outputs] for cell in notebook.cells[1:]]
+    assert dict(zip(CLEARING, outputs, strict=True)) == CLEARING
+    assert "anywidget" not in str(notebook.metadata)
+
+
+def test_updates_from_a_thread_reach_the_cell(kernel):
+    outcome = kernel.run("begin(); update(5); update(9); end(); update(11)")
+    assert [bundle[MIME_TYPE]["iterations"] for bundle in outcome.displays] == [0, 5, 9, 40]
+    assert 'data-memlens-iterations="9"' in outcome.displays[2]["text/html"]
+    assert len(outcome.contents("display_data")) == 1
+    assert outcome.stream("stdout") == ""
+
+
+def test_a_browser_gets_a_widget_that_is_gone_at_the_end(kernel):
+    kernel.run("begin(True); end()")
+    outcome = kernel.run("begin(True); widget = weakref.ref(shown._live._widget); update(5); end()")
+    opened = {content["comm_id"] for content in outcome.contents("comm_open")}
+    assert opened == {content["comm_id"] for content in outcome.contents("comm_close")}
+    assert outcome.displays[0][WIDGET]["model_id"] in opened
+    assert sum(len(buffer) for message in outcome.messages for buffer in message["buffers"]) == 0
+    last = {c["transient"]["display_id"]: c["data"] for c in outcome.contents("display_data", "update_display_data")}
+    assert not any(WIDGET in bundle for bundle in last.values())
+    assert kernel.value("(gc.collect(), widget())[1]") is None
+    assert kernel.value("'clear_output' in vars(get_ipython().display_pub)") is False
+
+
+def test_updates_import_nothing_and_keep_nothing(kernel):
+    kernel.run("""
+        def count():
+            for iterations in range(100):
+                update(iterations)
+            gc.collect()
+            return sys.getallocatedblocks()
+
+        begin(True)
+        modules = set(sys.modules)
+        first, second = count(), count()
+        imported = sorted(set(sys.modules) - modules)
+        end()
+    """)
+    assert kernel.value("imported") == []
+    assert kernel.value("second - first") < 500  # a hundred kept updates would be tens of thousands
+    assert kernel.value("'bokeh' in sys.modules") is False
+
+
+def test_without_the_widget_packages_the_html_still_refreshes():
+    with Kernel() as kernel:
+        kernel.run("import sys; sys.modules['anywidget'] = None")
+        kernel.run(SETUP)
+        displays = kernel.run("begin(True); update(5); end()").displays
+    assert [bundle[MIME_TYPE]["iterations"] for bundle in displays] == [0, 5, 40]
+
+
+def test_a_terminal_gets_the_text_once(tmp_path):
+    command = [sys.executable, "-m", "IPython", f"--ipython-dir={tmp_path}", "-c", SETUP + "begin(); update(1); end()"]
+    printed = subprocess.run(command, capture_output=True, encoding="utf-8", check=True).stdout
+    assert printed.count("LEAK") == 1
+    assert "held by    results[*]['rmse']" in printed
