@@ -1,0 +1,79 @@
+import type { JupyterFrontEnd } from "@jupyterlab/application";
+import { type ICommandPalette, showErrorMessage } from "@jupyterlab/apputils";
+import { type INotebookTracker, NotebookActions, type NotebookPanel } from "@jupyterlab/notebook";
+import { LabIcon } from "@jupyterlab/ui-components";
+
+import { replace } from "./sources";
+
+const PROFILE = "memlens:profile-cell";
+const SCAN = "memlens:scan";
+
+// Unlike %load_ext, this prints nothing when the extension is already loaded.
+const LOAD = 'get_ipython().extension_manager.load_extension("jupyter_memlens")';
+
+const icon = new LabIcon({
+  name: "jupyter-memlens:lens",
+  svgstr: `<svg xmlns="http://www.w3.org/2000/svg" width="16" viewBox="0 0 24 24">
+    <g class="jp-icon3" fill="none" stroke="#616161" stroke-width="2.2" stroke-linecap="round" stroke-linejoin="round">
+      <circle cx="10.5" cy="10.5" r="8"/><path d="M16.5 16.5 22 22M6.5 13l2.7-3 2.1 1.6L14.5 8"/>
+    </g></svg>`,
+});
+
+export function addCommands(app: JupyterFrontEnd, notebooks: INotebookTracker, palette: ICommandPalette | null): void {
+  const onNotebook = (action: (panel: NotebookPanel) => Promise<void>) => async () => {
+    const panel = notebooks.currentWidget;
+    if (panel) await action(panel).catch((error: Error) => showErrorMessage("memlens could not start", error));
+  };
+  app.commands.addCommand(PROFILE, {
+    label: "Profile This Cell's Memory",
+    caption: "Profile this cell's memory with %%memlens",
+    icon: (args) => (args.isPalette ? undefined : icon),
+    isEnabled: () => notebooks.activeCell?.model.type === "code",
+    execute: onNotebook(profileCell),
+  });
+  app.commands.addCommand(SCAN, {
+    label: "Scan for Retained Graphs",
+    caption: "List the tensors that still carry grad history, with %memlens scan",
+    isEnabled: () => notebooks.currentWidget !== null,
+    execute: onNotebook(scan),
+  });
+  for (const command of [PROFILE, SCAN]) palette?.addItem({ command, category: "memlens", args: { isPalette: true } });
+}
+
+async function profileCell(panel: NotebookPanel): Promise<void> {
+  const { content: notebook, sessionContext } = panel;
+  const cell = notebook.activeCell;
+  if (cell?.model.type !== "code") return;
+  await loadExtension(panel);
+  if (cell.isDisposed) return;
+  const text = cell.model.sharedModel;
+  if (!/^\s*%%memlens\b/.test(text.getSource())) replace(text, 0, 0, "%%memlens\n");
+  // The user may have moved on while the kernel was busy.
+  notebook.deselectAll();
+  notebook.activeCellIndex = notebook.widgets.indexOf(cell);
+  await NotebookActions.run(notebook, sessionContext);
+}
+
+async function scan(panel: NotebookPanel): Promise<void> {
+  const { content: notebook, sessionContext } = panel;
+  await loadExtension(panel);
+  notebook.deselectAll();
+  if (notebook.activeCell?.model.sharedModel.getSource().trim() !== "%memlens scan") {
+    NotebookActions.insertBelow(notebook);
+    NotebookActions.changeCellType(notebook, "code");
+    notebook.activeCell?.model.sharedModel.setSource("%memlens scan");
+  }
+  await NotebookActions.run(notebook, sessionContext);
+}
+
+async function loadExtension({ sessionContext }: NotebookPanel): Promise<void> {
+  await sessionContext.ready;
+  const kernel = sessionContext.session?.kernel;
+  if (!kernel) throw new Error("This notebook has no kernel. Select a Python kernel and try again.");
+  const request = { code: LOAD, silent: true, store_history: false, stop_on_error: false };
+  const { content } = await kernel.requestExecute(request).done;
+  if (content.status === "ok") return;
+  if (content.status !== "error") throw new Error("An earlier cell failed. Try again.");
+  const reason = `${content.ename}: ${content.evalue}`;
+  throw new Error(`The kernel could not load jupyter_memlens (${reason}). Install it in the kernel's environment.`);
+}

@@ -1,0 +1,33 @@
+import type { JupyterFrontEndPlugin } from "@jupyterlab/application";
+import { ICommandPalette } from "@jupyterlab/apputils";
+import { IDocumentManager } from "@jupyterlab/docmanager";
+import { INotebookTracker } from "@jupyterlab/notebook";
+import { IRenderMimeRegistry } from "@jupyterlab/rendermime";
+
+import { addCommands } from "./commands";
+import { MIME_TYPE, ReportRenderer } from "./renderer";
+
+const renderer: JupyterFrontEndPlugin<void> = {
+  id: "jupyter-memlens:renderer",
+  description: "Shows memlens reports, live and saved.",
+  autoStart: true,
+  requires: [IRenderMimeRegistry],
+  optional: [INotebookTracker, IDocumentManager],
+  activate(app, registry: IRenderMimeRegistry, notebooks: INotebookTracker | null, documents: IDocumentManager | null) {
+    const createRenderer = () => new ReportRenderer({ shell: app.shell, notebooks, documents });
+    // Safe, because the view runs nothing that is in a report. Ranked before widgets, because a live run also sends
+    // one for front ends without this extension, with an empty report beside it that hides it here.
+    registry.addFactory({ safe: true, mimeTypes: [MIME_TYPE], createRenderer }, -20);
+  },
+};
+
+const commands: JupyterFrontEndPlugin<void> = {
+  id: "jupyter-memlens:commands",
+  description: "Profiles a cell, or scans for retained graphs.",
+  autoStart: true,
+  requires: [INotebookTracker],
+  optional: [ICommandPalette],
+  activate: addCommands,
+};
+
+export default [renderer, commands];
