@@ -8,6 +8,7 @@ extension hides, and which elsewhere takes the HTML's place if it works.
 from __future__ import annotations
 
 import contextlib
+import json
 import os
 import threading
 from typing import TYPE_CHECKING, Any
@@ -83,7 +84,7 @@ class _LiveView:
     def update(self, data: ReportData) -> None:
         report = to_dict(data)
         if self._widget and not self._outlet.armed():
-            self._widget.report = report
+            self._widget.report = json.dumps(report)
             if not self._outlet.shows(self._widget_id):
                 self._show_widget(self._widget)
         html = render_html(data, css_class=self._id)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from typing import Any
 
 import anywidget
@@ -23,7 +24,8 @@ class _Assets(anywidget.AnyWidget):
 class ReportWidget(anywidget.AnyWidget):
     _esm = assets.script("loader.js")
     shared = traitlets.Instance(_Assets).tag(sync=True, **ipywidgets.widget_serialization)
-    report = traitlets.Any().tag(sync=True)
+    # As JSON text: ipywidgets would search a dict for buffers, number by number, at every update.
+    report = traitlets.Unicode().tag(sync=True)
     # The class of the static HTML that stands in for this widget, and that it removes where it works.
     stand_in = traitlets.Unicode().tag(sync=True)
 
@@ -48,4 +50,4 @@ def _shared_assets() -> _Assets:
 
 
 def make_widget(data: ReportData, **traits: Any) -> ReportWidget:
-    return ReportWidget(shared=_shared_assets(), report=to_dict(data), **traits)
+    return ReportWidget(shared=_shared_assets(), report=json.dumps(to_dict(data)), **traits)

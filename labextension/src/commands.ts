@@ -13,8 +13,8 @@ const LOAD = 'get_ipython().extension_manager.load_extension("jupyter_memlens")'
 
 const icon = new LabIcon({
   name: "jupyter-memlens:lens",
-  svgstr: `<svg xmlns="http://www.w3.org/2000/svg" width="16" viewBox="0 0 24 24">
-    <g class="jp-icon3" fill="none" stroke="#616161" stroke-width="2.2" stroke-linecap="round" stroke-linejoin="round">
+  svgstr: `<svg xmlns="http://www.w3.org/2000/svg" width="16" fill="none" viewBox="0 0 24 24">
+    <g class="jp-icon3" stroke="#616161" stroke-width="2.2" stroke-linecap="round" stroke-linejoin="round">
       <circle cx="10.5" cy="10.5" r="8"/><path d="M16.5 16.5 22 22M6.5 13l2.7-3 2.1 1.6L14.5 8"/>
     </g></svg>`,
 });

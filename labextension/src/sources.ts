@@ -82,14 +82,31 @@ async function openEditor(file: string, { panel, documents, shell }: Origin): Pr
   const options = PageConfig.getOption("notebookPage") ? { ref: "_noref" } : { mode: "split-right" as const };
   const opened = documents.openOrReveal(path, "Editor", undefined, options);
   if (!opened) throw new Error(`${file} could not be opened.`);
-  if (!opened.isAttached) shell.add(opened, "down");
+  if (!opened.isAttached) dockInNotebook7(opened, shell);
   shell.activateById(opened.id);
   const { context } = opened;
   await context.ready;
-  await new Promise((resolve) => setTimeout(resolve)); // the undo history is emptied just after that
+  // The undo history is emptied later still, just before the document's idle session is ready.
+  await Promise.race([context.sessionContext.ready, new Promise((resolve) => setTimeout(resolve, 10_000))]);
   // An editor that was already open does not notice other programs' changes.
   if (!context.model.dirty && context.contentsModel?.last_modified !== onDisk.last_modified) await context.revert();
   return opened;
+}
+
+function dockInNotebook7(document: IDocumentWidget, shell: Origin["shell"]): void {
+  shell.add(document, "down");
+  if (!document.isAttached) shell.add(document, "right"); // early versions have no bottom area
+  // Notebook 7 gives these keys to the notebook, wherever the focus is.
+  const { editor } = document.content as FileEditor;
+  editor.host.querySelector(".cm-editor")?.setAttribute("data-lm-suppress-shortcuts", "true");
+  document.node.addEventListener("keydown", (event) => {
+    const key = event.ctrlKey || event.metaKey ? event.key.toLowerCase() : "";
+    if (key === "s") void document.context.save();
+    else if (key === "y" || (key === "z" && event.shiftKey)) editor.redo();
+    else if (key === "z") editor.undo();
+    else return;
+    event.preventDefault();
+  });
 }
 
 /** A report's paths are relative to the kernel's working folder, which is the notebook's unless the user moved it. */

@@ -68,7 +68,7 @@ async function render({ model, el }) {
   const { mount, loadBokeh } = await sharedCode(model);
   const kernel = model.widget_manager.kernel;
   const view = mount(el, { loadBokeh, stop: kernel?.interrupt?.bind(kernel) });
-  const show = () => view.show(model.get("report"));
+  const show = () => view.show(JSON.parse(String(model.get("report"))));
   model.on("change:report", show);
   show();
   const observer = dropStandIns(String(model.get("stand_in")));
