@@ -42,7 +42,11 @@ module.exports = {
   resolveLoader: { modules: [path.join(__dirname, "node_modules")] },
   module: {
     rules: [
-      { test: /\.ts$/, loader: "builtin:swc-loader", options: { jsc: { parser: { syntax: "typescript" }, target: "es2022" } } },
+      {
+        test: /\.ts$/,
+        loader: "builtin:swc-loader",
+        options: { jsc: { parser: { syntax: "typescript" }, target: "es2022" } },
+      },
       { test: /bokeh\.min\.js$/, type: "asset/source" },
     ],
   },

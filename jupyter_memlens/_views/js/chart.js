@@ -74,7 +74,12 @@ export function chartView(host) {
     element.hidden = !figure;
     if (!figure || !theme) return;
     const palette = PALETTES[theme];
-    const layout = JSON.stringify([theme, figure.whole, figure.compact, figure.layers.map(({ kind, hue }) => [kind, hue])]);
+    const layout = JSON.stringify([
+      theme,
+      figure.whole,
+      figure.compact,
+      figure.layers.map(({ kind, hue }) => [kind, hue]),
+    ]);
     legend.draw([layout, figure.layers.map(({ name }) => name)], () => [
       el("b", "", figure.title),
       ...figure.layers.map((layer) => legendEntry(layer, palette)),

@@ -87,7 +87,10 @@ function seriesLayers({ x, series }, name, values, hue) {
   return [line, { name: peakName, kind: "band", hue, x, y, base: line.y }];
 }
 
-/** On the scale of the series that it was fitted to, which is the one that it ends nearest. @param {Timeline} timeline @returns {Layer[]} */
+/**
+ * On the scale of the series that it was fitted to, which is the one that it ends nearest.
+ * @param {Timeline} timeline @returns {Layer[]}
+ */
 function trend(timeline) {
   if (timeline.trend.length !== 2) return [];
   const [[x0, y0], [x1, y1]] = timeline.trend;
@@ -95,7 +98,10 @@ function trend(timeline) {
   return [{ name: "trend", kind: "trend", hue: 0, x: [x0, x1], y: growth([y0, y1], fitted[0]) }];
 }
 
-/** Drawn only once it is near: a distant limit would flatten the curves. @param {Run} run @param {Layer[]} series @returns {Layer[]} */
+/**
+ * Drawn only once it is near: a distant limit would flatten the curves.
+ * @param {Run} run @param {Layer[]} series @returns {Layer[]}
+ */
 function limit({ forecast, timeline: { x, series: totals } }, series) {
   const start = (totals.get(`${forecast?.limit} allocated`) ?? totals.get("private"))?.[0];
   if (!forecast || start === undefined) return [];
@@ -111,11 +117,15 @@ function worst({ findings, timeline }) {
   return marks(outliers, (outlier) => timeline.x.find((x) => x > outlier.iteration) ?? last(timeline.x));
 }
 
-/** @param {Finding["outliers"]} outliers @param {(outlier: Finding["outliers"][0]) => number} position @returns {Layer[]} */
+/**
+ * @param {Finding["outliers"]} outliers
+ * @param {(outlier: Finding["outliers"][0]) => number} position
+ * @returns {Layer[]}
+ */
 function marks(outliers, position) {
   if (outliers.length === 0) return [];
   const [y, labels] = [outliers.map((o) => o.peak_bytes), outliers.map((o) => count(o.iteration))];
-  return [{ name: "worst iterations", kind: "marks", hue: 0, x: outliers.map(position), y, labels }];
+  return [{ name: "worst", kind: "marks", hue: 0, x: outliers.map(position), y, labels }];
 }
 
 /** Peak against the quantity that explains it. @param {Report} report @returns {Figure | null} */

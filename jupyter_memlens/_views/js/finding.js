@@ -18,7 +18,13 @@ export function facts(rows) {
 
 /** @param {Finding} finding @param {Context} context @param {boolean} inDepth @returns {Fact[]} */
 export function findingFacts(finding, context, inDepth) {
-  const holder = el("div", "", el("code", "holder", finding.holder), " ", el("span", "muted", held(finding, context.run)));
+  const holder = el(
+    "div",
+    "",
+    el("code", "holder", finding.holder),
+    " ",
+    el("span", "muted", held(finding, context.run)),
+  );
   return [
     ["Held by", finding.holder && holder],
     [placeLabel(finding), origin(finding, finding.calls, context)],
@@ -103,7 +109,10 @@ function trail({ path, saved }) {
   ];
 }
 
-/** The edit in full, with its own place: Apply changes nothing that this does not show. @param {Fix} fix @param {Context} context */
+/**
+ * The edit in full, with its own place: Apply changes nothing that this does not show.
+ * @param {Fix} fix @param {Context} context
+ */
 function fixView(fix, context) {
   const done = outcome();
   const { applyFix } = context.host;

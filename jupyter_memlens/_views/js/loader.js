@@ -58,7 +58,7 @@ function dropStandIns(className) {
   const found = document.getElementsByClassName(className);
   const drop = () => [...found].forEach((element) => element.remove());
   const observer = new MutationObserver(drop);
-  if (className) observer.observe(document.body, { childList: true, subtree: true });
+  observer.observe(document.body, { childList: true, subtree: true });
   drop();
   return observer;
 }
@@ -66,15 +66,24 @@ function dropStandIns(className) {
 /** @param {{ model: import("./types.js").WidgetModel, el: HTMLElement }} widget */
 async function render({ model, el }) {
   const { mount, loadBokeh } = await sharedCode(model);
-  const kernel = model.widget_manager.kernel;
-  const view = mount(el, { loadBokeh, stop: kernel?.interrupt?.bind(kernel) });
-  const show = () => view.show(JSON.parse(String(model.get("report"))));
+  const manager = model.widget_manager;
+  const kernel = manager.kernel ?? manager.context?.sessionContext?.session?.kernel; // ipywidgets 8, 7
+  const standIn = String(model.get("stand_in"));
+  /** @type {ReturnType<typeof mount> | undefined} */
+  let view;
+  /** @type {MutationObserver | undefined} */
+  let observer;
+  function show() {
+    view ??= mount(el, { loadBokeh, stop: kernel?.interrupt?.bind(kernel) });
+    view.show(JSON.parse(String(model.get("report"))));
+    if (standIn) observer ??= dropStandIns(standIn);
+  }
   model.on("change:report", show);
-  show();
-  const observer = dropStandIns(String(model.get("stand_in")));
+  // A live widget takes over only once an update has shown that updates reach it.
+  if (!standIn) show();
   return () => {
-    observer.disconnect();
-    view.dispose();
+    observer?.disconnect();
+    view?.dispose();
   };
 }
 

@@ -33,7 +33,10 @@ export function style({ kind, hue }, palette) {
   return { colour: palette.hues[hue % palette.hues.length], dash: DASHES[hue % DASHES.length] };
 }
 
-/** Draws figures with the layers of `first` into `element`. @param {Bokeh} bokeh @param {HTMLElement} element @param {Figure} first @param {Palette} palette */
+/**
+ * Draws figures with the layers of `first` into `element`.
+ * @param {Bokeh} bokeh @param {HTMLElement} element @param {Figure} first @param {Palette} palette
+ */
 export function createPlot(bokeh, element, first, palette) {
   const models = bokeh.require("models");
   let figure = first;
@@ -66,7 +69,11 @@ export function createPlot(bokeh, element, first, palette) {
     update,
     ready: views,
     resetZoom: () => plot.reset.emit(),
-    dispose: () => void views.then(() => page.clear(), () => undefined),
+    dispose: () =>
+      void views.then(
+        () => page.clear(),
+        () => undefined,
+      ),
   };
 }
 
@@ -124,7 +131,9 @@ function emptyPlot(models, palette, { whole, compact }, renderers) {
     min_border_right: 14,
   });
   const x = axis(models, palette, count, { min_interval: whole ? 1 : 0, desired_num_ticks: 6 });
-  const y = axis(models, palette, (size) => (size ? bytes(size, true).replace(".0", "") : "0"), { desired_num_ticks: compact ? 2 : 4 });
+  const y = axis(models, palette, (size) => (size ? bytes(size, true).replace(".0", "") : "0"), {
+    desired_num_ticks: compact ? 2 : 4,
+  });
   plot.add_layout(x, "below");
   plot.add_layout(y, "left");
   plot.add_layout(new models.Grid({ dimension: 1, axis: y, grid_line_color: palette.grid, grid_line_alpha: 0.2 }));
@@ -148,7 +157,10 @@ function axis(models, palette, format, ticks) {
   });
 }
 
-/** One strip a stop, so that pointing anywhere gives one readout of all the series. @param {Models} models @param {Palette} palette */
+/**
+ * One strip a stop, so that pointing anywhere gives one readout of all the series.
+ * @param {Models} models @param {Palette} palette
+ */
 function hoverStrips(models, palette) {
   /** @param {number} fill_alpha */
   const strip = (fill_alpha) => new models.VStrip({ fill_color: palette.grid, fill_alpha, line_color: null });
@@ -166,7 +178,12 @@ function stripEdges(stops) {
   };
 }
 
-/** @param {Models} models @param {InstanceType<Models["Plot"]>} plot @param {Renderer} strips @param {(stop: number) => HTMLElement} describe */
+/**
+ * @param {Models} models
+ * @param {InstanceType<Models["Plot"]>} plot
+ * @param {Renderer} strips
+ * @param {(stop: number) => HTMLElement} describe
+ */
 function addTools(models, plot, strips, describe) {
   const hover = new models.HoverTool({
     renderers: [strips],

@@ -52,7 +52,10 @@ const RUN_COLUMNS = [
   { name: "Peak", text: (run) => bytes(run.peak_bytes), size: (run) => run.peak_bytes },
 ];
 
-/** Every leak in full, or else the main finding, and a remark for each of the rest. @param {Report} run @param {Host} host */
+/**
+ * Every leak in full, or else the main finding, and a remark for each of the rest.
+ * @param {Report} run @param {Host} host
+ */
 export function answer(run, host) {
   /** @type {Fact[]} */
   const remarks = run.findings.slice(1).flatMap((f) => (f.leak ? [] : [["Also", prose(f.summary)]]));

@@ -15,7 +15,13 @@ import { count } from "./wording.js";
 
 const PAGE = 25;
 
-/** @template T @param {string} name @param {T[]} items @param {Column<T>[]} columns @param {(item: T) => Child} explain */
+/**
+ * @template T
+ * @param {string} name
+ * @param {T[]} items
+ * @param {Column<T>[]} columns
+ * @param {(item: T) => Child} explain
+ */
 export function table(name, items, columns, explain, filtered = items.length > 1) {
   /** @type {Map<T, HTMLElement>} */
   const drawn = new Map();
@@ -25,7 +31,14 @@ export function table(name, items, columns, explain, filtered = items.length > 1
   const tally = set(el("span", "muted"), { role: "status" });
   const more = button("button", () => ((limit *= 4), draw()), "Show more");
   const headers = columns.map((column, index) =>
-    set(el("th", column.size ? "number" : "", button("sort", () => sort(index), column.name)), { scope: "col" }),
+    set(
+      el(
+        "th",
+        column.size ? "number" : "",
+        button("sort", () => sort(index), column.name),
+      ),
+      { scope: "col" },
+    ),
   );
   const grid = set(el("table", "grid", el("thead", "", el("tr", "", ...headers))), { "aria-label": name });
 

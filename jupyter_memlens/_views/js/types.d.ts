@@ -16,6 +16,8 @@ export interface Host {
   applyFix?: (fix: Fix) => Promise<string>;
 }
 
+type Kernel = { interrupt?: () => Promise<void> } | null;
+
 /** The part of an anywidget model that the view uses. */
 export interface WidgetModel {
   get(name: string): unknown;
@@ -23,6 +25,7 @@ export interface WidgetModel {
   memlens?: unknown;
   widget_manager: {
     get_model(id: string): Promise<WidgetModel>;
-    kernel?: { interrupt?: () => Promise<void> } | null;
+    kernel?: Kernel;
+    context?: { sessionContext?: { session?: { kernel?: Kernel } } };
   };
 }

@@ -66,16 +66,18 @@ function watchTheme(root, changed) {
   /** @type {"light" | "dark" | null} */
   let theme = null;
   function check() {
-    if (root.offsetWidth === 0) return;
+    if (theme ? !root.isConnected : root.offsetWidth === 0) return;
     const [red, green, blue] = (getComputedStyle(root).color.match(/[\d.]+/g) ?? []).map(Number);
     const found = red + green + blue > 384 ? "dark" : "light";
     if (found === theme) return;
     root.dataset.theme = theme = found;
     changed();
   }
-  // The style sheet gives the colour a transition for the sake of this event. A hidden view gets none, but is resized.
+  // The style sheet gives the colour a transition for the sake of this event.
   root.addEventListener("transitionend", check);
-  const observer = new ResizeObserver(check);
-  observer.observe(root);
-  return { current: () => theme, dispose: () => observer.disconnect() };
+  // Hidden views get no transitions, and JupyterLab hides everything while it changes the theme.
+  const [shown, switched] = [new ResizeObserver(check), new MutationObserver(check)];
+  shown.observe(root);
+  switched.observe(document.body, { attributes: true });
+  return { current: () => theme, dispose: () => [shown, switched].forEach((observer) => observer.disconnect()) };
 }
