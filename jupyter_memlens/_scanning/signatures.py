@@ -1,0 +1,62 @@
+"""A cheap fingerprint of a holder, which changes when something is stored in it."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from itertools import islice
+from typing import Any
+
+from .._evidence import ITEM, Path, Step
+from .layouts import LRU_CACHE, Layout, layout_of
+from .references import references_of
+from .roots import Scope
+from .tensors import TensorReader
+
+_WIDEST = 64
+_LARGEST_HASHED = 100_000
+
+
+class Signatures:
+    """Follows the path afresh each time, so that it keeps nothing alive and notices a holder being replaced."""
+
+    def __init__(self) -> None:
+        self._layouts: dict[int, tuple[type, Layout]] = {}  # the class is kept so that its id stays its own
+        self._reader = TensorReader()
+
+    def of(self, scope: Scope, path: Path) -> Hashable:
+        try:
+            values = [scope.value_of(path[0])]
+            for step in path[1:]:
+                values = [child for value in values for child in self._follow(value, step)][-_WIDEST:]
+            return tuple(map(self._fingerprint, values))
+        except RuntimeError:  # another thread changed it
+            return None
+
+    def _layout(self, value: object) -> Layout:
+        cls = type(value)
+        if id(cls) not in self._layouts:
+            self._layouts[id(cls)] = cls, layout_of(cls)
+        return self._layouts[id(cls)][1]
+
+    def _follow(self, value: Any, step: Step) -> list[Any]:
+        layout = self._layout(value)
+        if step == ITEM and layout.shape in ("dict", "sequence", "tuple"):
+            return list(islice(dict.values(value) if layout.shape == "dict" else layout.base.__iter__(value), _WIDEST))
+        return next((values for name, values in references_of([value], layout) if name == step), [])
+
+    def _fingerprint(self, value: Any) -> Hashable:
+        layout = self._layout(value)
+        if layout.shape == "tensor":
+            return id(value), self._reader.field(value, "_version")
+        if layout.base is LRU_CACHE:
+            return LRU_CACHE.cache_info(value).misses
+        if layout.shape == "array":
+            is_hashed = (
+                layout.base.dtype.__get__(value).kind == "O" and layout.base.size.__get__(value) < _LARGEST_HASHED
+            )
+            return id(value), hash(layout.base.tobytes(value)) if is_hashed else 0
+        if layout.shape in ("dict", "sequence", "tuple"):
+            length = layout.base.__len__(value)
+            items = dict.values(value) if layout.shape == "dict" else layout.base.__iter__(value)
+            return id(value), length, hash(tuple(map(id, islice(items, 2000))))
+        return id(value), tuple(len(values) for _, values in references_of([value], layout))

@@ -1,0 +1,139 @@
+"""The tree of reference paths that a census fills: plain numbers, and none of the user's objects."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from .._evidence import HOST, Path, Step
+from .graphs import Graph
+
+
+@dataclass
+class Tensors:
+    """The tensors with history that lie on one path."""
+
+    count: int
+    shape: list[int] | None
+    dtype: str
+    device: str
+    own_bytes: int
+    graph: Graph
+
+
+@dataclass(slots=True)
+class Totals:
+    size: int = 0  # without the graphs and the tensors that carry them
+    graph_size: int = 0
+    graph_nodes: int = 0
+    references: int = 0
+    on_device: int = 0
+    slack: int = 0
+    untouched: int = 0
+    unsized: int = 0
+    partial: bool = False
+
+    def add(self, other: Totals, weight: float = 1) -> None:
+        self.size += round(weight * other.size)
+        self.graph_size += round(weight * other.graph_size)
+        self.graph_nodes += round(weight * other.graph_nodes)
+        self.references += round(weight * other.references)
+        self.on_device += round(weight * other.on_device)
+        self.slack += round(weight * other.slack)
+        self.untouched += other.untouched
+        self.unsized += other.unsized
+        self.partial |= other.partial
+
+
+class Node:
+    """All the objects at the end of one path, indices folded."""
+
+    __slots__ = "children", "count", "depth", "device", "max_items", "offered", "own", "skipped", "step", "tensors", "total", "type_name"  # fmt: skip
+
+    def __init__(self, step: Step, depth: int = 0) -> None:
+        self.step = step
+        self.depth = depth
+        self.type_name = ""
+        self.offered = 0  # references that lead here
+        self.count = 0  # objects that no shorter path has claimed
+        self.skipped = 0  # references that the budget left out
+        self.max_items: int | None = None
+        self.device = HOST
+        self.tensors: Tensors | None = None
+        self.own = Totals()
+        self.total = self.own
+        self.children: dict[Step, Node] = {}
+
+    def child(self, step: Step) -> Node:
+        if step not in self.children:
+            self.children[step] = Node(step, self.depth + 1)
+        return self.children[step]
+
+    def find(self, path: Path) -> Node | None:
+        node: Node | None = self
+        for step in path:
+            node = node.children.get(step) if node else None
+        return node
+
+    def sum_up(self, extrapolate: bool) -> None:
+        """With `extrapolate`, the references that were left out count like those that were followed."""
+        self.own.references = self.offered - self.skipped
+        self.own.partial |= self.skipped > 0
+        if not self.children and not self.skipped:
+            return
+        measured = Totals()
+        measured.add(self.own)
+        for child in self.children.values():
+            child.sum_up(extrapolate)
+            measured.add(child.total)
+            if child.device != HOST:
+                self.device = child.device
+        followed = self.offered - self.skipped
+        self.total = Totals(references=0 if extrapolate and followed else self.skipped)
+        self.total.add(measured, self.offered / followed if extrapolate and followed else 1)
+
+    def prune(self, smallest: int) -> None:
+        """Bounds the memory that a census of every library takes while it waits for the next."""
+        self.children = {
+            step: child
+            for step, child in self.children.items()
+            if child.total.size >= smallest or child.total.graph_nodes or child.total.partial
+        }
+        for child in self.children.values():
+            child.prune(smallest)
+
+    def tensor_trails(self) -> Iterator[list[Node]]:
+        """Each way down to tensors with history, this node first."""
+        if self.tensors:
+            yield [self]
+        for child in self.children.values():
+            if child.total.graph_size or child.tensors:
+                yield from ([self, *trail] for trail in child.tensor_trails())
+
+
+def merged(step: Step, nodes: list[Node]) -> Node:
+    """Several paths as one, such as the keys of a dict that turns out to gain keys."""
+    result = Node(step)
+    result.total = Totals()
+    parts: dict[Step, list[Node]] = {}
+    for node in nodes:
+        result.type_name = node.type_name or result.type_name
+        result.device = node.device if node.device != HOST else result.device
+        result.offered += node.offered
+        result.count += node.count
+        result.skipped += node.skipped
+        result.tensors = _merged_tensors(result.tensors, node.tensors)
+        result.own.add(node.own)
+        result.total.add(node.total)
+        for child in node.children.values():
+            parts.setdefault(child.step, []).append(child)
+    result.children = {step: merged(step, group) if len(group) > 1 else group[0] for step, group in parts.items()}
+    return result
+
+
+def _merged_tensors(one: Tensors | None, other: Tensors | None) -> Tensors | None:
+    if one is None or other is None:
+        return one or other
+    shape = one.shape if one.shape == other.shape else None
+    own_bytes = one.own_bytes + other.own_bytes
+    return Tensors(one.count + other.count, shape, one.dtype, one.device, own_bytes, one.graph.plus(other.graph))
