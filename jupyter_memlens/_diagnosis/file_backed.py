@@ -1,0 +1,45 @@
+"""`file-backed`: pages of mapped files, which the OS takes back on demand."""
+
+from __future__ import annotations
+
+import os
+
+from .._model import Finding
+from .._units import format_bytes
+from .pool import ALARM, Pool
+
+_CROWDED = 0.5  # of the machine's memory
+
+
+def find_file_backed(pool: Pool) -> Finding | None:
+    evidence = pool.evidence
+    files = sorted(((size, path) for path, size in evidence.mapped.items() if size > ALARM / 4), reverse=True)
+    highest = max(row.levels["file-backed"] for row in evidence.rows)
+    # Libraries' code is paged in early, and is no news.
+    size = sum(evidence.mapped.values()) or (
+        0 if evidence.names_files else highest - pool.rows[0].levels["file-backed"]
+    )
+    if size < ALARM:
+        return None
+    source = _short(files[0][1]) if len(files) == 1 else "mapped files"
+    summary = f"RSS rose {format_bytes(size)} with pages of {source}, which the OS takes back on demand."
+    rate = size / max(1, pool.span)
+    finding = pool.finding("file-backed", False, summary, size, rate)
+    finding.evidence += [f"{format_bytes(grown)} of {path}" for grown, path in files[:5]]
+    ahead = max(0, (evidence.total_steps or 0) - evidence.steps) * rate
+    if highest + ahead > _CROWDED * evidence.machine_bytes > 0:
+        verb = "are" if highest > _CROWDED * evidence.machine_bytes else "will be"
+        finding.summary += (
+            f" But they {verb} close to the machine's {format_bytes(evidence.machine_bytes)}, which can make it crawl."
+        )
+    finding.advice = (
+        "These pages never get a process killed. To keep them down, close the map and open it again every so often "
+        "(for LMDB, reopen the environment, with readahead=False), or call madvise(mmap.MADV_DONTNEED) on a "
+        "read-only mmap."
+    )
+    return finding
+
+
+def _short(path: str) -> str:
+    folder, name = os.path.split(path)
+    return os.path.join(os.path.basename(folder), name)

@@ -1,0 +1,87 @@
+"""`input-size`: the peak follows the input."""
+
+from __future__ import annotations
+
+import statistics
+
+from .._evidence import Peak
+from .._model import Finding, Outlier
+from .._units import format_bytes
+from .pool import NOTABLE, Pool
+
+_STANDS_OUT = 1.75  # times the median
+_CLOSE = 0.8  # correlation
+_VARIES = 1.3
+_MOST_OUTLIERS = 5
+
+
+def find_input_size(pool: Pool) -> Finding | None:
+    peaks = _peaks_of(pool)
+    worst = worst_peaks(pool)
+    quantity = _explain(peaks, worst[0]) if worst else None
+    if quantity is None:
+        return None
+    top, usual = worst[0], statistics.median(peak.size for peak in peaks)
+    values = [peak.quantities[quantity] for peak in peaks if quantity in peak.quantities]
+    summary = (
+        f"The peak{pool.where} follows {quantity}: {format_bytes(top.size)} at {top.quantities[quantity]:,.6g}, "
+        f"against {format_bytes(usual)} at the usual {statistics.median_low(values):,.6g}."
+    )
+    finding = pool.finding("input-size", False, summary, top.size)
+    finding.exact, finding.quantity, finding.location = top.exact, quantity, pool.evidence.peak_location
+    finding.outliers = [as_outlier(peak, quantity) for peak in worst]
+    finding.points = [[peak.quantities[quantity], peak.size] for peak in peaks if quantity in peak.quantities]
+    finding.evidence.append("That memory is given back once the large input is done with.")
+    finding.advice = (
+        "The largest input decides whether the run fits. Process large samples in chunks, cap or skip them, "
+        "or batch by size rather than by count."
+    )
+    return finding
+
+
+def as_outlier(peak: Peak, quantity: str | None = None) -> Outlier:
+    return Outlier(peak.iteration, peak.size, peak.exact, peak.quantities.get(quantity or ""), peak.sample)
+
+
+def worst_peaks(pool: Pool) -> list[Peak]:
+    """Those well above the median, the highest first."""
+    peaks = _peaks_of(pool)
+    if len(peaks) < 6:
+        return []
+    usual = statistics.median(peak.size for peak in peaks)
+    ranked = sorted(peaks, key=lambda peak: -peak.size)[:_MOST_OUTLIERS]
+    floor = max(_STANDS_OUT * usual, usual + NOTABLE, ranked[0].size / 10)
+    return [peak for peak in ranked if peak.size >= floor]
+
+
+def _peaks_of(pool: Pool) -> list[Peak]:
+    """An iteration is filed under the memory that rose most. The first one's rise may be only warm-up."""
+    peaks = pool.evidence.peaks
+    if not peaks or max(peaks, key=lambda peak: peak.size).device != pool.device:
+        return []
+    first, rest = peaks[0], peaks[1:]
+    is_largest_input = any(
+        value > _VARIES * max((peak.quantities.get(name, value) for peak in rest), default=value)
+        for name, value in first.quantities.items()
+    )
+    return peaks if first.iteration > 0 or is_largest_input else rest
+
+
+def _explain(peaks: list[Peak], top: Peak) -> str | None:
+    """Among quantities that fit about as well, the shortest name is the one that the user knows."""
+    fits = {name: fit for name in top.quantities if (fit := _fit(peaks, name, top)) >= _CLOSE}
+    best = [name for name, fit in fits.items() if fit >= max(fits.values()) - 0.005]
+    return min(
+        best, key=lambda name: (name not in top.watched, name.endswith((".size", ".numel()")), len(name)), default=None
+    )
+
+
+def _fit(peaks: list[Peak], name: str, top: Peak) -> float:
+    known = [peak for peak in peaks if name in peak.quantities]
+    values = [peak.quantities[name] for peak in known]
+    if len(known) < 0.8 * len(peaks) or top.quantities[name] < _VARIES * statistics.median(values):
+        return 0
+    try:
+        return statistics.correlation(values, [peak.size for peak in known])
+    except statistics.StatisticsError:  # it never varies
+        return 0

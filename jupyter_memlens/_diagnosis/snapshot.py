@@ -1,0 +1,68 @@
+"""From one look at the tensors with history to a report."""
+
+from __future__ import annotations
+
+from .._evidence import Holding
+from .._model import Finding, ReportData, TensorGroup
+from .._units import MB, format_bytes, plural
+from .graph import advise_on_graphs, describe_graphs
+from .stores import Clues, find_store
+
+_MOST_FINDINGS = 12
+_MOST_GROUPS = 500
+
+
+def diagnose_snapshot(found: list[tuple[TensorGroup, Holding]], pinned: dict[str, int], clues: Clues) -> ReportData:
+    """`pinned` is what each part of the notebook's own history keeps alive."""
+    piles = [(group, holding) for group, holding in found if group.piles_up][:_MOST_FINDINGS]
+    findings = [_pile(group, holding, clues) for group, holding in piles]
+    findings += [_kept_by_notebook(name, size) for name, size in pinned.items() if size > MB]
+    findings.sort(key=lambda finding: (not finding.leak, -finding.kept_bytes))
+    groups = [group for group, _ in found]
+    return ReportData(
+        kind="scan",
+        leak=any(finding.leak for finding in findings),
+        cause=findings[0].cause if findings else "none",
+        summary=findings[0].summary if findings else _all_clear(groups),
+        findings=findings,
+        tensors=groups[:_MOST_GROUPS],
+    )
+
+
+def _pile(group: TensorGroup, holding: Holding, clues: Clues) -> Finding:
+    store = find_store(holding, clues)
+    size = ("" if group.exact else "at least ") + format_bytes(group.pinned_bytes)
+    what = (
+        f"{plural(group.count, 'tensor')} with their autograd graphs"
+        if group.count > 2
+        else "the history of many steps"
+    )
+    finding = Finding("graph", True, f"{group.holder} keeps {what}: {size}.", group.pinned_bytes, exact=group.exact)
+    finding.device, finding.holder, finding.path, finding.saved = holding.device, group.holder, group.path, group.saved
+    finding.evidence = [
+        *describe_graphs(holding),
+        "One look cannot see growth or a later backward pass. %%memlens on the loop can.",
+    ]
+    finding.advice = advise_on_graphs(store)
+    if store:
+        finding.location = group.location = store.location
+        finding.fix = group.fix = store.fix
+    return finding
+
+
+def _kept_by_notebook(name: str, size: int) -> Finding:
+    what = (
+        "earlier cells' results"
+        if name.startswith(("Out", "_"))
+        else "the last error's traceback, with its frames' variables"
+    )
+    finding = Finding("objects", False, f"IPython keeps {format_bytes(size)} alive through {what}.", size, holder=name)
+    finding.advice = "%memlens release frees it."
+    return finding
+
+
+def _all_clear(groups: list[TensorGroup]) -> str:
+    if not groups:
+        return "No tensor carries grad history."
+    count, size = sum(group.count for group in groups), sum(group.pinned_bytes for group in groups)
+    return f"Only one step's graph is kept, which is normal: {plural(count, 'tensor')} with history, pinning {format_bytes(size)}."

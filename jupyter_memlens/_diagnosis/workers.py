@@ -1,0 +1,47 @@
+"""`workers`: child processes grow."""
+
+from __future__ import annotations
+
+from .._model import Finding
+from .._units import format_bytes
+from .pool import ALARM, Pool
+from .trend import Trend, find_trend
+
+
+def _trend(pool: Pool) -> Trend:
+    """Workers are read less often than the process, so a repeated figure is no reading. Nor is their absence."""
+    points = [(row.x, row.levels["workers"]) for row in pool.rows if row.levels["workers"]]
+    fresh = [point for at, point in enumerate(points) if at == 0 or point[1] != points[at - 1][1]]
+    if pool.rows[-1].levels["workers"] and fresh[-1] != points[-1] and pool.evidence.status != "running":
+        fresh.append(points[-1])
+    while len(fresh) > 1 and fresh[-1][1] < 0.7 * fresh[-2][1]:  # they were shutting down
+        fresh.pop()
+    return find_trend([x for x, _ in fresh], [size for _, size in fresh])
+
+
+def find_workers(pool: Pool) -> Finding | None:
+    trend = _trend(pool) if pool.evidence.workers else Trend()
+    if not pool.is_alarming(trend.grown, trend.rate, at_least=ALARM):
+        return None
+    growing = sorted((each for each in pool.evidence.workers if each.private > 0), key=lambda each: -each.private)
+    size = max(trend.grown, trend.rise)
+    finding = pool.finding(
+        "workers", True, f"Worker processes keep growing: {pool.growth_text(trend.rate, size)}.", size, trend.rate
+    )
+    finding.exact = False
+    finding.evidence += [f"Process {each.pid} ({each.name}) grew {format_bytes(each.private)}." for each in growing[:8]]
+    if sum(each.anonymous for each in growing) < sum(each.private for each in growing) / 2:
+        finding.evidence.append(
+            "It is copy-on-write: they copy pages of this process as they touch them, while their RSS stays flat."
+        )
+        finding.advice = (
+            "Reading a Python object writes its reference count, so each worker ends up with its own copy of the dataset. "
+            "Keep the data in numpy arrays, tensors or Arrow tables rather than in lists or dicts."
+        )
+    else:
+        finding.evidence.append("It is their own memory, not pages copied from this process.")
+        finding.advice = (
+            "The code that they run keeps memory. Profile it in this process (num_workers=0) to get the holder and the "
+            "line, or restart them now and then (maxtasksperchild, persistent_workers=False)."
+        )
+    return finding
