@@ -1,0 +1,216 @@
+"""What happens as loops begin, tick and end. Everything here runs on the user's thread, between iterations."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Callable, Mapping
+from time import perf_counter
+from types import CodeType, FrameType
+from typing import Any
+
+from .._evidence import Peak, Row
+from .._scanning.raw import frame_variables
+from .._units import MB
+from .faults import Faults
+from .guard import Guard
+from .lab import Lab
+from .loop import Loop
+from .meter import Levels, Meter, pressure
+from .study import Study
+from .timeline import with_peaks
+from .variables import describe_iteration, measure
+from .windows import RESIDENT, Window
+
+_LONGEST_STRIDE = 50_000
+_EVERY_ITERATION_UNTIL = 64
+_TICK_SECONDS = 0.00015
+_TICKS_SHARE = 0.005
+_SPIKY_TICKS_SHARE = 0.05
+_SHORTEST_MINOR_TICK = 0.001
+
+
+class Clock:
+    def __init__(self, meter: Meter, lab: Lab, guard: Guard, faults: Faults, watches: Mapping[str, CodeType]) -> None:
+        self._meter, self._lab, self._guard, self._faults = meter, lab, guard, faults
+        self._watches = watches
+        self._watch_errors: dict[str, str | None] = {}
+        self.began = perf_counter()
+        self.loops: list[Loop] = []
+        self.active: list[Loop] = []  # outermost first
+        self.studies: dict[Loop, Study] = {}
+        self.on_settling: list[Callable[[], None]] = []  # called when `is_settled` may have changed
+        self.is_ticking = False
+
+    @property
+    def is_settled(self) -> bool:
+        return any(loop.is_settled for loop in self.active)
+
+    def enter(self, loop: Loop, frame: FrameType, length: int | None) -> int:
+        """Like `tick`, it returns the number of iterations until the next tick is due."""
+        if not self._faults.is_elsewhere():
+            with self._faults.noted("counting a loop"):
+                self._enter(loop, length)
+        return 1
+
+    def _enter(self, loop: Loop, length: int | None) -> None:
+        levels = self._meter.read(fresh=True) if loop.is_primary and not loop.count else self._meter.recent()
+        loop.total = None if length is None else loop.count + length
+        loop.ticked_at, loop.level = perf_counter(), pressure(levels)
+        loop.window = self._meter.open_window()
+        if not loop.timeline.rows:
+            self.loops.append(loop)
+            self._add_row(loop, levels, loop.window)
+        self.active.append(loop)
+        if loop.is_settled:
+            self._announce()
+
+    def tick(self, loop: Loop, count: int, frame: FrameType) -> int:
+        """`count` iterations are over, and the next has not begun."""
+        __tracebackhide__ = True
+        if self._faults.is_elsewhere():
+            return _LONGEST_STRIDE
+        stride, need = _LONGEST_STRIDE, None
+        try:
+            self.is_ticking = True
+            with self._faults.noted("reading memory"):
+                need = self._tick(loop, count, frame)
+                stride = self._stride(loop)
+        finally:
+            self.is_ticking = False
+        if need is not None and self._guard.must_stop_before(loop, need):
+            self.stop(frame)
+        return stride
+
+    def _tick(self, loop: Loop, count: int, frame: FrameType) -> int | None:
+        """Returns how far resident memory rose since the last tick, where it was read."""
+        was_settled, study = loop.is_settled, self.studies.get(loop)
+        loop.count = count
+        if loop.is_settled and not was_settled:
+            self._announce()
+        is_minor = not loop.is_primary and not (study and study.is_tracing)
+        if is_minor and perf_counter() - loop.ticked_at < _SHORTEST_MINOR_TICK:
+            return None
+        if study:
+            study.end_traced_iteration()
+        window = self._take_reading(loop, frame, fresh=loop.is_primary and count <= 12)
+        if study is None and self._is_worth_studying(loop):
+            study = self.studies[loop] = Study(loop, self._lab)
+        if study:
+            with self._faults.noted("looking at the heap", then=study.abandon):
+                study.tick(frame)
+        self._reopen_window(loop)
+        return window.rise_of(RESIDENT) if window else None
+
+    def _take_reading(self, loop: Loop, frame: FrameType | None, fresh: bool) -> Window | None:
+        levels = self._meter.read(fresh)
+        window, elapsed = loop.window, perf_counter() - loop.ticked_at
+        iterations = loop.count - int(loop.timeline.rows[-1].x)
+        loop.seconds += elapsed
+        loop.growth += pressure(levels) - loop.level
+        loop.level = pressure(levels)
+        if window:
+            self._add_row(loop, levels, window)
+        if window and frame and iterations:
+            loop.iteration_seconds = elapsed / iterations
+            self._note_peak(loop, window, frame, is_one_iteration=iterations == 1 or loop.is_woken)
+        return window
+
+    def _reopen_window(self, loop: Loop) -> None:
+        self._meter.close_window(loop.window)
+        loop.window, loop.is_woken, loop.ticked_at = self._meter.open_window(), False, perf_counter()
+
+    def _add_row(self, loop: Loop, levels: Levels, window: Window) -> None:
+        levels = with_peaks(levels, self._meter.gauges, window.high)
+        loop.timeline.add(Row(loop.count, perf_counter() - self.began, levels))
+
+    def _note_peak(self, loop: Loop, window: Window, frame: FrameType, is_one_iteration: bool) -> None:
+        size, exact, device = window.rise()
+        if not is_one_iteration:  # which iteration it was is unknown, so look closer from now on
+            loop.is_spiky |= size - (self._meter.gauges[RESIDENT] - window.start[RESIDENT]) > loop.peaks.spike_level
+        elif loop.peaks.wants(size) and (loop.is_primary or loop.seconds > 0.02):
+            variables = ChainMap(frame_variables(frame), frame.f_globals)
+            quantities, sample = describe_iteration(loop.site, variables)
+            watched = self._watched(variables)
+            loop.peaks.add(
+                Peak(
+                    loop.count - 1, size, exact, device, quantities | watched, frozenset(watched), sample, window.place
+                )
+            )
+
+    def _watched(self, variables: Mapping[str, Any]) -> dict[str, float]:
+        quantities: dict[str, float] = {}
+        for text, code in self._watches.items():
+            try:
+                found = measure(text, eval(code, dict(variables)))
+            except Exception as error:
+                self._watch_errors.setdefault(text, f"{type(error).__name__}: {error}")
+            else:
+                quantities |= found
+                self._watch_errors[text] = None if found else "its value has no number, length or shape"
+        return quantities
+
+    def watch_notes(self) -> list[str]:
+        return [f"--watch {text} gave nothing to use ({why})." for text, why in list(self._watch_errors.items()) if why]
+
+    def _stride(self, loop: Loop) -> int:
+        study = self.studies.get(loop)
+        if loop.count < _EVERY_ITERATION_UNTIL or (study and study.is_tracing):
+            return 1
+        share = _SPIKY_TICKS_SHARE if loop.is_spiky or self._watches else _TICKS_SHARE
+        affordable = _TICK_SECONDS / (share * max(loop.iteration_seconds, 1e-8))
+        return max(1, min(int(affordable), loop.count // 16, _LONGEST_STRIDE))
+
+    def _is_worth_studying(self, loop: Loop) -> bool:
+        """An inner loop is, if the outer one will have too few iterations, or take too long to have them."""
+        if loop.is_primary:
+            return True
+        if not (loop.seconds > 0.03 or loop.growth > 2 * MB):
+            return False
+        return not any(self._settles_soon(outer) for outer in loop.ancestors())
+
+    def _settles_soon(self, loop: Loop) -> bool:
+        is_quick = max(loop.iteration_seconds, perf_counter() - loop.ticked_at) < 2
+        has_room = pressure(self._meter.recent()) - loop.level < 200 * MB
+        return is_quick and has_room and (loop.count >= 3 if loop.total is None else loop.total >= 8)
+
+    def leave(self, loop: Loop, count: int, frame: FrameType | None, result: Any = None) -> None:
+        """`result` is a comprehension's value, which no variable has yet."""
+        if self._faults.is_elsewhere() or loop not in self.active:
+            return
+        try:
+            self.is_ticking = True
+            with self._faults.noted("ending a loop"):
+                self._leave(loop, count, frame, result)
+        finally:
+            self.is_ticking = False
+
+    def _leave(self, loop: Loop, count: int, frame: FrameType | None, result: Any) -> None:
+        self.active.remove(loop)
+        loop.count, study = count, self.studies.get(loop)
+        try:
+            if study:
+                study.end_traced_iteration()
+            if loop.is_primary or study:
+                self._meter.settle()
+            if loop.is_primary or study or perf_counter() - loop.ticked_at > _SHORTEST_MINOR_TICK:
+                self._take_reading(loop, frame, fresh=False)
+            if study:
+                study.close(frame, result)
+        finally:
+            self._meter.close_window(loop.window)
+            if loop.is_settled:
+                self._announce()
+
+    def stop(self, frame: FrameType) -> None:
+        """Ends the cell at the limit, after a last look while the locals of its functions still exist."""
+        __tracebackhide__ = True
+        error = self._guard.trip()
+        for loop in self.active:
+            if study := self.studies.get(loop):
+                with self._faults.noted("looking at the heap"):
+                    study.close(frame)
+        raise error
+
+    def _announce(self) -> None:
+        for listener in self.on_settling:
+            listener()

@@ -1,0 +1,164 @@
+"""Feeding `HiddenLoops` from a trace function, before Python 3.12.
+
+A trace function slows all Python code, by a fifth in a training step. So once a loop is established, tracing is
+switched off for each call that the loop makes, and an object hung on the callee's frame switches it back on as that
+frame is freed.
+"""
+
+from __future__ import annotations
+
+import dis
+import functools
+import inspect
+import sys
+import threading
+import weakref
+from types import FrameType
+from typing import Any
+
+from .._evidence import MIN_ITERATIONS
+from .._scanning.raw import frames_from
+from .clock import Clock
+from .faults import Faults
+from .hidden_loops import HiddenLoops
+from .main_thread import run_in_main
+from .tracing import Tracing
+
+_RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+_YIELDS = {dis.opmap[name] for name in ("YIELD_VALUE", "YIELD_FROM") if name in dis.opmap}
+_BATCH = 4096
+_CALL_SECONDS = 0.35e-6
+_LINE_SECONDS = 1.5e-6
+_PROBATION_ITERATIONS = 200
+_PROBATION_SECONDS = 2
+
+
+class TracedFollower:
+    def __init__(self, loops: HiddenLoops, clock: Clock, tracing: Tracing, faults: Faults) -> None:
+        self._loops, self._clock, self._tracing, self._faults = loops, clock, tracing, faults
+        self._calls = self._lines = 0
+        self._is_settled = self._is_over = False
+        self._may_switch_off = tracing.is_on_main_thread
+        self._is_switching = False
+        self._on_trial: list[weakref.ref[Any]] = []
+        self._switched_off: tuple[int, weakref.ref[Any]] | None = None
+        # No Python code runs in this finaliser, so it cannot swallow an interrupt.
+        switch_on = staticmethod(functools.partial(sys.settrace, self.on_call))
+        self._switch: Any = type("Switch", (_Marker,), {"__del__": switch_on})
+
+    def start(self, running: list[FrameType]) -> None:
+        self._tracing.add(self, running)
+
+    def on_settling(self) -> None:
+        settled = next((loop for loop in self._clock.active if loop.is_settled), None)
+        self._is_settled, self._is_switching = settled is not None, False
+        if settled and not settled.is_hidden:
+            self._tracing.remove(self)
+        elif not self._is_over:
+            self._tracing.add(self)
+
+    def close(self) -> None:
+        self._is_over, self._is_switching = True, False
+        self._switch.__del__ = staticmethod(int)
+        self._tracing.remove(self)
+
+    def on_call(self, frame: FrameType, event: str, argument: Any) -> Any:
+        if self._is_switching and not frame.f_code.co_flags & _RESUMABLE and len(self._tracing.listeners) == 1:
+            sys.settrace(None)
+            switch = self._switch()
+            self._switched_off = id(frame), weakref.ref(switch)
+            return switch
+        self._calls += 1
+        if not self._calls % _BATCH:
+            self._count_cost(_BATCH * _CALL_SECONDS)
+        if id(frame) in self._loops.running:  # a coroutine that resumes
+            return self._tracing.on_event
+        if self._is_settled:
+            return self._try_switch(frame)
+        if self._clock.is_ticking:
+            return None
+        with self._faults.noted("looking for a loop", then=self.close):
+            return self._tracing.on_event if self._loops.headers_of(frame.f_code) else None
+
+    def _try_switch(self, frame: FrameType) -> Any:
+        """A trial, with tracing left on: does this loop's code let go of the frames that it calls?"""
+        is_direct = id(frame.f_back) in self._loops.running and not frame.f_code.co_flags & _RESUMABLE
+        if not (is_direct and self._may_switch_off and len(self._tracing.listeners) == 1):
+            return None
+        marker = _Marker()
+        frame.f_trace_lines = False
+        self._on_trial.append(weakref.ref(marker))
+        return marker
+
+    def on_event(self, frame: FrameType, event: str) -> None:
+        __tracebackhide__ = True
+        try:
+            if event == "line":
+                self._on_line(frame)
+            elif event == "return" and not _is_awaiting(frame):
+                self._loops.on_return(frame)
+        except Exception:
+            with self._faults.noted("following a loop", then=self.close):
+                raise
+
+    def _on_line(self, frame: FrameType) -> None:
+        __tracebackhide__ = True
+        if self._on_trial:
+            self._judge_trial(frame)
+        self._loops.on_line(frame, frame.f_lineno)
+        self._lines += 1
+        if not self._lines % _BATCH:
+            self._count_cost(_BATCH * _LINE_SECONDS)
+
+    def _judge_trial(self, frame: FrameType) -> None:
+        if id(frame) not in self._loops.running:
+            return
+        # An exception that is being handled holds its frames until the handler ends.
+        if sys.exc_info()[1] is None:
+            self._may_switch_off &= not frame.f_code.co_flags & _RESUMABLE and not any(ref() for ref in self._on_trial)
+        self._on_trial.clear()
+        loop = next((loop for loop in self._clock.active if loop.is_settled), None)
+        if loop and self._may_switch_off:
+            has_lasted = loop.count >= 2 * MIN_ITERATIONS and loop.seconds > _PROBATION_SECONDS
+            self._is_switching = has_lasted or loop.count >= _PROBATION_ITERATIONS
+
+    def _count_cost(self, seconds: float) -> None:
+        if threading.get_ident() != self._tracing.thread:  # a kept frame was freed in another thread
+            sys.settrace(None)
+        elif self._loops.costs_too_much(seconds):
+            self._loops.lose_count(for_good=True)
+            self.close()
+
+    def supervise(self, frame: FrameType | None) -> None:
+        """From the sampler's thread. A frame that something has kept after all never switches tracing back on."""
+        switched_off = self._switched_off
+        if switched_off is None or not self._is_switching or switched_off[1]() is None:
+            return
+        if all(id(each) != switched_off[0] for each in frames_from(frame)):
+            run_in_main(self._recover)
+
+    def _recover(self, frame: FrameType) -> None:
+        assert self._switched_off
+        callee, switch = self._switched_off
+        stack = set(map(id, frames_from(frame)))
+        if self._is_switching and switch() is not None and callee not in stack and sys.gettrace() is None:
+            self._may_switch_off = self._is_switching = False
+            self._switch.__del__ = staticmethod(int)
+            if stack & self._loops.running.keys():
+                self._loops.lose_count(for_good=False)
+            self._tracing.install()
+
+
+class _Marker:
+    """Takes the place of a frame's trace function, and so lives exactly as long as the frame."""
+
+    def __call__(self, frame: FrameType, event: str, argument: Any) -> None:
+        pass
+
+
+def _is_awaiting(frame: FrameType) -> bool:
+    if not frame.f_code.co_flags & inspect.CO_COROUTINE:
+        return False
+    # Python 3.10 steps back from YIELD_FROM, so as to run it again.
+    ahead = 2 if sys.version_info < (3, 11) else 0
+    return bool(_YIELDS.intersection(frame.f_code.co_code[frame.f_lasti : frame.f_lasti + ahead + 1 : 2]))

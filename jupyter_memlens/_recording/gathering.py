@@ -1,0 +1,175 @@
+"""Putting together the evidence of a run, while it goes on and when it is over."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from time import perf_counter
+
+from .._diagnosis.lines import tabulate_lines
+from .._diagnosis.stores import Clues, find_store, find_unheld_store
+from .._diagnosis.attribution import needs_collection, needs_trim
+from .._evidence import MIN_ITERATIONS, Cleanup, Evidence, Headroom, Holding
+from .._model import Location, Status
+from .._scanning.census import Budget, Census, Reach
+from .._scanning.listing import list_tensors
+from . import cleanup
+from .choice import choose_loops
+from .clock import Clock
+from .guard import Guard
+from .lab import Lab
+from .ledger import Look
+from .loop import Loop
+from .sampler import Sampler
+from .study import Study
+from .windows import Place
+
+_MOST_TENSOR_GROUPS = 40
+_MOST_EXPLAINED = 6
+
+
+class Gatherer:
+    def __init__(self, clock: Clock, lab: Lab, guard: Guard, sampler: Sampler) -> None:
+        self._clock, self._lab, self._guard, self._sampler = clock, lab, guard, sampler
+        self._sources = lab.setting.sources
+
+    def so_far(self, status: Status) -> Evidence:
+        """Cheap, and safe from the sampler's thread."""
+        return self._gather(status)[0]
+
+    def _gather(self, status: Status) -> tuple[Evidence, Study | None]:
+        meter, seconds = self._lab.meter, perf_counter() - self._clock.began
+        devices = [
+            Headroom(name, name, each.total - each.allocated) for name, each in meter.devices.items() if each.total
+        ]
+        evidence = Evidence(
+            status=status,
+            axis="second",
+            rows=list(self._sampler.timeline.rows),
+            seconds=seconds,
+            mapped=self._sampler.mapped.growth(),
+            workers=meter.children.growth(),
+            headrooms=[self._guard.headroom(), *devices],
+            inactive={name: each.inactive_split for name, each in meter.devices.items()},
+            machine_bytes=self._guard.machine_bytes,
+            names_files=meter.blind_spots is None,
+            sees_heap=meter.sees_heap,
+            notes=self._notes(),
+        )
+        chosen = choose_loops(self._clock, seconds)
+        if chosen is None:
+            return evidence, None
+        self._describe_loops(evidence, *chosen)
+        study = self._clock.studies.get(chosen[1])
+        evidence.holdings = self._holdings(study, chosen[1])
+        if study:
+            evidence.has_searched, evidence.unheld_store = study.has_searched, study.unheld_store
+        return evidence, study
+
+    def _notes(self) -> list[str]:
+        notes = [*self._lab.faults.notes, *self._clock.watch_notes()]
+        if self._lab.meter.blind_spots:
+            notes.append(self._lab.meter.blind_spots)
+        if self._lab.tracing.was_refused:
+            notes.append(
+                "A debugger or coverage tracer is installed and was left alone, so no line was traced: "
+                "storing lines are read from the source, and loops in called code may go uncounted."
+            )
+        return notes
+
+    def _describe_loops(self, evidence: Evidence, followed: Loop, judged: Loop) -> None:
+        evidence.iterations, evidence.total, evidence.loop = followed.count, followed.total, self._locate(followed)
+        evidence.steps, evidence.total_steps, evidence.peaks = judged.count, judged.total, judged.peaks.peaks()
+        if judged is not followed:
+            evidence.step_loop = self._locate(judged)
+            evidence.total_steps = None
+        if not judged.is_exact:
+            evidence.notes.append(
+                f"The loop ran at least {judged.count:,} times: it could not be counted throughout from outside. "
+                "For an exact count, write the loop in the cell, or pass its iterable through record().track()."
+            )
+        if not judged.is_abandoned and len(judged.timeline.rows) > 1:
+            evidence.axis, evidence.rows = "iteration" if judged is followed else "step", list(judged.timeline.rows)
+        placed = sorted((peak for peak in evidence.peaks if peak.place), key=lambda peak: peak.size)
+        evidence.peak_location = self._locate_place(placed[-1].place if placed else None)
+
+    def _locate_place(self, place: Place | None) -> Location | None:
+        return self._sources[place[0]].locate(place[1], function=place[2]) if place else None
+
+    def _locate(self, loop: Loop) -> Location:
+        function = getattr(loop.code, "co_qualname", loop.code.co_name)
+        return self._sources[loop.code.co_filename].locate(loop.site.line, loop.site.header_end, function)
+
+    def _holdings(self, study: Study | None, loop: Loop) -> list[Holding]:
+        holdings = [replace(each, store=self._lab.stores.get(each.path)) for each in (study.holdings if study else [])]
+        if loop.is_abandoned:  # the timeline is over time, and so are these
+            seconds = perf_counter() - self._clock.began
+            return [replace(each, rate=each.grown / seconds, pace=None, seen_at=None) for each in holdings]
+        return holdings
+
+    def conclude(self, status: Status, failed_at: Place | None) -> Evidence:
+        """Takes the last looks, which may be long."""
+        evidence, study = self._gather(status)
+        if study and study.has_something_to_explain():
+            study.look_closely(None)
+        evidence = replace(self._gather(status)[0], seconds=evidence.seconds, cleanup=Cleanup())
+        assert evidence.cleanup
+        if needs_collection(evidence):
+            cleanup.collect(self._lab.meter, evidence.cleanup)
+        census = self._last_census(study)
+        if study and study.ledger:
+            evidence.holdings = self._final_holdings(study, census, evidence)
+        if needs_trim(evidence):
+            cleanup.trim(self._lab.meter, evidence.cleanup)
+        clues = study.clues() if study else Clues(self._sources, self._lab.setting.origin[0])
+        self._explain(evidence, clues, census)
+        evidence.error_location = self._locate_place(failed_at)
+        sizes = ((step.name, node.total.size + node.total.graph_size) for step, node in census.root.children.items())
+        evidence.largest = sorted(sizes, key=lambda pair: -pair[1])[:_MOST_EXPLAINED]
+        return evidence
+
+    def _last_census(self, study: Study | None) -> Census:
+        ledger = study.ledger if study else None
+        seconds = 0.06 + 1.5 * (study.closing_seconds if study else 0)
+        reach = Reach(unowned_types=ledger.unowned_types() or ()) if ledger else Reach()
+        scope = self._lab.scope(study.loop if study else None)
+        budget = Budget(max(seconds, 1.5) if reach.unowned_types else seconds)
+        return self._lab.census(scope, budget, reach, ledger.paths() if ledger else ())
+
+    def _final_holdings(self, study: Study, census: Census, evidence: Evidence) -> list[Holding]:
+        """Unowned objects count only if they outlive the collection. Others may have been let go since the loop."""
+        assert study.ledger
+        look = Look(census, study.loop.count, 0)
+        if study.closed_at is None:
+            study.ledger.update(look, Reach(), has_locals=False)
+        study.ledger.update_unowned(look)
+        holdings = self._holdings(study, study.loop)
+        for holding in holdings:
+            node = census.root.find(holding.path)
+            if holding.path[0].kind == "global" and not (node and node.total.partial):
+                now = 0 if node is None else node.total.graph_size if holding.is_graph else node.total.size
+                holding.released = now < holding.kept / 2
+        return holdings
+
+    def _explain(self, evidence: Evidence, clues: Clues, census: Census) -> None:
+        largest = sorted(evidence.holdings, key=lambda holding: (not holding.is_graph, -holding.grown))
+        for holding in largest[:_MOST_EXPLAINED]:
+            if holding.is_owned and (holding.is_graph or holding.grown > 500_000):
+                holding.store = find_store(holding, clues)
+        if evidence.unheld_store:
+            evidence.unheld_store = find_unheld_store([each for each in largest if not each.is_owned], clues)
+        stores = filter(None, [evidence.unheld_store, *(each.store for each in evidence.holdings)])
+        evidence.lines = tabulate_lines(clues, [store.location for store in stores])
+        for group, holding in list_tensors(census)[:_MOST_TENSOR_GROUPS]:
+            if holding.is_owned:
+                evidence.tensors.append(group)
+                known = next((each for each in largest if each.is_graph and _overlap(each, holding)), None)
+                if evidence.steps >= MIN_ITERATIONS and holding.path[0] in census.temporaries:
+                    group.piles_up = False
+                store = known.store if known else find_store(holding, clues) if group.piles_up else None
+                if store:
+                    group.location, group.fix = store.location, store.fix
+
+
+def _overlap(one: Holding, other: Holding) -> bool:
+    shared = min(len(one.path), len(other.path))
+    return one.path[:shared] == other.path[:shared]

@@ -1,0 +1,100 @@
+"""Stopping a run before it meets its limit."""
+
+from __future__ import annotations
+
+import statistics
+from time import perf_counter
+
+from .._evidence import HOST, Headroom
+from .._probes.limits import LimitProbe
+from .._sizes import parse_limit
+from .._units import MB, format_bytes
+from .loop import Loop
+from .meter import Meter
+
+_REREAD_SECONDS = 0.5
+_REREAD_BYTES = 16 * MB
+_GRACE_SECONDS = 5  # for the user's `finally` blocks
+
+
+class MemoryLimitExceeded(BaseException):
+    """The run was stopped just short of its memory limit. Like an interrupt, `except Exception` lets it through."""
+
+    __module__ = "jupyter_memlens"
+
+
+class Guard:
+    """`limit` is as the user typed it. With none, the real limit is guarded where meeting it means being killed."""
+
+    def __init__(self, meter: Meter, limit: str | None) -> None:
+        self._meter = meter
+        self._probe = LimitProbe()
+        self.machine_bytes = self._probe.machine_bytes
+        self._real = self._probe.read(), meter.used, perf_counter()
+        real = self._real[0]
+        try:
+            self._limit = None if limit is None else _checked(limit, real.total, meter.used)
+        except ValueError:
+            self.close()
+            raise
+        self._guards_real = real.kills and (limit is None or self._limit is not None)
+        # The reserves leave room for the diagnosis. A run that begins inside one may still use half of what is left.
+        self._real_reserve = min(max(48 * MB, real.total // 50), 400 * MB, real.headroom // 2)
+        self._reserve = min(max(16 * MB, self._limit // 50), (self._limit - meter.used) // 2) if self._limit else 0
+        self._tripped_at: float | None = None
+
+    def close(self) -> None:
+        self._probe.close()
+
+    def _real_headroom(self) -> int:
+        real, used_then, read_at = self._real
+        used = self._meter.used
+        if abs(used - used_then) > _REREAD_BYTES or perf_counter() - read_at > _REREAD_SECONDS:
+            self._real = real, used_then, _ = self._probe.read(), used, perf_counter()
+        return real.headroom - (used - used_then)
+
+    def headroom(self) -> Headroom:
+        """To the nearest limit on the host."""
+        size = self._real_headroom()
+        if self._limit is not None and self._limit - self._meter.used < size:
+            return Headroom("--limit", HOST, self._limit - self._meter.used)
+        return Headroom(self._real[0].name, HOST, size)
+
+    def slack(self) -> float:
+        """What the run may still take before it is stopped."""
+        under_limit = self._limit - self._reserve - self._meter.used if self._limit else float("inf")
+        return min(under_limit, self._real_headroom() - self._real_reserve) if self._guards_real else under_limit
+
+    def is_past_reserve(self) -> bool:
+        """So close that the run cannot wait for its line to end."""
+        return self.slack() < -(self._reserve or self._real_reserve) / 2
+
+    def must_stop_before(self, loop: Loop, rise: int) -> bool:
+        """Whether another stretch like the last few would pass the limit. One large step predicts nothing."""
+        loop.rises.append(rise)
+        return self.slack() < statistics.median_low(loop.rises) and self.is_armed
+
+    @property
+    def is_armed(self) -> bool:
+        return self._tripped_at is None or perf_counter() - self._tripped_at > _GRACE_SECONDS
+
+    def trip(self) -> MemoryLimitExceeded:
+        self._tripped_at = perf_counter()
+        headroom = self.headroom()
+        is_users = headroom.limit == "--limit"
+        limit = f"--limit {format_bytes(self._limit or 0)}" if is_users else f"the end of {headroom.limit}'s memory"
+        remedy = "Raise --limit" if is_users else "Pass --limit off"
+        return MemoryLimitExceeded(
+            f"stopped at {format_bytes(self._meter.used)}, {format_bytes(max(0, headroom.size))} short of {limit}. "
+            f"Your variables are intact, and the report says what holds the memory. {remedy} to run on regardless."
+        )
+
+
+def _checked(text: str, total: int, used: int) -> int | None:
+    limit = parse_limit(text, total)
+    if limit is not None and limit <= used:
+        raise ValueError(
+            f"the limit of {format_bytes(limit)} is below the {format_bytes(used)} that this process and its workers "
+            "hold already. It counts all their memory, not only what the run adds: give a larger one."
+        )
+    return limit

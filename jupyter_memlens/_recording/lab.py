@@ -1,0 +1,80 @@
+"""The equipment that the studies of a run's loops share: looks at the heap, and the time for them."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from types import FrameType
+from typing import Any
+
+from .._evidence import Path, Store
+from .._scanning.census import USERS_ONLY, Budget, Census, Reach, take_census
+from .._scanning.raw import frames_from
+from .._scanning.roots import Modules, Scope
+from .._sources.files import Sources, library_of
+from .faults import Faults
+from .guard import Guard
+from .loop import Loop
+from .meter import Meter
+from .pacing import Pacer
+from .tracing import Tracing
+
+GLANCE = Budget(seconds=0.06, objects=40_000, sample=True)
+_MACHINERY = ("jupyter_memlens", "IPython", "ipykernel", "tornado", "traitlets", "stdlib", "_pytest", "pluggy")
+
+
+@dataclass
+class Setting:
+    """Where a run takes place."""
+
+    title: str
+    namespace: Mapping[str, Any]
+    sources: Sources
+    origin: tuple[str, str] = ("", "")  # the file name and function of the outermost code that is the run's
+    extra_roots: Mapping[str, Any] = field(default_factory=dict)
+    history: Callable[[], Mapping[str, Any]] = dict
+
+
+class Lab:
+    def __init__(self, setting: Setting, meter: Meter, guard: Guard, tracing: Tracing, faults: Faults) -> None:
+        self.setting, self.meter, self.tracing, self.faults = setting, meter, tracing, faults
+        self._guard = guard
+        self.routine = Pacer(0.3, 0.002)  # for looks that no growth has earned
+        self.earned = Pacer(1.0, 0.04)
+        self.stores: dict[Path, Store] = {}
+        self._modules: Modules | None = None
+
+    def scope(self, loop: Loop | None = None, frame: FrameType | None = None, result: Any = None) -> Scope:
+        scope = Scope(self.setting.namespace, extra=self.setting.extra_roots, history=self.setting.history)
+        if loop is None:
+            return scope
+        scope.frames = self._frames(loop, frame)
+        if scope.frames or loop.code.co_name == "<module>":
+            scope.temporaries = loop.site.temporaries
+        if result is not None:
+            scope.extra = {**scope.extra, loop.site.result or "the comprehension's result": result}
+        return scope
+
+    def _frames(self, loop: Loop, frame: FrameType | None) -> list[FrameType]:
+        stack = list(frames_from(frame))
+        codes = [each.f_code for each in stack]
+        inner = next((at for at, code in enumerate(codes) if code is loop.code), 0)
+        origins = [at for at, code in enumerate(codes) if (code.co_filename, code.co_name) == self.setting.origin]
+        frames = reversed(stack[inner : origins[-1] + 1 if origins else None])
+        return [each for each in frames if library_of(each.f_code.co_filename) not in _MACHINERY]
+
+    @contextlib.contextmanager
+    def working(self, pacer: Pacer) -> Iterator[None]:
+        with pacer, self.tracing.paused(), self.meter.own_work():
+            yield
+
+    def census(self, scope: Scope, budget: Budget, reach: Reach = USERS_ONLY, last: Collection[Path] = ()) -> Census:
+        if self._modules is None or not self._modules.is_current():
+            self._modules = Modules()
+        affordable = budget.within(self._guard.headroom().size)
+        return take_census(scope, affordable, reach=reach, last=last, modules=self._modules)
+
+    def visible_bytes(self, scope: Scope, names: Collection[str]) -> int:
+        total = self.census(replace(scope, only=names), GLANCE).root.total
+        return total.size + total.graph_size

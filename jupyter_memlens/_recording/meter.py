@@ -1,0 +1,177 @@
+"""The levels of memory, from probes that are each kept to a budget, less what the profiler itself has taken."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from time import perf_counter
+
+from .._probes.devices import DeviceMemory, read_devices
+from .._probes.heap import Heap, read_heap
+from .._probes.process import Memory, open_process_probe
+from .._units import MB
+from .children import Children
+from .pacing import Pacer
+from .windows import HEAP, RESIDENT, Window
+
+Levels = dict[str, int]
+
+_BLOCK_BYTES = 64  # a typical small object; Python tells only their number
+_CHEAP = 0.002
+_EARNED = 12  # how much more often growth gets the costly probes read
+_RECENT = 0.0005
+_OWN = ("private", "live", "resident", "heap", "workers")
+
+
+def pressure(levels: Levels) -> int:
+    """One figure for everything alive in this process and on its devices."""
+    return levels["live"] + sum(size for name, size in levels.items() if name.endswith(" allocated"))
+
+
+class Meter:
+    """Read from the run's thread and the sampler's. It takes no lock, which an interrupt could leave held."""
+
+    def __init__(self) -> None:
+        self._process = open_process_probe()
+        self.blind_spots = self._process.blind_spots
+        self.children = Children()
+        self.windows: list[Window] = []
+        self.devices: dict[str, DeviceMemory] = {}
+        self.is_busy = False  # with work of its own, which the readings would show
+        self._heap_pacer, self._blocks_pacer = Pacer(0.02, 0.002), Pacer(0.003, 0.001)
+        self._devices_pacer = Pacer(0.05, 0.005)
+        self._own: Counter[str] = Counter()
+        self.memory = self._process.read()
+        self._high_water = self.memory.high_water
+        self._heap: tuple[Heap | None, int] = None, 0  # with the private memory at that moment
+        self._blocks = 0, 0
+        self._top = 0
+        self.gauges: dict[str, int] = {}
+        self._latest: tuple[float, Levels] = 0.0, {}
+        self._refresh_heap(self.memory)
+        self.sees_heap = self._heap[0] is not None
+        self.read(fresh=True)
+
+    def close(self) -> None:
+        self._process.close()
+
+    @property
+    def used(self) -> int:
+        """What counts against a limit, the profiler's share included."""
+        return self.memory.private + self.memory.shared + self.children.total
+
+    @property
+    def heap_is_cheap(self) -> bool:
+        return self._heap_pacer.last_cost < _CHEAP
+
+    def open_window(self) -> Window:
+        window = Window(self.gauges)
+        self.windows.append(window)
+        return window
+
+    def close_window(self, window: Window | None) -> None:
+        if window in self.windows:
+            self.windows.remove(window)
+
+    def sense(self, fresh: bool = False) -> dict[str, int]:
+        """The quick readings, which the open windows are told of."""
+        self.memory = memory = self._process.read()
+        gauges = {RESIDENT: memory.private + memory.shared}
+        is_record = memory.private > self._top + MB
+        if (fresh and self.heap_is_cheap) or self._heap_pacer.is_due(_EARNED if is_record else 1):
+            self._refresh_heap(memory)
+            if (heap := self._heap[0]) and self.heap_is_cheap:
+                gauges[HEAP] = heap.in_use + memory.shared
+        records = self._sense_devices(gauges, fresh)
+        if memory.high_water > self._high_water:
+            self._high_water = memory.high_water
+            records[RESIDENT] = memory.high_water - memory.file_backed
+        self.gauges = gauges
+        if not self.is_busy:
+            for window in tuple(self.windows):
+                window.note(gauges)
+                window.note(records, exact=True)
+        return gauges
+
+    def _sense_devices(self, gauges: dict[str, int], fresh: bool) -> dict[str, int]:
+        """Returns the high-water marks that have moved."""
+        earlier = self.devices
+        if fresh or self._devices_pacer.is_due():
+            with self._devices_pacer:
+                self.devices = read_devices()
+        gauges.update((name, device.allocated) for name, device in self.devices.items())
+        return {
+            name: now.peak for name, now in self.devices.items() if name in earlier and now.peak > earlier[name].peak
+        }
+
+    def _refresh_heap(self, memory: Memory) -> None:
+        with self._heap_pacer:
+            self._heap = read_heap(), memory.private
+        self._top = max(self._top, memory.private)
+
+    def read(self, fresh: bool = False) -> Levels:
+        """`fresh` overrides the budgets of the probes that are cheap at present."""
+        self.sense(fresh)
+        self.children.refresh(fresh)
+        memory = self.memory
+        levels = {
+            "private": memory.private,
+            "shared": memory.shared,
+            "file-backed": memory.file_backed,
+            "workers": self.children.total,
+            "collected": sum(generation["collected"] for generation in gc.get_stats()),
+            **self._live_levels(memory, fresh),
+        }
+        for name in _OWN:
+            levels[name] = max(0, levels[name] - self._own[name])
+        for name, device in self.devices.items():
+            levels[f"{name} allocated"], levels[f"{name} reserved"] = device.allocated, device.reserved
+        self._latest = perf_counter(), levels
+        return levels
+
+    def recent(self) -> Levels:
+        taken, levels = self._latest
+        return levels if perf_counter() - taken < _RECENT else self.read()
+
+    def settle(self) -> Levels:
+        """A reading that verdicts rest on: if memory has moved, even a slow heap is read."""
+        memory = self._process.read()
+        if not self.heap_is_cheap and abs(memory.private - self._heap[1]) > 10 * MB:
+            self._refresh_heap(memory)
+        return self.read(fresh=True)
+
+    def _live_levels(self, memory: Memory, fresh: bool) -> Levels:
+        heap, private_then = self._heap
+        if heap is None:
+            return dict.fromkeys(("live", "resident", "heap"), memory.private + memory.shared)
+        outside_malloc = private_then - heap.in_use - heap.free
+        if fresh or self._blocks_pacer.is_due(_EARNED if abs(outside_malloc - self._blocks[1]) > MB // 4 else 1):
+            with self._blocks_pacer:
+                self._blocks = sys.getallocatedblocks(), outside_malloc
+        in_use = heap.in_use + memory.private - private_then  # a stale reading moves with the process
+        return {
+            "heap": in_use + memory.shared,
+            "live": in_use + memory.shared + _BLOCK_BYTES * self._blocks[0],
+            "resident": memory.private + memory.shared - heap.free,
+        }
+
+    @contextlib.contextmanager
+    def own_work(self) -> Iterator[None]:
+        """Whatever memory comes or goes in here is the profiler's."""
+        if self.is_busy:
+            yield
+            return
+        before = self.read(fresh=True)
+        try:
+            self.is_busy = True
+            yield
+        finally:
+            try:
+                after = self.read(fresh=True)
+                self._own.update({name: after[name] - before[name] for name in _OWN})
+                self._latest = 0.0, before
+            finally:
+                self.is_busy = False

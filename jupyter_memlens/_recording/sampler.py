@@ -1,0 +1,112 @@
+"""The background thread: it catches peaks between ticks, watches the limit, and publishes the run so far."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Callable
+from time import perf_counter
+from types import FrameType
+
+from .._evidence import Row
+from .._scanning.raw import frames_from, function_of
+from .._sources.files import is_users
+from .._units import GB
+from .brake import Brake
+from .clock import Clock
+from .faults import Faults
+from .guard import Guard
+from .mapped import MappedFiles
+from .meter import Meter
+from .pacing import Pacer
+from .peaks import SMALLEST_SPIKE
+from .timeline import Timeline, with_peaks
+from .windows import Place
+
+_SHORTEST_WAIT = 0.002
+_LONGEST_WAIT = 0.05
+_PUBLISH_EVERY = 0.5
+_FASTEST_FILL = 8 * GB  # a second
+
+
+class Sampler:
+    def __init__(self, clock: Clock, meter: Meter, guard: Guard, brake: Brake, faults: Faults) -> None:
+        self._clock, self._meter, self._guard, self._brake, self._faults = clock, meter, guard, brake, faults
+        self.timeline = Timeline()  # over time, for a run with no loop
+        self.mapped = MappedFiles(meter.memory)
+        self.publish: Callable[[], None] = lambda: None
+        self.supervise: Callable[[FrameType | None], None] = lambda frame: None
+        self._watched_thread = threading.get_ident()
+        self._window = meter.open_window()
+        self._pacer = Pacer(0.04, 0.004)
+        self._stopping = threading.Lock()  # lighter to wait on than an Event
+        self._stopping.acquire()
+        self._thread = threading.Thread(target=self._run, name="memlens-sampler", daemon=True)
+        self._next_row = 0.0
+        self.add_row()
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self) -> None:
+        if self._stopping.locked():
+            self._stopping.release()
+        if self._thread.is_alive():
+            self._thread.join(timeout=5)
+
+    def add_row(self) -> None:
+        levels, seconds = self._meter.recent(), perf_counter() - self._clock.began
+        window, self._window = self._window, self._meter.open_window()
+        self._meter.close_window(window)
+        self.timeline.add(Row(seconds, seconds, with_peaks(levels, self._meter.gauges, window.high)))
+        has_loop = any(loop.is_settled and loop.is_exact for loop in self._clock.active)
+        self._next_row = perf_counter() + (1 if has_loop else min(0.25, 0.01 + seconds / 100))
+
+    def _run(self) -> None:
+        published, wait = perf_counter(), _SHORTEST_WAIT
+        while not self._stopping.acquire(timeout=wait) and not self._faults.is_over:
+            wait = _LONGEST_WAIT
+            with self._faults.noted("sampling memory"):
+                if not self._meter.is_busy:
+                    self._sample()
+                wait = self._wait()
+            if perf_counter() - published >= _PUBLISH_EVERY:
+                published = perf_counter()
+                with self._faults.noted("showing the run so far"):
+                    self.publish()
+
+    def _sample(self) -> None:
+        with self._pacer:
+            self._catch_peaks()
+        if perf_counter() >= self._next_row:
+            self.add_row()
+        self.mapped.follow(self._meter.memory)
+        self.supervise(sys._current_frames().get(self._watched_thread))
+        if self._guard.slack() < 0 and self._guard.is_armed:
+            self._brake.pull()
+
+    def _catch_peaks(self) -> None:
+        windows = [(loop, loop.window, loop.window.rise()[0]) for loop in tuple(self._clock.active) if loop.window]
+        gauges = self._meter.sense()
+        for loop, window, earlier in windows:
+            is_up_now = any(
+                gauges.get(name, 0) - start > loop.peaks.spike_level for name, start in window.start.items()
+            )
+            if window.rise()[0] > max(earlier, SMALLEST_SPIKE):
+                window.place = self._place() or window.place
+            if is_up_now:
+                loop.is_woken = True
+                loop.wake()
+
+    def _place(self) -> Place | None:
+        for frame in frames_from(sys._current_frames().get(self._watched_thread)):
+            if is_users(frame.f_code.co_filename):
+                return frame.f_code.co_filename, frame.f_lineno or 0, function_of(frame)
+        return None
+
+    def _wait(self) -> float:
+        """Dense sampling is for iterations long enough to have a peak that a sample could catch."""
+        loop = self._clock.active[-1] if self._clock.active else None
+        is_quick = loop and loop.is_settled and loop.iteration_seconds < _SHORTEST_WAIT and not loop.is_spiky
+        wait = _LONGEST_WAIT if is_quick else _SHORTEST_WAIT if self._pacer.is_due() else _LONGEST_WAIT / 4
+        return max(_SHORTEST_WAIT, min(wait, self._guard.slack() / _FASTEST_FILL))
