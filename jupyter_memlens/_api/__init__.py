@@ -1,0 +1,1 @@
+"""The functions for scripts and tests, which the magics use too."""

@@ -1,0 +1,85 @@
+"""What the functions need to know about where they run. A notebook's extension puts its own in place."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections import deque
+from collections.abc import Mapping
+from typing import Any, Protocol
+
+from .._model import ReportData
+from .._report import Report
+from .._sources.files import Sources
+from .._views.text import progress_line, render_text
+
+_CLEAR_LINE = "\r\x1b[K"
+
+
+class Display(Protocol):
+    def open(self, data: ReportData) -> None: ...
+    def update(self, data: ReportData) -> None: ...
+    def close(self, data: ReportData) -> None: ...
+
+
+class NoDisplay:
+    def open(self, data: ReportData) -> None:
+        pass
+
+    update = close = open
+
+
+class TerminalDisplay(NoDisplay):
+    """On stderr, which leaves a script's own output alone. The progress line is for a real terminal only."""
+
+    def update(self, data: ReportData) -> None:
+        if sys.stderr.isatty():
+            print(_CLEAR_LINE + progress_line(data), end="", file=sys.stderr, flush=True)
+
+    def close(self, data: ReportData) -> None:
+        print(_CLEAR_LINE * sys.stderr.isatty() + render_text(data), file=sys.stderr, flush=True)
+
+
+class Host:
+    """A plain script."""
+
+    def sources(self) -> Sources:
+        return Sources()
+
+    def history(self) -> Mapping[str, Any]:
+        """What the interpreter keeps alive outside the user's namespace."""
+        return {f"sys.{name}": getattr(sys, name) for name in ("last_value", "last_traceback") if hasattr(sys, name)}
+
+    def display(self) -> Display:
+        return TerminalDisplay()
+
+    def show_progress(self, text: str) -> None:
+        """An empty text ends it."""
+        if sys.stderr.isatty():
+            print(_CLEAR_LINE + text, end="", file=sys.stderr, flush=True)
+
+
+class ScanProgress:
+    """Silent unless the scan is long."""
+
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._next = time.perf_counter() + 1
+        self._is_shown = False
+
+    def __call__(self, objects: int) -> None:
+        if time.perf_counter() > self._next:
+            self._next, self._is_shown = time.perf_counter() + 0.5, True
+            self._host.show_progress(f"memlens has scanned {objects:,} objects. Interrupt to see what it has so far.")
+
+    def close(self) -> None:
+        if self._is_shown:
+            self._host.show_progress("")
+
+
+class Process:
+    """All that lasts from one run to the next."""
+
+    host = Host()
+    runs: deque[Report] = deque(maxlen=2)  # noqa: RUF012
+    is_recording = False

@@ -1,0 +1,81 @@
+"""Looking for retained graphs, with no recording."""
+
+from __future__ import annotations
+
+import contextlib
+import datetime
+import sys
+import time
+from types import FrameType
+
+from .._diagnosis.clues import Clues
+from .._diagnosis.snapshot import diagnose_snapshot
+from .._probes.heap import trim_heap
+from .._probes.limits import LimitProbe
+from .._report import Report, as_report
+from .._scanning.census import Budget, Census, take_census
+from .._scanning.listing import list_tensors
+from .._scanning.raw import frame_variables
+from .._scanning.roots import Scope
+from .host import Process, ScanProgress
+
+BUDGET = Budget(seconds=30)
+_LARGE = 200_000  # objects
+
+
+def scan(name: str | None = None) -> Report:
+    """The tensors that still carry grad history, under every variable or only under `name`.
+
+    It runs none of your code, changes no tensor and keeps nothing alive.
+    """
+    frame = sys._getframe(1)
+    return scan_scope(Scope(frame.f_globals, [frame], history=Process.host.history), name)
+
+
+def scan_scope(scope: Scope, name: str | None) -> Report:
+    began, started = time.perf_counter(), datetime.datetime.now().astimezone().isoformat(timespec="seconds")
+    if name is not None:
+        scope = Scope(scope.namespace, extra={name: _value_of(name, scope)}, only={name})
+    census = _take(scope)
+    history = scope.kept_by_notebook()
+    pinned = {
+        step.name: node.total.size + node.total.graph_size
+        for step, node in census.root.children.items()
+        if step in history
+    }
+    sources = Process.host.sources()
+    report = diagnose_snapshot(list_tensors(census), pinned, Clues(sources, _filename(scope.frames)))
+    report.title, report.started, report.seconds = name or "all variables", started, time.perf_counter() - began
+    if census.interrupted:
+        report.status = "interrupted"
+    if census.interrupted or census.root.total.partial:
+        why = (
+            "was interrupted"
+            if census.interrupted
+            else f"met its budget ({BUDGET.seconds:.0f} s, and the free memory) or a graph too deep to walk safely"
+        )
+        report.notes.append(f"The scan {why} after {census.objects:,} objects, so its sizes are lower bounds.")
+        if not report.leak:
+            report.leak = None
+    return as_report(report)
+
+
+def _take(scope: Scope) -> Census:
+    with contextlib.closing(LimitProbe()) as limits, contextlib.closing(ScanProgress(Process.host)) as progress:
+        census = take_census(scope, BUDGET.within(limits.read().headroom), progress=progress)
+    if census.objects > _LARGE:
+        trim_heap()  # gives the walk's working memory back
+    return census
+
+
+def _value_of(name: str, scope: Scope) -> object:
+    if not isinstance(name, str):
+        raise TypeError('scan takes the name of a variable, as in scan("results"), not its value.')
+    for variables in (*map(frame_variables, scope.frames), scope.namespace):
+        if name in variables:
+            return variables[name]
+    raise ValueError(f"there is no variable named {name!r}. Give a plain name, or none to scan them all.")
+
+
+def _filename(frames: list[FrameType]) -> str:
+    return frames[-1].f_code.co_filename if frames else ""

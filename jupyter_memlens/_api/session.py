@@ -1,0 +1,55 @@
+"""A recording with its display and its file: what `%%memlens` and `record()` share."""
+
+from __future__ import annotations
+
+import os
+import pathlib
+from collections.abc import Callable
+
+from .._recording.lab import Setting
+from .._recording.recorder import Options, Recorder, rank_of_process
+from .._report import Report, as_report
+from .._storage.files import check_writable
+from .host import NoDisplay, Process
+
+
+class Session:
+    """Making one raises ValueError for arguments that are no good, before anything runs."""
+
+    def __init__(self, setting: Setting, options: Options, *, save: str | os.PathLike[str] | None, quiet: bool) -> None:
+        if Process.is_recording:
+            raise ValueError("a run is being recorded already. Use either %%memlens or record(), and do not nest them.")
+        self._path = None if save is None else _path_for_this_rank(save)
+        if self._path:
+            check_writable(self._path)
+        self._display = NoDisplay() if quiet else Process.host.display()
+        self.recorder = Recorder(setting, options, self._display.update)
+
+    def start(self) -> None:
+        Process.is_recording = True
+        with self.recorder.faults.noted("opening the live view"), self.recorder.own_work():
+            self._display.open(self.recorder.so_far())
+        self.recorder.start()
+
+    def finish(self, error: BaseException | None, close_loops: Callable[[], None]) -> Report:
+        try:
+            report = as_report(self.recorder.finish(error, close_loops))
+        finally:
+            Process.is_recording = False
+        Process.runs.append(report)
+        try:
+            if self._path:
+                report.save(self._path)
+        except (OSError, ValueError) as problem:
+            report.notes.append(f"The report was not saved: {problem} It is still there as jupyter_memlens.last().")
+        try:
+            self._display.close(report)
+        except Exception as problem:
+            report.notes.append(f"The report could not be shown ({type(problem).__name__}: {problem}).")
+        return report
+
+
+def _path_for_this_rank(save: str | os.PathLike[str]) -> pathlib.Path:
+    """Absolute, since the run may change the working folder."""
+    path, rank = pathlib.Path(save).expanduser().absolute(), rank_of_process()
+    return path if rank is None else path.with_suffix(f".rank{rank}{path.suffix}")

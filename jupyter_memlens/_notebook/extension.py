@@ -1,0 +1,143 @@
+"""Making `%%memlens` an ordinary cell.
+
+Run from a magic, a cell would lose top-level `await`, its trailing `;` and its line numbers. So an input transformer
+turns the magic's line into a string, and leaves the rest to IPython. An AST transformer then finds that string and
+instruments the cell, and IPython's events tell when it has ended.
+"""
+
+from __future__ import annotations
+
+import ast
+import re
+from typing import Any
+
+from IPython.core.error import UsageError
+
+from .._api.host import Host, Process
+from .._sources.files import Source
+from .cell import ProfiledCell
+from .display import preload
+from .host import NotebookHost
+from .magics import MemlensMagics
+
+_MAGIC = re.compile(r"%%memlens(?:\s+(.*?))?\s*")
+_ATTRIBUTE = "_memlens_extension"
+
+
+def load_extension(shell: Any) -> None:
+    unload_extension(shell)
+    preload()
+    setattr(shell, _ATTRIBUTE, _Extension(shell))
+
+
+def unload_extension(shell: Any) -> None:
+    if extension := vars(shell).pop(_ATTRIBUTE, None):
+        extension.unload()
+
+
+class _Extension:
+    def __init__(self, shell: Any) -> None:
+        self._shell = shell
+        self._host = Process.host = NotebookHost(shell)
+        self._typed: list[str] = []
+        self._cell: ProfiledCell | None = None
+        self._depth = 0  # of cells that the profiled one is running
+        self._is_unloading = False
+        shell.input_transformers_cleanup.append(self._mark)
+        shell.ast_transformers.append(self)
+        shell.events.register("pre_execute", self._on_start)
+        shell.events.register("post_execute", self._on_end)
+        shell.register_magics(MemlensMagics(self._host, self._run_as_magic))
+
+    def unload(self) -> None:
+        shell = self._shell
+        shell.input_transformers_cleanup.remove(self._mark)
+        if self in shell.ast_transformers:
+            shell.ast_transformers.remove(self)
+        for magics in shell.magics_manager.magics.values():
+            magics.pop("memlens", None)
+        shell.magics_manager.registry.pop(MemlensMagics.__name__, None)
+        Process.host = Host()
+        self._is_unloading = True
+        if self._cell is None:  # otherwise a profiled cell is unloading us, and has yet to end
+            self._stop_listening()
+
+    def _stop_listening(self) -> None:
+        self._shell.events.unregister("pre_execute", self._on_start)
+        self._shell.events.unregister("post_execute", self._on_end)
+
+    def _mark(self, lines: list[str]) -> list[str]:
+        if not (lines and _MAGIC.fullmatch(lines[0])):
+            return lines
+        self._typed = [line.rstrip("\r\n") for line in lines]
+        body = lines[1:]
+        if body and body[0].startswith("%%"):  # IPython looks for a cell magic on the first line only
+            name, _, arguments = body[0][2:].rstrip().partition(" ")
+            body = [f"get_ipython().run_cell_magic({name!r}, {arguments!r}, {''.join(body[1:])!r})\n"]
+        return [f"{lines[0].strip()!r}\n", *body]
+
+    def visit(self, tree: ast.Module) -> ast.Module:
+        """IPython's AST transformers are called by this name. One that raises is unregistered."""
+        marker = getattr(getattr(tree.body[0], "value", None), "value", None) if tree.body else None
+        magic = _MAGIC.fullmatch(marker) if isinstance(marker, str) and isinstance(tree.body[0], ast.Expr) else None
+        if magic is None:
+            if self._cell and self._cell.is_stacked:
+                self._cell.adopt(tree)
+            return tree
+        del tree.body[0]
+        try:
+            if self._cell:
+                raise UsageError("%%memlens: this cell is being profiled already. Use the magic once.")
+            self._cell, self._depth = ProfiledCell(self._host, magic[1] or "", tree, self._source(marker)), 0
+        except UsageError as error:
+            return ast.parse(f"raise __import__('IPython').core.error.UsageError({str(error)!r})")
+        return tree
+
+    def _source(self, marker: Any) -> Source:
+        shell = self._shell
+        typed = self._typed if self._typed and self._typed[0].strip() == marker else [marker]
+        skipped = 2 if typed[1:2] and typed[1].startswith("%%") else 1
+        body = "\n".join(typed[skipped:])
+        blank = len(body) - len(body.lstrip("\n"))  # IPython drops these, and the line numbers need them
+        python = "\n" * (skipped + blank) + shell.transform_cell(body)
+        number = getattr(shell.displayhook.exec_result, "execution_count", None) or shell.execution_count
+        return Source(f"In[{number}]", typed, python)
+
+    def _on_start(self) -> None:
+        self._depth += 1
+
+    def _on_end(self) -> None:
+        self._depth -= 1
+        if self._cell and self._depth < 0:
+            result = self._shell.last_execution_result
+            self._finish(getattr(result, "error_in_exec", None) or getattr(result, "error_before_exec", None))
+
+    def _finish(self, error: BaseException | None) -> None:
+        cell, self._cell = self._cell, None
+        if self._is_unloading:
+            self._stop_listening()
+        if cell:
+            cell.finish(error)
+
+    def _run_as_magic(self, line: str, body: str) -> Any:
+        """For `run_cell_magic`, which has no cell of its own to transform."""
+        shell = self._shell
+        python = shell.transform_cell(f"%%memlens {line}\n{body}")
+        filename = shell.compile.cache(python, shell.execution_count)
+        was_running = self._cell
+        tree = shell.transform_ast(shell.compile.ast_parse(python, filename))
+        last = tree.body.pop() if tree.body and isinstance(tree.body[-1], ast.Expr) else None
+        error = None
+        try:
+            exec(shell.compile(tree, filename, "exec"), shell.user_global_ns, shell.user_ns)
+            if isinstance(last, ast.Expr):
+                return eval(
+                    shell.compile(ast.Expression(last.value), filename, "eval"), shell.user_global_ns, shell.user_ns
+                )
+        except BaseException as raised:
+            error = raised
+            raise
+        finally:
+            if not was_running:
+                self._finish(error)
+            del error

@@ -1,0 +1,80 @@
+"""What IPython knows and keeps: the cells' sources, results and last error."""
+
+from __future__ import annotations
+
+import gc
+import re
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from IPython.display import DisplayHandle, Pretty
+
+from .._api.host import Display, Host
+from .._probes.heap import trim_heap
+from .._sources.files import Source, Sources
+from .display import CellDisplay
+
+_RESULT = re.compile(r"_{1,3}|_\d+")
+_MOST_REMEMBERED = 100
+
+
+class NotebookHost(Host):
+    def __init__(self, shell: Any) -> None:
+        self.shell = shell
+        self._profiled: dict[str, Source] = {}  # as they were typed, which IPython does not keep by file name
+        self._progress: Any = None
+
+    def _cells(self) -> dict[str, str]:
+        numbers = dict(getattr(self.shell.compile, "_filename_map", {}))
+        return {filename: f"In[{numbers[filename]}]" for filename in sorted(numbers, key=numbers.__getitem__)}
+
+    def remember(self, filename: str, source: Source) -> None:
+        self._profiled[filename] = Source(source.label, source.lines, source.python)
+        for old in list(self._profiled)[:-_MOST_REMEMBERED]:
+            del self._profiled[old]
+
+    def sources(self) -> Sources:
+        sources = Sources(self._cells)
+        for filename, source in self._profiled.items():
+            sources.add(filename, Source(source.label, source.lines, source.python))
+        return sources
+
+    def display(self) -> Display:
+        return CellDisplay(self.shell)
+
+    def show_progress(self, text: str) -> None:
+        if not hasattr(self.shell, "kernel"):
+            super().show_progress(text)
+        elif self._progress is None:
+            self._progress = DisplayHandle()
+            self._progress.display(Pretty(text))
+        else:
+            self._progress.update(Pretty(text))
+        if not text:
+            self._progress = None
+
+    def history(self) -> Mapping[str, Any]:
+        return {**super().history(), "the last traceback": getattr(self.shell.InteractiveTB, "tb", None)}
+
+    def release(self) -> None:
+        """Drops results and the last error. A variable that the user has given one of those names stays."""
+        shell, hook = self.shell, self.shell.displayhook
+        results = {id(value) for value in (*shell.user_ns.get("_oh", {}).values(), hook._, hook.__, hook.___)}
+        for name in list(filter(_RESULT.fullmatch, filter(lambda name: type(name) is str, shell.user_ns))):
+            is_ipythons = name in shell.user_ns_hidden and shell.user_ns_hidden[name] is shell.user_ns[name]
+            if is_ipythons and id(shell.user_ns[name]) in results:
+                del shell.user_ns[name]
+        for name in list(filter(_RESULT.fullmatch, shell.user_ns_hidden)):
+            del shell.user_ns_hidden[name]
+        hook._ = hook.__ = hook.___ = ""
+        shell.user_ns.get("_oh", {}).clear()
+        self._release_error()
+        gc.collect()
+        trim_heap()
+
+    def _release_error(self) -> None:
+        for name in ("last_type", "last_value", "last_traceback", "last_exc"):
+            if hasattr(sys, name):
+                delattr(sys, name)
+        self.shell.last_execution_result = self.shell.InteractiveTB.tb = None

@@ -1,0 +1,105 @@
+"""`%memlens` and `%%memlens`, as IPython lists and explains them."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+from IPython.core.error import UsageError
+from IPython.core.magic import Magics, cell_magic, line_magic, magics_class
+from IPython.display import Pretty, display
+
+from .._api.reports import compare, last, load
+from .._api.scan import scan_scope
+from .._recording.meter import Meter, pressure
+from .._report import Report
+from .._scanning.roots import Scope
+from .._units import format_bytes
+from .arguments import split_line
+from .host import NotebookHost
+
+_COMMANDS = "scan [NAME], last, compare [A B], load FILE, release"
+
+
+@magics_class
+class MemlensMagics(Magics):
+    def __init__(self, host: NotebookHost, run_cell: Callable[[str, str], Any]) -> None:
+        super().__init__(host.shell)
+        self._host, self._run_cell = host, run_cell
+
+    @cell_magic("memlens")
+    def profile(self, line: str, cell: str) -> Any:
+        """Watch the cell's loop, and say whether memory leaks, what holds it, and what to change.
+
+        Usage::
+
+            %%memlens [-o NAME] [--loop LINE] [--watch EXPR]... [--limit SIZE|off] [--save FILE] [--quiet]
+
+        -o NAME
+            Bind the report to this variable, also when the cell fails.
+        --loop LINE
+            Follow the loop on this line (%%memlens is line 1). Otherwise it is the outermost loop, the one where
+            memory grew, or the one inside called code such as trainer.fit().
+        --watch EXPR
+            Also try this quantity as the explanation of peaks: --watch "len(sample['boxes'])". May be repeated.
+        --limit SIZE|off
+            Stop the cell before the kernel and its workers hold more than this: 8GB, "8 GiB", 80%. By default it
+            is stopped just short of being killed; "off" lets it run on.
+        --save FILE
+            Write the report to a .json or .html file.
+        --quiet
+            Show nothing.
+
+        A verdict needs at least 8 iterations, and 30 are better. See also %memlens?
+        """
+        return self._run_cell(line, cell)
+
+    @line_magic("memlens")
+    def command(self, line: str) -> None:
+        """Scan for retained graphs, or bring back and compare reports.
+
+        Usage::
+
+            %memlens scan [NAME]     tensors that still carry grad history, now, with no recording
+            %memlens last            the latest run, also one whose kernel was killed
+            %memlens compare [A B]   did the fix work? Reports or files; by default the last two runs
+            %memlens load FILE       a saved report
+            %memlens release         drop what IPython itself keeps (Out, _, the last traceback)
+
+        To profile a cell, start it with %%memlens.
+        """
+        try:
+            shown = self._carry_out(split_line(line))
+        except (ValueError, LookupError, OSError) as error:
+            raise UsageError(f"%memlens: {error}") from None
+        display(shown)  # as the cell's value, it would take the place of the user's `_`
+
+    def _carry_out(self, words: list[str]) -> Any:
+        match words:
+            case ["scan", *name] if len(name) < 2:
+                return scan_scope(Scope(self._host.shell.user_ns, history=self._host.history), next(iter(name), None))
+            case ["last"]:
+                return last()
+            case ["compare", *runs]:
+                return compare(*map(self._report_or_file, runs))
+            case ["load", path]:
+                return load(path)
+            case ["release"]:
+                return Pretty(self._release())
+        raise ValueError(f"{' '.join(words)!r} is none of: {_COMMANDS}. To profile a cell, start it with %%memlens.")
+
+    def _report_or_file(self, word: str) -> Report | str:
+        if not word.isidentifier():
+            return word
+        value = self._host.shell.user_ns.get(word)
+        if not isinstance(value, Report | str):
+            raise ValueError(f"{word} is not a report. Bind one with `%%memlens -o {word}`, or name a saved file.")
+        return value
+
+    def _release(self) -> str:
+        with contextlib.closing(Meter()) as meter:
+            before = meter.settle()
+            self._host.release()
+            freed = pressure(before) - pressure(meter.settle())
+        return f"Dropped Out, _ and the last traceback: {format_bytes(max(0, freed))} came back."

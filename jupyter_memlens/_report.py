@@ -1,0 +1,51 @@
+"""The report as users meet it."""
+
+from __future__ import annotations
+
+import json
+import os
+from typing import Any
+
+from ._model import ReportData
+from ._storage.codec import to_dict
+from ._storage.files import check_writable, write_text
+from ._views.bundle import mime_bundle
+from ._views.page import render_page
+from ._views.text import render_text
+
+
+class Report(ReportData):
+    """What a run, a scan or a comparison found. It is plain data, and keeps none of your objects alive.
+
+    Its attributes are the keys of `to_dict()`. Print it for text; as a cell's value, it shows the full view.
+    """
+
+    __module__ = "jupyter_memlens"
+
+    def to_dict(self) -> dict[str, Any]:
+        """The JSON form."""
+        return to_dict(self)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a `.json` file, or one self-contained `.html` page. `load` reads both."""
+        check_writable(path)
+        is_page = os.fspath(path).lower().endswith(".html")
+        write_text(path, render_page(self) if is_page else json.dumps(self.to_dict()))
+
+    def widget(self) -> Any:
+        """The interactive view, for anywhere that ipywidgets runs."""
+        from ._views.widget import make_widget  # ipywidgets imports IPython, which a script does without
+
+        return make_widget(self)
+
+    def __str__(self) -> str:
+        return render_text(self)
+
+    __repr__ = __str__
+
+    def _repr_mimebundle_(self, **_: object) -> dict[str, Any]:
+        return mime_bundle(self)
+
+
+def as_report(data: ReportData) -> Report:
+    return Report(**vars(data))
