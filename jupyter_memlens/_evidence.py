@@ -31,7 +31,7 @@ class Leaf(NamedTuple):
 
     steps: Path
     scalar: bool
-    types: tuple[str, ...]  # of the holder and of each step's objects
+    types: tuple[str, ...]  # of the objects all the way from the root
     among_tensors: bool  # whatever shares their tuple, list or dict is such a tensor too
 
 

@@ -183,10 +183,10 @@ def _where_kept(holding: Holding, clues: Clues) -> Store | None:
 def find_unheld_store(unowned: list[Holding], clues: Clues) -> Store | None:
     """For memory that no variable holds: the line that ties the knot, or else the one whose memory stays."""
     largest = max((each.grown for each in unowned), default=0)
-    unowned = [each for each in unowned if each.grown >= largest / 10 and each.grown > 100_000]
+    large = [each for each in unowned if each.grown >= max(largest / 10, 100_000)]
     moment = (
-        (_graph_knot(unowned, clues) if any(each.is_graph for each in unowned) else None)
-        or (_escape(clues) if unowned else None)
+        (_graph_knot(unowned, clues) if any(each.is_graph for each in large) else None)
+        or (_escape(clues) if large else None)
         or native_culprit(clues.traces)
     )
     if moment is None:
@@ -196,7 +196,7 @@ def find_unheld_store(unowned: list[Holding], clues: Clues) -> Store | None:
 
 
 def _graph_knot(unowned: list[Holding], clues: Clues) -> Moment | None:
-    attributes = {f".{leaf.steps[0].name}" for each in unowned for leaf in each.leaves if leaf.steps}
+    attributes = {hop.step for each in unowned for hop in each.hops[1:2]}
     ran = [moment for trace in clues.traces for moment in trace.moments.values()]
     for is_knot in (
         lambda statement: any(variable_of(target) in attributes for target in targets_of(statement)),

@@ -42,7 +42,7 @@ class Brake:
     def on_call(self, frame: FrameType, event: str, argument: Any) -> Any:
         return self._tracing.on_event if is_users(frame.f_code.co_filename) else None
 
-    def on_event(self, frame: FrameType, event: str) -> None:
+    def on_event(self, frame: FrameType, event: str, argument: Any) -> None:
         __tracebackhide__ = True
         if event == "line":
             self._tracing.remove(self)

@@ -90,7 +90,7 @@ class TracedFollower:
         self._on_trial.append(weakref.ref(marker))
         return marker
 
-    def on_event(self, frame: FrameType, event: str) -> None:
+    def on_event(self, frame: FrameType, event: str, argument: Any) -> None:
         __tracebackhide__ = True
         try:
             if event == "line":

@@ -10,8 +10,9 @@ from .._diagnosis.stores import Clues, find_store, find_unheld_store
 from .._diagnosis.attribution import needs_collection, needs_trim
 from .._evidence import MIN_ITERATIONS, Cleanup, Evidence, Headroom, Holding
 from .._model import Location, Status
-from .._scanning.census import Budget, Census, Reach
+from .._scanning.census import Budget, Census
 from .._scanning.listing import list_tensors
+from .._scanning.roots import USERS_ONLY
 from . import cleanup
 from .choice import choose_loops
 from .clock import Clock
@@ -130,7 +131,7 @@ class Gatherer:
     def _last_census(self, study: Study | None) -> Census:
         ledger = study.ledger if study else None
         seconds = 0.06 + 1.5 * (study.closing_seconds if study else 0)
-        reach = Reach(unowned_types=ledger.unowned_types() or ()) if ledger else Reach()
+        reach = study.reach if study and ledger and ledger.unowned_types() else USERS_ONLY
         scope = self._lab.scope(study.loop if study else None)
         budget = Budget(max(seconds, 1.5) if reach.unowned_types else seconds)
         return self._lab.census(scope, budget, reach, ledger.paths() if ledger else ())
@@ -138,9 +139,9 @@ class Gatherer:
     def _final_holdings(self, study: Study, census: Census, evidence: Evidence) -> list[Holding]:
         """Unowned objects count only if they outlive the collection. Others may have been let go since the loop."""
         assert study.ledger
-        look = Look(census, study.loop.count, 0)
+        look = Look(census, study.loop.count, 0, USERS_ONLY, has_locals=False)
         if study.closed_at is None:
-            study.ledger.update(look, Reach(), has_locals=False)
+            study.ledger.update(look)
         study.ledger.update_unowned(look)
         holdings = self._holdings(study, study.loop)
         for holding in holdings:

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import sys
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from types import FrameType
 from typing import Any
 
 from .._evidence import Path, Store
-from .._scanning.census import USERS_ONLY, Budget, Census, Reach, take_census
+from .._scanning.census import Budget, Census, collector_paused, take_census
 from .._scanning.raw import frames_from
-from .._scanning.roots import Modules, Scope
+from .._scanning.roots import USERS_ONLY, Modules, Reach, Scope
+from .._scanning.survey import SURVEY_BYTES, Survey, changes_since, reach_for, take_survey
 from .._sources.files import Sources, library_of
 from .faults import Faults
 from .guard import Guard
@@ -43,7 +45,7 @@ class Lab:
         self.routine = Pacer(0.3, 0.002)  # for looks that no growth has earned
         self.earned = Pacer(1.0, 0.04)
         self.stores: dict[Path, Store] = {}
-        self._modules: Modules | None = None
+        self._known_modules: Modules | None = None
 
     def scope(self, loop: Loop | None = None, frame: FrameType | None = None, result: Any = None) -> Scope:
         scope = Scope(self.setting.namespace, extra=self.setting.extra_roots, history=self.setting.history)
@@ -69,11 +71,33 @@ class Lab:
         with pacer, self.tracing.paused(), self.meter.own_work():
             yield
 
+    @property
+    def _modules(self) -> Modules:
+        if self._known_modules is None or not self._known_modules.is_current():
+            self._known_modules = Modules()
+        return self._known_modules
+
     def census(self, scope: Scope, budget: Budget, reach: Reach = USERS_ONLY, last: Collection[Path] = ()) -> Census:
-        if self._modules is None or not self._modules.is_current():
-            self._modules = Modules()
         affordable = budget.within(self._guard.headroom().size)
         return take_census(scope, affordable, reach=reach, last=last, modules=self._modules)
+
+    def survey(self) -> Survey | None:
+        """None where there is no room for one."""
+        if sys.getallocatedblocks() * SURVEY_BYTES > 2 * self._guard.headroom().size:
+            return None
+        with collector_paused():
+            return take_survey(self._modules)
+
+    def reach_since(self, survey: Survey, scope: Scope, smallest: float) -> Reach:
+        """Of the containers that have grown, only those that hold that much outside the user's variables count."""
+        with collector_paused():
+            containers, types = changes_since(survey, self._modules)
+            variables = replace(scope, strays=containers)
+            root = self.census(variables, Budget(seconds=0.3, objects=200_000, sample=True)).root
+            sizes = {int(step.name): node.total.size + node.total.graph_size for step, node in root.children.items() if step.kind == "unowned"}
+            largest = [containers[at] for at in sorted(sizes, key=lambda at: -sizes[at])[:3] if sizes[at] >= smallest]
+            del variables, containers
+            return reach_for(largest, types, self._modules)
 
     def visible_bytes(self, scope: Scope, names: Collection[str]) -> int:
         total = self.census(replace(scope, only=names), GLANCE).root.total

@@ -1,6 +1,6 @@
 """Gathering evidence about one loop, and paying for it only when there is something to explain.
 
-A healthy loop gets two glances at the user's variables, early on. Growth earns more looks, a look at every library
+A healthy loop gets two glances at the user's variables, early on. Growth earns more looks, a search of the libraries
 where the variables do not explain it, and then a traced iteration or two.
 """
 
@@ -15,8 +15,10 @@ from typing import Any
 from .._diagnosis.stores import Clues, find_store, find_unheld_store
 from .._diagnosis.trend import find_trend
 from .._evidence import Holding, Path, Store, Trace
-from .._scanning.census import EVERYWHERE, USERS_ONLY, Budget, Census, Reach
+from .._scanning.census import Budget, Census
 from .._scanning.listing import list_tensors
+from .._scanning.roots import USERS_ONLY, Reach
+from .._scanning.survey import Survey
 from .._units import KB, MB
 from .lab import GLANCE, Lab
 from .ledger import Ledger, Look
@@ -43,7 +45,9 @@ class Study:
         self.closed_at: int | None = None
         self.closing_seconds = 0.0
         self._last: tuple[int, int] | None = None  # count and level at the latest look after the first
-        self._wide_due: int | None = None
+        self._survey: Survey | None = None
+        self._has_surveyed = False
+        self.reach = USERS_ONLY
         self._tracer: Tracer | None = None
         self._is_in_iteration = self._is_abandoned = self._has_traced_unexplained = False
         self._watched: list[Path] = []
@@ -81,11 +85,11 @@ class Study:
             self._continue_tracing()
         elif self.ledger is None:
             self._take_first_look(frame)
-        elif self._wide_due is not None:
-            if count >= self._wide_due:
-                self._look_again(frame, EVERYWHERE)
+        elif self._is_searching:
+            if self._has_grown_since_last_look():
+                self._search(frame)
         elif self._is_look_due(self.ledger):
-            self._look_again(frame, USERS_ONLY)
+            self._look_again(frame)
 
     def _take_first_look(self, frame: FrameType) -> None:
         if self.loop.is_primary or self._lab.routine.is_due(2):
@@ -105,24 +109,45 @@ class Study:
         scope = self._lab.scope(self.loop, frame, result)
         census = self._lab.census(scope, budget, reach, self.ledger.paths() if self.ledger else ())
         self._note_carriers(census)
-        return Look(census, self.loop.count, self._level())
+        return Look(census, self.loop.count, self._level(), reach, has_locals=frame is not None)
 
     def _note_carriers(self, census: Census) -> None:
         holdings = (holding for _, holding in list_tensors(census))
         self._carriers = [each for each in holdings if each.path[0] not in census.temporaries and not each.new_items]
 
-    def _look_again(self, frame: FrameType, reach: Reach) -> None:
+    def _look_again(self, frame: FrameType) -> None:
         assert self.ledger
         with self._lab.working(self._lab.earned):
-            look = self._look(frame, _WIDE if reach is EVERYWHERE else GLANCE, reach)
-            self.ledger.update(look, reach)
-            self.has_searched |= reach is EVERYWHERE
-            self._last, self._wide_due = (look.count, look.level), None
-            if self.ledger.first_wide is None and self._is_unexplained() and self._lab.earned.is_due():
-                self.ledger.begin_wide(self._look(frame, _WIDE, EVERYWHERE))
-                self._wide_due = look.count + _BETWEEN_WIDE_LOOKS
-            del look
-        if self._wide_due is None:
+            self.ledger.update(self._look(frame, GLANCE, USERS_ONLY))
+            self._last = self.loop.count, self._level()
+            if not self._has_surveyed and self._is_unexplained():
+                self._survey, self._has_surveyed = self._lab.survey(), True
+        if not self._is_searching:
+            self._begin_tracing(frame)
+
+    @property
+    def _is_searching(self) -> bool:
+        return not self.has_searched and (self._survey is not None or self.reach != USERS_ONLY)
+
+    def _has_grown_since_last_look(self) -> bool:
+        assert self._last
+        count, level = self._last
+        return self.loop.count >= count + _BETWEEN_WIDE_LOOKS and self._level() - level > self._rate() / 2
+
+    def _search(self, frame: FrameType) -> None:
+        """A second survey tells where else to look, and two looks there tell what grows."""
+        assert self.ledger
+        with self._lab.working(self._lab.earned):
+            survey, self._survey = self._survey, None
+            if survey:
+                self.reach = self._lab.reach_since(survey, self._lab.scope(self.loop, frame), self._rate() / 10)
+                self.ledger.first_wide = self._look(frame, _WIDE, self.reach)
+            else:
+                self.ledger.update(self._look(frame, _WIDE, self.reach))
+            self.has_searched = survey is None or self.reach == USERS_ONLY
+            self._last = self.loop.count, self._level()
+            del survey
+        if self.has_searched:
             self._begin_tracing(frame)
 
     def _level(self, at: int = -1) -> int:
@@ -180,7 +205,7 @@ class Study:
         questions = Questions(
             paths=self._watched,
             has_graphs=any(each.is_graph for each in suspects),
-            unowned_types=self.ledger.unowned_types() if is_unexplained else frozenset(),
+            unowned_types=self.reach.unowned_types if self.ledger.unowned_types() else frozenset(),
             by_heap=2 * (last["heap"] - first["heap"]) >= last["resident"] - first["resident"],
             visible=sizing if is_unexplained else None,
             smallest=max(8 * KB, int(self._rate() / 10)),
@@ -251,9 +276,10 @@ class Study:
         if self.closed_at == self.loop.count:
             return
         began = perf_counter()
-        reach = EVERYWHERE if self._wide_due is not None else self.ledger.reach_of_libraries()
         budget = Budget(seconds=min(30.0, max(1.5, 0.06 * self.loop.seconds)))
+        # Once they are known, unowned objects wait for the look after the collection.
+        reach = self.reach if self._is_searching else Reach(self.reach.libraries)
         with self._lab.working(self._lab.earned):
-            self.ledger.update(self._look(frame, budget, reach, result), reach, has_locals=frame is not None)
-        self.has_searched |= reach is EVERYWHERE
-        self.closed_at, self._wide_due, self.closing_seconds = self.loop.count, None, perf_counter() - began
+            self.ledger.update(self._look(frame, budget, reach, result))
+        self.has_searched |= self.ledger.first_wide is not None
+        self.closed_at, self.closing_seconds = self.loop.count, perf_counter() - began

@@ -110,7 +110,7 @@ class Tracer:
         self._timed(self._enter, frame)
         return self._tracing.on_event
 
-    def on_event(self, frame: FrameType, event: str) -> None:
+    def on_event(self, frame: FrameType, event: str, argument: Any) -> None:
         if not self._stack or self._stack[-1].frame != id(frame):
             return
         top = self._stack[-1]
@@ -125,12 +125,12 @@ class Tracer:
                 self._timed(self._next_line, frame)
                 top.is_hot = self._runs[key] > _HOT
         elif event == "return":
-            self._timed(self._leave, frame)
+            self._timed(self._leave, frame, argument)
 
-    def _timed(self, step: Callable[[FrameType], None], frame: FrameType) -> None:
+    def _timed(self, step: Callable[[FrameType], None], frame: FrameType, returned: Any = None) -> None:
         began = perf_counter()
         with self._faults.noted("tracing an iteration", then=self.give_up):
-            self._settle(frame if step != self._enter else frame.f_back)
+            self._settle(frame if step != self._enter else frame.f_back, returned)
             step(frame)
         self.spent += perf_counter() - began
         if self.is_spent:
@@ -186,7 +186,7 @@ class Tracer:
             line = top.activation.filename, top.ran.line
             self._trace.peaks[line] = max(self._trace.peaks.get(line, (0, False)), window.rise()[:2])
 
-    def _settle(self, frame: FrameType | None) -> None:
+    def _settle(self, frame: FrameType | None, returned: Any = None) -> None:
         """Charges whatever has changed to the line that was running."""
         top = self._stack[-1]
         moment = Moment(top.activation, top.ran)
@@ -198,7 +198,7 @@ class Tracer:
                 self._trace.stores.setdefault(path, []).append(moment)
         self._fingerprints = fingerprints
         if abs(change) > _NOISE:
-            unseen = self._size_visible(frame) if abs(change) >= self._questions.smallest else 0
+            unseen = self._size_visible(frame, returned) if abs(change) >= self._questions.smallest else 0
             self._trace.changes.append(Change(moment, len(self._trace.changes), change, unseen))
 
     def _read_level(self) -> int:
@@ -210,13 +210,13 @@ class Tracer:
         with plain_tensors():
             return [self._signatures.of(self._scope, path) for path in self._questions.paths]
 
-    def _size_visible(self, frame: FrameType | None) -> int:
+    def _size_visible(self, frame: FrameType | None, returned: Any = None) -> int:
         """Returns how much of the change since the last sizing no object accounts for."""
         if self._questions.visible is None:
             return 0
         traced = {each.frame for each in self._stack}
         inner = [each for each in frames_from(frame) if id(each) in traced and each not in self._scope.frames]
-        visible = self._questions.visible(replace(self._scope, frames=[*self._scope.frames, *reversed(inner)]))
+        visible = self._questions.visible(replace(self._scope, frames=[*self._scope.frames, *reversed(inner)], strays=[returned]))
         unseen = (self._level - self._sized[0]) - (visible - self._sized[1])
         self._level = self._read_level()
         self._sized = self._level, visible

@@ -17,7 +17,7 @@ class Listener(Protocol):
     def on_call(self, frame: FrameType, event: str, argument: Any) -> Any:
         """A global trace function. It returns `Tracing.on_event` for a frame that it wants."""
 
-    def on_event(self, frame: FrameType, event: str) -> None:
+    def on_event(self, frame: FrameType, event: str, argument: Any) -> None:
         """Also gets the frames that other listeners want."""
 
 
@@ -95,4 +95,4 @@ class Tracing:
     def on_event(self, frame: FrameType, event: str, argument: Any) -> None:
         __tracebackhide__ = True
         for listener in self.listeners:
-            listener.on_event(frame, event)
+            listener.on_event(frame, event, argument)

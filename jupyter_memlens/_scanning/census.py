@@ -7,7 +7,6 @@ import contextlib
 import gc
 import sys
 import time
-import types
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -16,7 +15,7 @@ from .._evidence import HOST, Path, Step
 from .graphs import Graph, measure_graphs
 from .layouts import Layout, layout_of
 from .references import references_of
-from .roots import Modules, Named, Scope, may_collect, unowned
+from .roots import USERS_ONLY, Modules, Named, Reach, Scope, unowned
 from .sizes import Scales
 from .tensors import TensorReader, plain_tensors
 from .tree import Node, Tensors
@@ -38,18 +37,6 @@ class Budget:
     def within(self, headroom: int) -> Budget:
         affordable = max(20_000, headroom // (3 * WORKING_BYTES))
         return Budget(self.seconds, min(self.objects, affordable), self.sample)
-
-
-@dataclass(frozen=True)
-class Reach:
-    """How far beyond the user's variables a census goes. None stands for all."""
-
-    libraries: Collection[str] | None = ()
-    unowned_types: Collection[str] | None = ()
-
-
-USERS_ONLY = Reach()
-EVERYWHERE = Reach(None, None)
 
 
 @dataclass
@@ -74,7 +61,7 @@ def take_census(
 
     With `progress`, the census is a command of its own, and an interrupt ends it with lower bounds.
     """
-    with _collector_paused(), plain_tensors():
+    with collector_paused(), plain_tensors():
         walk = _Walk(scope, budget, reach, last, modules or Modules(), progress)
         try:
             return walk.run()
@@ -83,7 +70,7 @@ def take_census(
 
 
 @contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
+def collector_paused() -> Iterator[None]:
     """The walk's own allocations would set off collections, and with them the user's finalisers."""
     was_enabled = gc.isenabled()
     try:
@@ -117,7 +104,7 @@ class _Walk:
         self._histories: dict[Node, dict[int, Any]] = {}
         self._with_history: set[int] = set()
         self._temporaries: set[Step] = set()
-        self._in_libraries = False
+        self._library_roots: set[Node] = set()
         self._visited = 0
         self._deadline = time.perf_counter() + budget.seconds
 
@@ -154,18 +141,15 @@ class _Walk:
             self._walk(self._modules.of_user())
         self._walk(self._scope.kept_by_notebook())
         self._release_held_back()
-        with self._entering_libraries():
-            self._walk(self._modules.of_libraries(self._reach.libraries))
+        for (module, name), value in self._modules.variables(self._reach.libraries).items():
+            node = self._node_at((Step("module", module), Step("attribute", name)))
+            self._library_roots.add(node)
+            self._offer(node, [value])
+        self._walk({})
+        self._walk({Step("unowned", str(at)): [value] for at, value in enumerate(self._scope.strays)})
         self._walk(temporaries)
-        if self._reach.unowned_types != ():
-            for roots in unowned(self._seen, self._modules, self._reach.unowned_types):
-                self._walk(roots)
-
-    @contextlib.contextmanager
-    def _entering_libraries(self) -> Iterator[None]:
-        self._in_libraries = True
-        yield
-        self._in_libraries = False
+        for roots in unowned(self._seen, self._modules, self._reach.unowned_types):
+            self._walk(roots)
 
     def _release_held_back(self) -> None:
         held_back, self._held_back = self._held_back, {}
@@ -209,7 +193,7 @@ class _Walk:
             if kind not in self._layouts:
                 self._layouts[kind] = layout_of(type(group[0]))
             layout = self._layouts[kind]
-            if layout.shape in ("class", "module", "function"):
+            if layout.shape in ("class", "module"):
                 group = self._worth_entering(node, group, layout)
             if len(group) > node.count or not node.type_name:
                 node.type_name = layout.name
@@ -222,7 +206,7 @@ class _Walk:
     def _claim(self, node: Node, values: list[Any]) -> dict[int, list[Any]]:
         """The objects that are new, by type. One with a single owner cannot come up again, and needs no record."""
         seen, references = self._seen, sys.getrefcount
-        one_owner = _ONE_OWNER if self._reach.unowned_types == () else 0
+        one_owner = 0 if self._reach.unowned_types else _ONE_OWNER
         groups: dict[int, list[Any]] = {}
         for value in values:
             if references(value) > one_owner:
@@ -239,13 +223,10 @@ class _Walk:
         return groups
 
     def _worth_entering(self, node: Node, group: list[Any], layout: Layout) -> list[Any]:
-        """Libraries' classes and modules lead everywhere, so they wait for the libraries' turn."""
-        if layout.shape == "function":
-            return list(filter(may_collect, group)) if self._in_libraries else group
-        if layout.shape == "class":
-            wanted = self._modules.is_users_class if not self._in_libraries else lambda _: True
-        else:
-            wanted = self._modules.is_users_module if node.step.kind != "module" else lambda _: True
+        """Libraries' classes and modules lead everywhere, so they are entered only where they are the root."""
+        if node.step.kind == "module" or node in self._library_roots:
+            return group
+        wanted = self._modules.is_users_class if layout.shape == "class" else self._modules.is_users_module
         self._seen.difference_update(id(value) for value in group if not wanted(value))
         return list(filter(wanted, group))
 
@@ -256,8 +237,6 @@ class _Walk:
             if layout.shape == "tensor":
                 self._note_history(node, list(filter(self._reader.has_history, group)))
             for step, values in references_of(group, layout, named):
-                if self._in_libraries and layout.shape in ("class", "module"):
-                    values = list(filter(_may_hold_data, values))
                 if values:
                     self._offer(node if _folds_into(node, step) else node.child(step), values)
         except Exception:  # a half-built object, or one that another thread is changing
@@ -323,17 +302,3 @@ def _descendants(node: Node) -> Iterator[Node]:
         yield from _descendants(child)
 
 
-_CODE_AND_CONSTANTS = {
-    id(cls)
-    for cls in (
-        *(str, int, float, bool, type(None), property, classmethod, staticmethod),
-        *(types.ModuleType, types.BuiltinFunctionType, types.MethodDescriptorType, types.WrapperDescriptorType),
-        *(types.GetSetDescriptorType, types.MemberDescriptorType, types.ClassMethodDescriptorType),
-    )
-}
-
-
-def _may_hold_data(value: object) -> bool:
-    if type(value) is types.FunctionType:
-        return may_collect(value)
-    return id(type(value)) not in _CODE_AND_CONSTANTS

@@ -168,7 +168,7 @@ def _of_graphs(old: Node, trail: list[Node]) -> Holding:
     ways = sorted(new.tensor_trails(), key=lambda way: -way[-1].own.graph_size)
     groups = [tensors for way in ways if (tensors := way[-1].tensors)]
     graph = functools.reduce(Graph.plus, (tensors.graph for tensors in groups), Graph())
-    holding.leaves = [leaf_of(way) for way in ways]
+    holding.leaves = [leaf_of(trail[:-1], way) for way in ways]
     in_order = [tuple(node.step for node in way[1:]) for way in new.tensor_trails()]
     alike = [steps for steps in in_order if len(steps) == len(holding.leaves[0].steps)]
     holding.holder = path_text(*((*holding.path, *steps) for steps in alike or [()]))

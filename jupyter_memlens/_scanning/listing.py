@@ -83,15 +83,16 @@ def _as_holding(group: TensorGroup, trail: list[Node]) -> Holding:
         hops=group.path,
         device=trail[-1].device,
         exact=group.exact,
-        leaves=[leaf_of(way) for way in ways],
+        leaves=[leaf_of(trail[: depth - 1], way) for way in ways],
         own_bytes=group.own_bytes,
         saved=group.saved,
     )
 
 
-def leaf_of(way: list[Node]) -> Leaf:
+def leaf_of(above: list[Node], way: list[Node]) -> Leaf:
+    """`way` leads from the holder to the tensors, and `above` from the root to the holder's parent."""
     tensors = way[-1].tensors
     is_scalar = tensors is not None and tensors.shape == []
-    siblings = [node for parent in way[-2:-1] for node in parent.children.values() if node.step.kind != "keys"]
+    siblings = [node for parent in (above + way)[-2:-1] for node in parent.children.values() if node.step.kind != "keys"]
     among_tensors = all(node.tensors and node.tensors.count >= node.offered - node.skipped for node in siblings)
-    return Leaf(tuple(node.step for node in way[1:]), is_scalar, tuple(node.type_name for node in way), among_tensors)
+    return Leaf(tuple(node.step for node in way[1:]), is_scalar, tuple(node.type_name for node in above + way), among_tensors)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import collections
 import gc
 import re
 import sys
 import types
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 from types import FrameType
 from typing import Any
 
@@ -21,8 +21,17 @@ Named = dict[Step, list[Any]]
 
 _HISTORY = re.compile(r"_{1,3}|_\d+|_oh|Out")
 _INPUT_HISTORY = re.compile(r"_i{1,3}|_i\d+|_ih|_dh|In|exit|quit|get_ipython|__\w+__")
-_NOT_THE_USERS_DOING = ("jupyter_memlens", "IPython", "ipykernel", "zmq", "linecache", "sys", "builtins", "__main__")
-_MUTABLE = {id(cls) for cls in (list, dict, set, collections.deque, collections.OrderedDict, collections.defaultdict)}
+
+
+@dataclass(frozen=True)
+class Reach:
+    """How far beyond the user's variables a census goes."""
+
+    libraries: frozenset[tuple[str, str]] = frozenset()  # modules and their variables
+    unowned_types: frozenset[str] = frozenset()
+
+
+USERS_ONLY = Reach()
 
 
 @dataclass
@@ -35,6 +44,7 @@ class Scope:
     extra: Mapping[str, Any] = field(default_factory=dict)
     history: Callable[[], Mapping[str, Any]] = dict  # what the notebook keeps outside the namespace
     only: Collection[str] | None = None  # the globals to look at
+    strays: Sequence[Any] = ()  # objects to be sized after the lasting variables, each under its position
 
     def is_temporary(self, root: Step) -> bool:
         if root.name not in self.temporaries or root.name in self.extra:
@@ -92,15 +102,11 @@ class Modules:
         return self._size == len(sys.modules)
 
     def of_user(self) -> Named:
-        return self._as_roots(sorted(self.users - {"__main__", "__mp_main__"}))
-
-    def of_libraries(self, only: Collection[str] | None) -> Named:
-        names = self.globals.keys() - self.users if only is None else only
-        public_first = sorted(names, key=lambda name: (name.count("."), name))
-        return self._as_roots([name for name in public_first if name.partition(".")[0] not in _NOT_THE_USERS_DOING])
-
-    def _as_roots(self, names: list[str]) -> Named:
+        names = sorted(self.users - {"__main__", "__mp_main__"})
         return {Step("module", name): [module] for name in names if (module := sys.modules.get(name)) is not None}
+
+    def variables(self, names: Collection[tuple[str, str]]) -> dict[tuple[str, str], Any]:
+        return {(module, name): self.globals.get(module, {}).get(name) for module, name in sorted(names)}
 
     def is_users_class(self, cls: type) -> bool:
         module = class_module(cls)
@@ -111,31 +117,20 @@ class Modules:
         return type(name) is str and name in self.users and name != "__main__"
 
 
-def may_collect(function: types.FunctionType) -> bool:
-    """Whether a library's function has a container to fill. Few have, and there are too many to walk them all."""
-    held = [*(function.__defaults__ or ()), *gc.get_referents(*(function.__closure__ or ()))]
-    return any(id(type(value)) in _MUTABLE for value in held)
-
-
-def unowned(seen: set[int], modules: Modules, only: Collection[str] | None) -> Iterator[Named]:
-    """Objects that no path has reached, by type: the user's classes, then tensors, then the rest."""
-    by_type: dict[int, list[Any]] = collections.defaultdict(list)
-    common = {id(cls) for cls in (dict, tuple, list, types.CellType, types.BuiltinFunctionType)}
-    for value in gc.get_objects():
-        if (kind := id(type(value))) not in common and id(value) not in seen:
-            by_type[kind].append(value)
-    ranks: tuple[Named, Named, Named] = ({}, {}, {})
-    for group in by_type.values():
-        cls = type(group[0])
-        if cls is types.FunctionType:
-            group = [function for function in group if function.__closure__ and is_users(function.__code__.co_filename)]
-        elif class_module(cls).partition(".")[0] in sys.stdlib_module_names and not modules.is_users_class(cls):
-            continue
-        if group and not issubclass(cls, type) and (only is None or class_name(cls) in only):
-            rank = 0 if modules.is_users_class(cls) else 1 if is_a(group[0], tensor_class()) else 2
-            ranks[rank].setdefault(Step("unowned", class_name(cls)), []).extend(group)
-    by_type.clear()
-    for roots in ranks[:2]:
-        for step in sorted(roots):
-            yield {step: roots.pop(step)}
-    yield ranks[2]
+def unowned(seen: set[int], modules: Modules, names: Collection[str]) -> Iterator[Named]:
+    """The objects of the named types that no path has reached: the user's classes, then tensors, then the rest."""
+    if not names:
+        return
+    objects = gc.get_objects()
+    kinds = list(map(id, map(type, objects)))
+    wanted = {kind for kind, example in dict(zip(kinds, objects, strict=True)).items() if class_name(type(example)) in names}
+    groups: dict[tuple[int, str], list[Any]] = {}
+    for value in compress(objects, map(wanted.__contains__, kinds)):
+        cls = type(value)
+        is_wanted = cls is not types.FunctionType or (value.__closure__ and is_users(value.__code__.co_filename))
+        if is_wanted and id(value) not in seen:
+            rank = 0 if modules.is_users_class(cls) else 1 if is_a(value, tensor_class()) else 2
+            groups.setdefault((rank, class_name(cls)), []).append(value)
+    del objects, kinds
+    for key in sorted(groups):
+        yield {Step("unowned", key[1]): groups.pop(key)}

@@ -92,16 +92,6 @@ class Node:
         self.total = Totals(references=0 if extrapolate and followed else self.skipped)
         self.total.add(measured, self.offered / followed if extrapolate and followed else 1)
 
-    def prune(self, smallest: int) -> None:
-        """Bounds the memory that a census of every library takes while it waits for the next."""
-        self.children = {
-            step: child
-            for step, child in self.children.items()
-            if child.total.size >= smallest or child.total.graph_nodes or child.total.partial
-        }
-        for child in self.children.values():
-            child.prune(smallest)
-
     def tensor_trails(self) -> Iterator[list[Node]]:
         """Each way down to tensors with history, this node first."""
         if self.tensors:
