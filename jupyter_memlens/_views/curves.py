@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from operator import sub
 
 from jupyter_memlens._model import Finding, ReportData, Timeline
 from jupyter_memlens._units import MB
@@ -10,6 +11,7 @@ from jupyter_memlens._views import wording
 
 Point = tuple[float, float]
 
+_HOST_SERIES = ["private", "file-backed", "live", "workers", "shared"]  # in the order of the palette
 _AXES = {"iteration": "iteration", "step": "step of the inner loop", "second": "seconds"}
 
 
@@ -18,6 +20,7 @@ class Curve:
     """Growth since the first reading: totals would flatten a leak against what the imports take."""
 
     name: str
+    hue: int  # the place in the palette
     points: list[Point]
     peaks: list[Point] = field(default_factory=list)
 
@@ -36,11 +39,11 @@ def growth_figure(data: ReportData, max_rows: int) -> Figure | None:
     if data.kind == "comparison":
         return _comparison(data.runs, max_rows)
     timeline = data.timeline
-    names = _moving_series(timeline)
+    names = _moving_series(data)
     if not names:
         return None
     figure = Figure(_AXES.get(timeline.axis, ""), [_curve(timeline, name, max_rows) for name in names])
-    figure.trend = _trend(timeline)
+    figure.trend = _trend(timeline, figure.curves)
     figure.limit = _limit(data)
     if timeline.axis == "iteration" and data.findings:
         figure.marks = [(str(o.iteration), (o.iteration + 1, o.peak_bytes)) for o in data.findings[0].outliers]
@@ -69,17 +72,33 @@ def _columns(timeline: Timeline) -> dict[str, list[int]]:
     }
 
 
-def _moving_series(timeline: Timeline) -> list[str]:
-    spans = {name: max(values) - min(values) for name, values in _columns(timeline).items()}
-    floor = max(MB, 0.03 * max(spans.values(), default=0))
-    return [name for name, span in spans.items() if span >= floor or name == "private" or name.endswith("allocated")]
+def _span(values: list[int]) -> int:
+    return max(values, default=0) - min(values, default=0)
+
+
+def _moving_series(data: ReportData) -> list[str]:
+    """The series that have something to show."""
+    columns = _columns(data.timeline)
+    floor = max(MB, 0.05 * max(map(_span, data.timeline.series.values()), default=0))
+
+    def shown(name: str) -> bool:
+        if name == "live":  # news where it parts from private memory: flat beneath it, it shows an allocator's slack
+            gap = list(map(sub, columns[name], columns.get("private", [])))
+            return data.cause != "none" and _span(gap) >= 2 * floor
+        return name == "private" or name.endswith("allocated") or _span(columns[name]) >= floor
+
+    return list(filter(shown, columns))
+
+
+def _hue(timeline: Timeline, name: str) -> int:
+    return [*_HOST_SERIES, *(other for other in _columns(timeline) if other not in _HOST_SERIES)].index(name)
 
 
 def _curve(timeline: Timeline, name: str, max_rows: int) -> Curve:
     x, values = timeline.x, timeline.series[name]
     stride = -(-len(x) // max_rows)
     rows = [*range(0, len(x) - 1, stride), len(x) - 1]
-    curve = Curve(name, [(x[row], values[row] - values[0]) for row in rows])
+    curve = Curve(name, _hue(timeline, name), [(x[row], values[row] - values[0]) for row in rows])
     peak_name = "peak" if name == "private" else name.replace("allocated", "peak")
     peaks = timeline.series.get(peak_name, [])
     if peak_name != name and len(peaks) == len(x):
@@ -88,13 +107,19 @@ def _curve(timeline: Timeline, name: str, max_rows: int) -> Curve:
     return curve
 
 
-def _trend(timeline: Timeline) -> list[Point]:
-    """On the scale of the series that it was fitted to, which is the one that it ends nearest."""
+def _trend(timeline: Timeline, curves: list[Curve]) -> list[Point]:
+    """Along the curve whose rise it matches best."""
     trend = _pairs(timeline.trend)
     if len(trend) != 2:
         return []
-    fitted = min(_columns(timeline).values(), key=lambda values: abs(values[-1] - trend[1][1]))
-    return [(x, y - fitted[0]) for x, y in trend]
+    (x0, y0), (x1, y1) = trend
+
+    def misfit(curve: Curve) -> float:
+        start = next((y for x, y in curve.points if x >= x0), 0)
+        return abs(curve.points[-1][1] - start - (y1 - y0))
+
+    end = min(curves, key=misfit).points[-1][1]
+    return [(x0, end - (y1 - y0)), (x1, end)]
 
 
 def _limit(data: ReportData) -> float | None:
@@ -113,6 +138,6 @@ def _comparison(runs: list[ReportData], max_rows: int) -> Figure | None:
         growth.pop("file-backed", None)
         if growth:
             curve = _curve(run.timeline, max(growth, key=growth.__getitem__), max_rows)
-            curves.append(Curve(wording.run_name(run, index), curve.points))
+            curves.append(Curve(wording.run_name(run, index), index, curve.points))
     axes = dict.fromkeys(_AXES.get(run.timeline.axis, "") for run in runs)
     return Figure(" / ".join(axes), curves) if curves else None

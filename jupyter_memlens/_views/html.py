@@ -101,8 +101,8 @@ def _finding(finding: Finding, data: ReportData) -> Iterator[tuple[str, str]]:
     if at := finding.location:
         source = "" if finding.fix and at.source.strip() in finding.fix.old else f"<br>{_code(at.source.strip())}"
         yield wording.place_label(finding), _text(wording.origin(at, finding.calls, data)) + source
-    if finding.evidence:
-        yield "why", "<br>".join(map(_prose, finding.evidence))
+    if reasons := wording.reasons(finding, data):
+        yield "why", "<br>".join(map(_prose, reasons))
     if finding.outliers:
         yield "worst", _table(_row(map(_text, wording.outlier_row(o, finding)), (1,)) for o in finding.outliers)
     if finding.fix:

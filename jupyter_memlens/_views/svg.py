@@ -14,8 +14,8 @@ from jupyter_memlens._views.wording import printable
 WIDTH = 720
 _LEFT, _RIGHT, _TOP, _BOTTOM = 62, 20, 30, 36
 _GREY, _RED = "#858b94", "#e0524d"
-_COLOURS = ["#3584e4", "#d9820b", "#1fa187", "#b565d8", "#d6609a", "#8f9a27"]
-_DASHES = ["none", "7 3", "2 3", "9 3 2 3", "4 4", "12 4"]
+_COLOURS = ["#3584e4", "#d9820b", "#1fa187", "#b565d8", "#d6609a", "#8f9a27", "#2aa3c4", "#b07a52"]
+_DASHES = ["none", "7 3", "2 3", "9 3 2 3", "4 2", "12 2", "2 2", "6 2 2 2"]
 _FLAT = 10 * MB  # the least height of the axis, so that noise looks like noise
 
 
@@ -44,8 +44,8 @@ class _Frame:
 def render_svg(figure: Figure, height: int) -> str:
     frame = _fit(figure, height)
     parts = [*_axes(frame, figure.x_label), *_legend(figure)]
-    for index, curve in enumerate(figure.curves):
-        parts += _curve(frame, curve, index)
+    for curve in reversed(figure.curves):
+        parts += _curve(frame, curve)
     parts += _annotations(frame, figure)
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" viewBox="0 0 {WIDTH} {height}" '
@@ -54,7 +54,7 @@ def render_svg(figure: Figure, height: int) -> str:
 
 
 def _fit(figure: Figure, height: int) -> _Frame:
-    points = [*figure.dots, *(point for _, point in figure.marks)]
+    points = [*figure.dots, *(point for _, point in figure.marks), *figure.trend]
     for curve in figure.curves:
         points += curve.points + curve.peaks
     xs, ys = zip(*points, strict=True)
@@ -101,15 +101,15 @@ def _style(index: int) -> tuple[str, str]:
 def _legend(figure: Figure) -> Iterator[str]:
     title = "growth since the start:" if figure.curves else "peak of each iteration"
     yield _text(_LEFT, 14, title)
-    entries = [(c.name + (" (shaded to its peak)" if c.peaks else ""), *_style(i)) for i, c in enumerate(figure.curves)]
+    entries = [(c.name + (" to peak" if c.peaks else ""), *_style(c.hue)) for c in figure.curves]
     x = _LEFT + 6.0 * len(title)
-    for name, colour, dash in entries + ([("trend", _RED, "5 4")] if figure.trend else []):
+    for name, colour, dash in entries + ([("trend", _GREY, "5 4")] if figure.trend else []):
         yield _line(f"{x},10 {x + 20},10", colour, dash) + _text(x + 25, 14, name)
         x += 38 + 5.8 * len(name)
 
 
-def _curve(frame: _Frame, curve: Curve, index: int) -> Iterator[str]:
-    colour, dash = _style(index)
+def _curve(frame: _Frame, curve: Curve) -> Iterator[str]:
+    colour, dash = _style(curve.hue)
     path = frame.path(curve.points)
     if curve.peaks:
         yield f'<polygon points="{path} {frame.path(curve.peaks[::-1])}" fill="{colour}" fill-opacity="0.25"/>'
@@ -118,7 +118,7 @@ def _curve(frame: _Frame, curve: Curve, index: int) -> Iterator[str]:
 
 def _annotations(frame: _Frame, figure: Figure) -> Iterator[str]:
     if figure.trend:
-        yield _line(frame.path(figure.trend), _RED, "5 4", 1.5)
+        yield _line(frame.path(figure.trend), _GREY, "5 4", 1.25)
     if figure.limit is not None and figure.limit <= frame.high:
         yield _line(frame.path([(frame.left, figure.limit), (frame.right, figure.limit)]), _RED, width=1)
         yield _text(_LEFT + 4, frame.y(figure.limit) + 13, "limit", colour=_RED)

@@ -32,7 +32,7 @@ def render_text(data: ReportData) -> str:
 def progress_line(data: ReportData) -> str:
     """The state of a run in progress, short enough to redraw in place."""
     parts = wording.figures(data)[:3]
-    if data.iterations and data.leak is not None:
+    if data.bytes_per_iteration:
         parts.append(f"{format_bytes(data.bytes_per_iteration, signed=True)} an iteration")
     return printable(f"memlens: {', '.join([*parts, wording.label(data).lower()])}")
 
@@ -55,7 +55,7 @@ def _finding(finding: Finding, data: ReportData) -> Iterator[str]:
     if at := finding.location:
         source = "" if finding.fix and at.source.strip() in finding.fix.old else at.source.strip()
         yield from _labelled(wording.place_label(finding), [wording.origin(at, finding.calls, data), source])
-    yield from _labelled("why", finding.evidence)
+    yield from _labelled("why", wording.reasons(finding, data))
     yield from _labelled("worst", _table([wording.outlier_row(o, finding) for o in finding.outliers], right={1}))
     if fix := finding.fix:
         elsewhere = not at or (at.file, at.line) != (fix.file, fix.line)

@@ -43,7 +43,12 @@ def ending(data: ReportData) -> str:
 
 
 def outlook(data: ReportData) -> str:
-    return data.forecast.summary if data.forecast else ""
+    """The forecast, unless all it could say is that there is room, as the figures do."""
+    ahead = data.forecast
+    if ahead is None:
+        return ""
+    roomy = ahead.headroom_bytes > ahead.limit_bytes / 5
+    return "" if roomy and ahead.seconds_left is None and ahead.iterations_left is None else ahead.summary
 
 
 def figures(data: ReportData) -> list[str]:
@@ -112,6 +117,12 @@ def held(finding: Finding, data: ReportData) -> str:
             own, pinned = format_bytes(group.own_bytes), size(group.pinned_bytes, group.exact)
             return f"{plural(group.count, 'tensor')}, {own} of data pinning {pinned}"
     return f"{'' if finding.exact else 'about '}{format_bytes(finding.kept_bytes)}" if finding.kept_bytes else ""
+
+
+def reasons(finding: Finding, data: ReportData) -> list[str]:
+    """The evidence, less what already stands beside the holder."""
+    said = held(finding, data) if finding.holder else ""
+    return [text for text in finding.evidence if text.removesuffix(".") != said]
 
 
 def outlier_row(outlier: Outlier, finding: Finding) -> list[str]:

@@ -33,8 +33,10 @@ export async function stop({ panel, cell }: Origin): Promise<void> {
 
 export async function jump(place: Place, origin: Origin): Promise<void> {
   const sources = await findSources(place.file, origin);
-  const unchanged = sources.find((source) => linesOf(source)[place.line - 1]?.trim() === place.source.trim());
+  const expected = place.source.trim().split("\n")[0];
+  const unchanged = sources.find((source) => linesOf(source)[place.line - 1]?.trim().startsWith(expected));
   await (unchanged ?? sources[0]).reveal(place.line);
+  if (!unchanged) throw new Error(`Line ${place.line} of ${place.file} has changed since this report.`);
 }
 
 export async function applyFix(fix: Fix, origin: Origin): Promise<string> {

@@ -170,7 +170,7 @@ class Notebook:
         self.close()
         saved.metadata["copy"] = True  # the signature no longer matches
         nbformat.write(saved, self.folder / "copy.ipynb")
-        self.page.route("**/api/sessions?*", _refuse_new_sessions)
+        self.page.add_init_script(_NO_NEW_KERNELS)
         self._visit(self.folder / "copy.ipynb")
 
     def kernels(self) -> list[Any]:
@@ -188,10 +188,10 @@ class Notebook:
         return self.page.request.fetch(f"{self._server.url}/api/{path}", method=method, headers=headers)
 
 
-def _refuse_new_sessions(route: Any) -> None:
-    # A request that is never answered, since an error would put a dialog over the notebook.
-    if route.request.method != "POST":
-        route.continue_()
-
-
+# Requests for a new kernel are never answered, since an error would put a dialog over the notebook.
+_NO_NEW_KERNELS = """{
+    const real = fetch;
+    const starts = (request) => request.method === "POST" && request.url.includes("/api/sessions");
+    window.fetch = (request, options) => (starts(request) ? new Promise(() => {}) : real(request, options));
+}"""
 _PANEL = "[...window.jupyterapp?.shell.widgets('main') ?? []].find((widget) => widget.content?.activeCell)"

@@ -63,7 +63,7 @@ def graph_leak() -> ReportData:
         bytes_per_iteration=4.3 * MB,
         peak_bytes=481 * MB,
         forecast=Forecast(
-            "the machine", 24_000 * MB, 23_000 * MB, "at this rate memory runs out in about 5,300 iterations"
+            "the machine", 24_000 * MB, 23_000 * MB, "at this rate memory runs out in about 5,300 iterations", 5300
         ),
         findings=[graph, Finding("objects", False, "results[*]['states'] grows 50 kB an iteration", 2 * MB, 50_000)],
         tensors=[
@@ -140,7 +140,7 @@ def with_text(text: str) -> ReportData:
     data.tensors = [TensorGroup(text, 1, None, text, text, text, 1, 1, True, True, [hop], [saved], at, fix)]
     data.title = data.summary = data.ending = data.started = text
     data.status, data.notes, data.lines = "error", [text], [Line(text, 1, text, text, MB, MB)]
-    data.forecast = Forecast(text, 600 * MB, MB, text)
+    data.forecast = Forecast(text, 600 * MB, MB, text, 1)
     data.timeline.series[text] = data.timeline.series["private"]
     return data
 

@@ -7,6 +7,17 @@ import { createPlot, PALETTES, style } from "./plot.js";
 /** @import { Palette } from "./plot.js" */
 /** @import { Bokeh, Host } from "./types.js" */
 
+const MEANINGS = new Map([
+  ["private", "Resident memory that belongs to this process alone"],
+  ["peak", "The highest private memory since the reading before"],
+  ["live", "What is allocated and not yet freed"],
+  ["file-backed", "Pages of mapped files, which the OS takes back on demand"],
+  ["shared", "Memory shared with other processes, such as batches from DataLoader workers"],
+  ["workers", "Private memory of child processes"],
+  ["trend", "The rate of the leak"],
+  ["worst", "The iterations with the highest peak, counted from 0"],
+]);
+
 /** @param {() => Promise<string>} fetchSource @returns {Host["loadBokeh"]} */
 export function bokehLoader(fetchSource) {
   /** @type {Promise<Bokeh> | undefined} */
@@ -66,6 +77,7 @@ export function chartView(host) {
       redraw();
     };
     const entry = button("entry", toggle, swatch(layer, palette), layer.name);
+    entry.title = MEANINGS.get(layer.name) ?? "";
     return set(entry, { "aria-pressed": String(!hidden.has(layer.name)) });
   }
 

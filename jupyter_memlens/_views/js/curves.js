@@ -31,6 +31,7 @@ const AXES = new Map([
   ["step", "step of the inner loop"],
   ["second", "seconds"],
 ]);
+const HOST_SERIES = ["private", "file-backed", "live", "workers", "shared"]; // in the order of the palette
 const TITLE = "Growth since the start"; // totals would flatten a leak against what the imports take
 
 /** @param {number[]} values */
@@ -46,7 +47,7 @@ const columns = ({ series, x }) =>
 export function growthFigure(report) {
   if (report.kind === "comparison") return comparisonFigure(report.runs);
   const { timeline } = report;
-  const series = movingSeries(timeline).flatMap(([name, values], hue) => seriesLayers(timeline, name, values, hue));
+  const series = movingSeries(report).flatMap(({ name, values, hue }) => seriesLayers(timeline, name, values, hue));
   if (series.length === 0) return null;
   const xLabel = AXES.get(timeline.axis) ?? "";
   return {
@@ -54,7 +55,7 @@ export function growthFigure(report) {
     xLabel,
     whole: timeline.axis !== "second",
     compact: report.status !== "running" && report.cause === "none" && report.leak === false,
-    layers: [...series, ...trend(timeline), ...limit(report, series), ...worst(report)],
+    layers: [...series, ...trend(timeline, series), ...limit(report, series), ...worst(report)],
     stops: timeline.x,
     readout: (row) => [
       timeline.axis === "second"
@@ -68,12 +69,21 @@ export function growthFigure(report) {
 /** @param {string} name @param {number} value @param {number} start @returns {[string, string]} */
 const reading = (name, value, start) => [name, `${bytes(value)} (${bytes(value - start, true)})`];
 
-/** @param {Timeline} timeline */
-function movingSeries(timeline) {
+/** The series that have something to show, with their places in the palette. @param {Report} report */
+function movingSeries({ timeline, cause }) {
+  /** @param {number[]} values */
+  const span = (values) => largest(values) + largest(values.map((value) => -value));
+  const floor = Math.max(MB, 0.05 * largest([...timeline.series.values()].map(span)));
   const all = columns(timeline);
-  const spans = all.map(([, values]) => largest(values) + largest(values.map((value) => -value)));
-  const floor = Math.max(MB, 0.03 * largest(spans));
-  return all.filter(([name], index) => spans[index] >= floor || name === "private" || name.endsWith("allocated"));
+  const own = timeline.series.get("private") ?? [];
+  const devices = all.map(([name]) => name).filter((name) => !HOST_SERIES.includes(name));
+  /** @param {[string, number[]]} series */
+  function shown([name, values]) {
+    // Live bytes are news where they part from private memory: flat beneath it, they show an allocator's slack.
+    if (name === "live") return cause !== "none" && span(values.map((value, row) => value - own[row])) >= 2 * floor;
+    return span(values) >= floor || name === "private" || name.endsWith("allocated");
+  }
+  return all.filter(shown).map(([name, values]) => ({ name, values, hue: [...HOST_SERIES, ...devices].indexOf(name) }));
 }
 
 /** @param {Timeline} timeline @param {string} name @param {number[]} values @param {number} hue @returns {Layer[]} */
@@ -87,15 +97,18 @@ function seriesLayers({ x, series }, name, values, hue) {
   return [line, { name: peakName, kind: "band", hue, x, y, base: line.y }];
 }
 
-/**
- * On the scale of the series that it was fitted to, which is the one that it ends nearest.
- * @param {Timeline} timeline @returns {Layer[]}
- */
-function trend(timeline) {
+/** Along the line whose rise it matches best. @param {Timeline} timeline @param {Layer[]} series @returns {Layer[]} */
+function trend(timeline, series) {
   if (timeline.trend.length !== 2) return [];
   const [[x0, y0], [x1, y1]] = timeline.trend;
-  const [[, fitted]] = columns(timeline).sort(([, a], [, b]) => Math.abs(last(a) - y1) - Math.abs(last(b) - y1));
-  return [{ name: "trend", kind: "trend", hue: 0, x: [x0, x1], y: growth([y0, y1], fitted[0]) }];
+  const from = Math.max(
+    timeline.x.findIndex((x) => x >= x0),
+    0,
+  );
+  /** @param {Layer} layer */
+  const misfit = ({ y }) => Math.abs(last(y) - y[from] - (y1 - y0));
+  const [{ y }] = series.filter(({ kind }) => kind === "line").sort((a, b) => misfit(a) - misfit(b));
+  return [{ name: "trend", kind: "trend", hue: 0, x: [x0, x1], y: [last(y) - (y1 - y0), last(y)] }];
 }
 
 /**

@@ -1,13 +1,16 @@
 // One finding or group of tensors, explained: who holds it, where it is stored, why, and what to do.
 
 import { bar, button, el, largest, outcome, prose } from "./dom.js";
-import { atLeast, bytes, count, held, placeLabel, placeName, wholeLines } from "./wording.js";
+import { atLeast, bytes, count, held, placeLabel, placeName, reasons, sharedIndent, wholeLines } from "./wording.js";
 
 /** @import { Child } from "./dom.js" */
 /** @import { Finding, Fix, Place, Run, TensorGroup } from "./report.js" */
 /** @import { Host } from "./types.js" */
 /** @typedef {{ run: Run, host: Host }} Context */
 /** @typedef {[string, Child]} Fact */
+
+/** The findings that are shown in full. @param {Run} run */
+export const explained = (run) => run.findings.filter((finding, index) => index === 0 || finding.leak);
 
 /** A list of labelled facts, less the empty ones. @param {Fact[]} rows */
 export function facts(rows) {
@@ -25,10 +28,11 @@ export function findingFacts(finding, context, inDepth) {
     " ",
     el("span", "muted", held(finding, context.run)),
   );
+  const why = reasons(finding, context.run).map((text) => el("li", "", prose(text)));
   return [
     ["Held by", finding.holder && holder],
     [placeLabel(finding), origin(finding, finding.calls, context)],
-    ["Why", finding.evidence.length > 0 && el("ul", "", ...finding.evidence.map((text) => el("li", "", prose(text))))],
+    ["Why", why.length > 0 && el("ul", "", ...why)],
     ["Worst", worst(finding)],
     ...(inDepth ? trail(finding) : []),
     ["Fix", finding.fix && fixView(finding.fix, context)],
@@ -125,7 +129,7 @@ function fixView(fix, context) {
 /** @param {Fix} fix */
 function diff(fix) {
   const [before, after] = [wholeLines(fix.old), wholeLines(fix.new)];
-  const indent = -largest([...before, ...after].filter((line) => line.trim()).map((line) => -line.search(/\S/)));
+  const indent = sharedIndent([...before, ...after]);
   const paired = before.length === after.length;
   /** @param {"del" | "ins"} tag @param {string[]} lines @param {string[]} others */
   const side = (tag, lines, others) =>

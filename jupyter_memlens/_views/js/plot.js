@@ -11,24 +11,24 @@ import { bytes, count } from "./wording.js";
 
 export const PALETTES = {
   light: {
-    hues: ["#1f6fd0", "#c66a00", "#0f8a72", "#9546c2", "#c2417f", "#737d10"],
+    hues: ["#1f6fd0", "#c66a00", "#0f8a72", "#9546c2", "#c2417f", "#737d10", "#0b87a8", "#96603a"],
     alarm: "#c62f2f",
     text: "#626a75",
     grid: "#808890",
   },
   dark: {
-    hues: ["#62a8ff", "#f5a742", "#3fcfae", "#cd94f2", "#f283b6", "#bcc94f"],
+    hues: ["#62a8ff", "#f5a742", "#3fcfae", "#cd94f2", "#f283b6", "#bcc94f", "#55cdee", "#d6a17a"],
     alarm: "#ff7d75",
     text: "#a3abb6",
     grid: "#a3abb6",
   },
 };
-const DASHES = [[], [7, 3], [2, 3], [9, 3, 2, 3], [4, 4], [12, 4]];
+const DASHES = [[], [7, 3], [2, 3], [9, 3, 2, 3], [4, 2], [12, 2], [2, 2], [6, 2, 2, 2]];
 const FONT = "system-ui, sans-serif";
 
 /** Lines differ in their dashes as well as their colour. @param {Layer} layer @param {Palette} palette */
 export function style({ kind, hue }, palette) {
-  if (kind === "trend") return { colour: palette.alarm, dash: [5, 4] };
+  if (kind === "trend") return { colour: palette.text, dash: [5, 4] };
   if (kind === "limit" || kind === "marks") return { colour: palette.alarm, dash: [] };
   return { colour: palette.hues[hue % palette.hues.length], dash: DASHES[hue % DASHES.length] };
 }
@@ -109,7 +109,7 @@ function glyphs({ Line, Scatter, Text, VArea }, layer, palette) {
       ];
     }
     default: {
-      const line_width = layer.kind === "line" ? 2 : 1.5;
+      const line_width = layer.kind === "line" ? 2 : 1.25;
       return [new Line({ line_color: colour, line_dash: dash, line_width, line_join: "round" })];
     }
   }

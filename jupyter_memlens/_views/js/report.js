@@ -96,7 +96,16 @@ const runFields = {
   loop: maybe(location),
   bytes_per_iteration: number,
   peak_bytes: number,
-  forecast: maybe(shape({ limit: text, limit_bytes: number, headroom_bytes: number, summary: text })),
+  forecast: maybe(
+    shape({
+      limit: text,
+      limit_bytes: number,
+      headroom_bytes: number,
+      summary: text,
+      iterations_left: maybe(number),
+      seconds_left: maybe(number),
+    }),
+  ),
   findings: list(finding),
   tensors: list(tensorGroup),
   lines: list(line),

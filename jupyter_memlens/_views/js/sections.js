@@ -1,13 +1,14 @@
 // Everything below the chart: the answer, then the evidence in sections that open.
 
-import { badge, bar, el, largest, outcome, prose, set } from "./dom.js";
-import { facts, findingFacts, placeLink, tensorFacts } from "./finding.js";
+import { badge, el, prose } from "./dom.js";
+import { explained, facts, findingFacts, tensorFacts } from "./finding.js";
+import { listing } from "./listing.js";
 import { table } from "./table.js";
-import { atLeast, bytes, count, label, placeLabel, runName, tone } from "./wording.js";
+import { atLeast, bytes, count, label, runName, tone } from "./wording.js";
 
 /** @import { Child } from "./dom.js" */
-/** @import { Context, Fact } from "./finding.js" */
-/** @import { Finding, Line, Report, Run, TensorGroup } from "./report.js" */
+/** @import { Fact } from "./finding.js" */
+/** @import { Finding, Report, Run, TensorGroup } from "./report.js" */
 /** @import { Column } from "./table.js" */
 /** @import { Host } from "./types.js" */
 
@@ -75,23 +76,23 @@ export function evidence(run, host) {
   /** @param {Finding} f */
   const explain = (f) => facts([["What", prose(f.summary)], ...findingFacts(f, context, true)]);
   return [
-    lines.length > 0 && section("Memory by line", "", run.cause === "native", () => source(context)),
+    lines.length > 0 && section("Memory by line", "", run.cause === "native", listing(context)),
     findings.some((finding) => finding.cause !== "none") &&
-      section("Findings", count(findings.length), false, () => table("findings", findings, FINDING_COLUMNS, explain)),
+      section("Findings", count(findings.length), false, table("findings", findings, FINDING_COLUMNS, explain)),
     tensors.length > 0 &&
-      section("Tensors with grad history", count(tensors.length), run.kind === "scan", () =>
+      section(
+        "Tensors with grad history",
+        count(tensors.length),
+        run.kind === "scan",
         table("tensors", tensors, TENSOR_COLUMNS, (group) => facts(tensorFacts(group, context))),
       ),
   ];
 }
 
-/** @param {Run} run */
-const explained = (run) => run.findings.filter((finding, index) => index === 0 || finding.leak);
-
-/** @param {string} title @param {string} tally @param {boolean} open @param {() => Child} build */
-function section(title, tally, open, build) {
+/** @param {string} title @param {string} tally @param {boolean} open @param {Child} body */
+function section(title, tally, open, body) {
   const summary = el("summary", "", title, " ", tally && el("span", "tally", tally));
-  return Object.assign(el("details", "section", summary, build()), { open });
+  return Object.assign(el("details", "section", summary, body), { open });
 }
 
 /** @param {Run[]} runs @param {Host} host */
@@ -105,41 +106,4 @@ function runsTable(runs, host) {
     return facts([["What", prose(run.summary)], ...findings]);
   };
   return table("runs", named, RUN_COLUMNS, explain, runs.length > 2);
-}
-
-/** The source, with kept and peak memory beside each line. @param {Context} context */
-function source(context) {
-  const { lines } = context.run;
-  const jumped = outcome();
-  const most = largest(lines.flatMap((line) => [line.kept_bytes ?? 0, line.peak_bytes ?? 0]));
-  const rows = lines.flatMap((line, index) => {
-    const above = lines[index - 1];
-    const begins = above?.file !== line.file || above.function !== line.function;
-    return [begins && scopeRow(line), sourceRow(line, most, context, jumped)];
-  });
-  const key = "Kept: still alive when a traced iteration ends. Peak: above the level at which the line began";
-  const sampled = lines.some((line) => line.peak_bytes && !line.exact) ? "; ≥ marks a sampled lower bound." : ".";
-  const listing = el("div", "scroll", el("table", "lines", el("tbody", "", ...rows)));
-  return el("div", "", listing, jumped.element, el("div", "key", key + sampled));
-}
-
-/** @param {Line} line */
-function scopeRow(line) {
-  const scope = el("th", "", line.file, line.function && el("span", "", " · ", el("code", "", line.function)));
-  return el("tr", "", el("th", "number", "Kept"), el("th", "number", "Peak"), set(scope, { colspan: "2" }));
-}
-
-/** @param {Line} line @param {number} most @param {Context} context @param {ReturnType<typeof outcome>} jumped */
-function sourceRow(line, most, context, jumped) {
-  const { kept_bytes: kept, peak_bytes: peak } = line;
-  const finding = explained(context.run).find(({ location: at }) => at?.file === line.file && at.line === line.line);
-  const mark = finding && el("span", "mark", `◀ ${placeLabel(finding).toLowerCase().replace(" at", " here")}`);
-  return el(
-    "tr",
-    finding ? "marked" : kept === null ? "idle" : "",
-    el("td", "number gauge", kept && bar(kept, most, "kept"), kept && bytes(kept, true)),
-    el("td", "number gauge", peak && bar(peak, most), peak && atLeast(peak, line.exact)),
-    el("td", "number muted", placeLink(line, context, jumped, String(line.line))),
-    el("td", "text", el("code", "", line.source), mark),
-  );
 }

@@ -1,7 +1,7 @@
 // The top of the view: the verdict, how far the run is, and its main figures.
 
 import { badge, button, el, outcome, prose, region, set } from "./dom.js";
-import { bytes, count, duration, ending, label, tone } from "./wording.js";
+import { bytes, count, duration, ending, label, outlook, tone } from "./wording.js";
 
 /** @import { Run } from "./report.js" */
 /** @import { Host } from "./types.js" */
@@ -23,7 +23,7 @@ export function verdictView(host) {
     stopped.element.hidden = !running;
     progress.hidden = !running || !run.total_iterations;
     if (!progress.hidden) Object.assign(progress, { max: run.total_iterations, value: run.iterations });
-    sentence.draw([label(run), run.summary, run.forecast?.summary, ending(run)], () => verdict(run));
+    sentence.draw([label(run), run.summary, outlook(run), ending(run)], () => verdict(run));
     const shown = figures(run);
     numbers.draw(shown, () => shown.map(([value, name]) => el("span", "", el("b", "", value), ` ${name}`)));
   }
@@ -34,7 +34,7 @@ export function verdictView(host) {
 function verdict(run) {
   return [
     el("div", "headline", badge(tone(run), label(run)), " ", prose(run.summary)),
-    run.forecast?.summary && el("div", "outlook", prose(run.forecast.summary)),
+    outlook(run) && el("div", "outlook", prose(outlook(run))),
     ending(run) && el("div", "ending", ending(run)),
   ];
 }
@@ -44,11 +44,10 @@ function figures(run) {
   if (run.kind !== "run") return [];
   const total = run.total_iterations > run.iterations ? `of ${count(run.total_iterations)} ` : "";
   const noun = run.iterations === 1 && !total ? "iteration" : "iterations";
-  const rate = run.iterations > 1 && (run.leak !== null || run.bytes_per_iteration !== 0);
   /** @type {([string, string] | false | null)[]} */
   const all = [
     (run.iterations > 0 || run.loop !== null) && [count(run.iterations), total + noun],
-    rate && [bytes(run.bytes_per_iteration, true), "an iteration"],
+    run.bytes_per_iteration !== 0 && [bytes(run.bytes_per_iteration, true), "an iteration"],
     run.peak_bytes > 0 && [bytes(run.peak_bytes), "peak"],
     run.forecast && [bytes(run.forecast.headroom_bytes), `headroom (${run.forecast.limit})`],
     [duration(run.seconds), "elapsed"],

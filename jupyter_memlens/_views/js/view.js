@@ -54,7 +54,7 @@ export function mount(parent, host) {
 /** @param {Report} report */
 function understood(report) {
   if (report.format === FORMAT) return report;
-  const summary = `This view reads format ${FORMAT}, and the report has format ${report.format}. Upgrade jupyter_memlens.`;
+  const summary = `This view reads format ${FORMAT}; the report has format ${report.format}. Upgrade jupyter_memlens.`;
   return readReport({ kind: "unknown", summary });
 }
 

@@ -84,5 +84,22 @@ export function held(finding, run) {
   return `${plural(group.count, "tensor")}, ${bytes(group.own_bytes)} of data pinning ${pinned}`;
 }
 
+/** The evidence, less what already stands beside the holder. @param {Finding} finding @param {Run} run */
+export function reasons(finding, run) {
+  const said = finding.holder && held(finding, run);
+  return finding.evidence.filter((text) => text.replace(/\.$/, "") !== said);
+}
+
+/** The forecast, unless all it could say is that there is room, as the figures do. @param {Run} run */
+export function outlook({ forecast }) {
+  if (!forecast) return "";
+  const roomy = forecast.headroom_bytes > forecast.limit_bytes / 5;
+  return roomy && forecast.seconds_left === null && forecast.iterations_left === null ? "" : forecast.summary;
+}
+
+/** The indentation that all these lines share. @param {string[]} lines */
+export const sharedIndent = (lines) =>
+  lines.reduce((least, line) => (line.trim() ? Math.min(least, line.search(/\S/)) : least), 1000);
+
 /** The whole lines of one side of a fix. @param {string} text */
 export const wholeLines = (text) => (text ? text.replace(/\n$/, "").split("\n") : []);
