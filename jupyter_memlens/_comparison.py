@@ -46,7 +46,7 @@ def _comparison(runs: list[ReportData], decisive: ReportData, summary: str) -> R
         seconds=decisive.seconds,
         leak=decisive.leak,
         cause=decisive.cause,
-        summary=summary,
+        summary=f"{summary[0].upper()}{summary[1:]}.",
         iterations=decisive.iterations,
         bytes_per_iteration=decisive.bytes_per_iteration,
         peak_bytes=decisive.peak_bytes,

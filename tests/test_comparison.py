@@ -23,15 +23,15 @@ def short(**more):
 @pytest.mark.parametrize(
     ("before", "after", "summary"),
     [
-        (leaking(4 * MB), healthy(), "the fix worked: the leak of 4.0 MB an iteration in kept autograd graphs is gone"),
-        (leaking(4 * MB), leaking(MB), "smaller, but it still leaks: growth fell from 4.0 MB to 1.0 MB an iteration"),
-        (leaking(40 * MB), leaking(37 * MB), "no change: it still leaks 37 MB an iteration"),
-        (leaking(MB), leaking(4 * MB), "worse: growth rose from 1.0 MB to 4.0 MB an iteration, held by log[*]"),
-        (healthy(), leaking(MB), "worse: the earlier run did not leak"),
-        (leaking(4 * MB), leaking(MB, "objects"), "now another cause: "),
-        (healthy(), healthy(), "neither run leaks"),
-        (leaking(MB), short(), "not enough evidence: the later run is too short to judge with 2 iterations"),
-        (short(), healthy(), "not enough evidence of a change: the later run does not leak"),
+        (leaking(4 * MB), healthy(), "The fix worked: the leak of 4.0 MB an iteration in kept autograd graphs is gone"),
+        (leaking(4 * MB), leaking(MB), "Smaller, but it still leaks: growth fell from 4.0 MB to 1.0 MB an iteration"),
+        (leaking(40 * MB), leaking(37 * MB), "No change: it still leaks 37 MB an iteration"),
+        (leaking(MB), leaking(4 * MB), "Worse: growth rose from 1.0 MB to 4.0 MB an iteration, held by log[*]"),
+        (healthy(), leaking(MB), "Worse: the earlier run did not leak"),
+        (leaking(4 * MB), leaking(MB, "objects"), "Now another cause: "),
+        (healthy(), healthy(), "Neither run leaks"),
+        (leaking(MB), short(), "Not enough evidence: the later run is too short to judge with 2 iterations"),
+        (short(), healthy(), "Not enough evidence of a change: the later run does not leak"),
     ],
 )
 def test_whether_the_fix_worked(before, after, summary):
@@ -45,21 +45,21 @@ def test_whether_the_fix_worked(before, after, summary):
 def test_a_cause_that_is_still_there_in_second_place_is_not_called_gone():
     after = leaking(2 * MB, "objects")
     after.findings += leaking(MB).findings
-    assert compare_runs([leaking(6 * MB), after]).summary.startswith("smaller, but it still leaks")
+    assert compare_runs([leaking(6 * MB), after]).summary.startswith("Smaller, but it still leaks")
 
 
 def test_the_leaking_rank_is_named():
     comparison = compare_runs([healthy(rank=2), leaking(MB, rank=1), healthy(rank=0), short(rank=3)])
     assert comparison.summary == (
-        "rank 1 leaks 1.0 MB an iteration in kept autograd graphs, held by log[*]; "
-        "ranks 0 and 2 do not leak; rank 3 was too short to judge"
+        "Rank 1 leaks 1.0 MB an iteration in kept autograd graphs, held by log[*]; "
+        "ranks 0 and 2 do not leak; rank 3 was too short to judge."
     )
     assert (comparison.leak, comparison.cause) == (True, "graph")
     assert [run.rank for run in comparison.runs] == [0, 1, 2, 3]
 
 
 def test_two_runs_of_one_rank_are_before_and_after():
-    assert compare_runs([leaking(MB, rank=0), healthy(rank=0)]).summary.startswith("the fix worked")
+    assert compare_runs([leaking(MB, rank=0), healthy(rank=0)]).summary.startswith("The fix worked")
 
 
 def test_only_two_or_more_runs_can_be_compared():

@@ -1,6 +1,7 @@
 import errno
 import json
 import os
+from pathlib import Path
 
 import pytest
 
@@ -16,6 +17,15 @@ def path(tmp_path):
 
 def as_json(report):
     return json.dumps(to_dict(report), indent=1, ensure_ascii=False)
+
+
+def test_a_file_of_format_1_still_loads():
+    data = read_report(Path(__file__).with_name("format-1.json"))
+    finding = data.findings[0]
+    assert (data.leak, data.cause, data.iterations, data.timeline.x[-1]) == (True, "graph", 40, 40)
+    assert (finding.holder, finding.kept_bytes, finding.location.line) == ("losses[*]", 160_129_560, 4)
+    assert finding.fix.new == "    losses.append(loss.item())"
+    assert "losses[*]" in render_page(data)
 
 
 @pytest.mark.parametrize("render", [as_json, render_page])
