@@ -38,11 +38,7 @@ def scan_scope(scope: Scope, name: str | None) -> Report:
         scope = Scope(scope.namespace, extra={name: _value_of(name, scope)}, only={name})
     census = _take(scope)
     history = scope.kept_by_notebook()
-    pinned = {
-        step.name: node.total.size + node.total.graph_size
-        for step, node in census.root.children.items()
-        if step in history
-    }
+    pinned = {step.name: node.total.everything for step, node in census.root.children.items() if step in history}
     sources = Process.host.sources()
     report = diagnose_snapshot(list_tensors(census), pinned, Clues(sources, _filename(scope.frames)))
     report.title, report.started, report.seconds = name or "all variables", started, time.perf_counter() - began

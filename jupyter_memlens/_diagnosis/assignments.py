@@ -47,7 +47,7 @@ def stored_values(
     if call := _filling_call(statement):
         assert isinstance(call.func, ast.Attribute)
         if _is_in_place(call):
-            return [(argument, ()) for argument in call.args if not isinstance(argument, ast.Constant)][:1]
+            return [(argument, ()) for argument in call.args[:1] if not isinstance(argument, ast.Constant)]
         left = _steps_left(call.func.value, path, steps, by_name, is_container=True)
         if left is None or not call.args:
             return [(each.value, left[1:]) for each in call.keywords if left and left[0].name in (each.arg, "")]

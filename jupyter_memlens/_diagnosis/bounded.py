@@ -18,7 +18,7 @@ def filling(pool: Pool, holding: Holding) -> Finding:
     capacity = format_bytes(holding.capacity or 0)
     kept = format_bytes(pool.kept_now(holding))
     if holding.max_items:
-        summary = f"{holding.holder} holds {kept}, and cannot pass its limit of {holding.max_items:,} items, about {capacity}."
+        summary = f"{holding.holder} holds {kept}, and stops at {holding.max_items:,} items, about {capacity}."
         advice = "That fits in memory. Lower the limit to keep less."
     else:
         summary = f"{holding.holder} takes up its pages as they are first written: {kept} so far, of {capacity} in all."

@@ -16,7 +16,21 @@ from .slicing import Place
 
 _CUTS_HISTORY = ("detach", "item", "tolist", "numpy", "float", "int", "len", "range", "argmax", "size", "zeros_like")
 _FEEDS_FRAMEWORKS = ("forward", "training_step", "compute_loss")
-_TENSOR_METHODS = {"item", "detach", "cpu", "numpy", "tolist", "mean", "sum", "to", "float", "sqrt", "view", "reshape", "clone"}  # fmt: skip
+_TENSOR_METHODS = {
+    "item",
+    "detach",
+    "cpu",
+    "numpy",
+    "tolist",
+    "mean",
+    "sum",
+    "to",
+    "float",
+    "sqrt",
+    "view",
+    "reshape",
+    "clone",
+}
 _BACKWARD = re.compile(r"backward\(|\bgrad\(|\.fit\(|\.train\(\s*[^)\s]|[tT]rainer")
 _MOST_FILES = 40
 

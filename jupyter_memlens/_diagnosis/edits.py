@@ -86,10 +86,9 @@ def _at_the_origins(origins: list[tuple[Origin, Leaf]], clues: Clues, style: _St
 
 def _new_part(expression: ast.expr, statement: ast.stmt) -> ast.expr:
     """`loss` in `total = total + loss`."""
-    if isinstance(expression, ast.BinOp) and isinstance(statement, ast.Assign) and expression is statement.value:
-        if ast.unparse(expression.left) == ast.unparse(statement.targets[0]):
-            return expression.right
-    return expression
+    if not (isinstance(expression, ast.BinOp) and isinstance(statement, ast.Assign) and expression is statement.value):
+        return expression
+    return expression.right if ast.unparse(expression.left) == ast.unparse(statement.targets[0]) else expression
 
 
 def _may_be_number(expression: ast.expr, place: Place) -> bool:

@@ -9,17 +9,36 @@ from .pool import Pool
 
 _IN_HISTORY = ("Out", "_", "__", "___", "sys.last_value", "sys.last_traceback")
 # What to do, by a part of the holder's path or a type on the way to the memory.
-_ADVICE = (
-    (("_lru_cache_wrapper",), "A functools cache keeps every argument and result, and on a method every instance. Give it a maxsize, or use functools.cached_property."),
-    (("._forward_hooks", "._forward_pre_hooks", "._backward_hooks"), "A hook is registered again and again. Register it once, or call remove() on its handle when done."),
-    ((".figs",), "pyplot keeps every figure until it is closed. Call plt.close(fig) after saving it."),
-    ((".__defaults__", ".__kwdefaults__"), "A default argument is built once and shared by all calls. Default to None, and build it inside the function."),
-    (("cycle",), "itertools.cycle saves every item for its next round. Loop over the iterable again instead: chain.from_iterable(repeat(loader))."),
-    (("traceback",), "A kept exception keeps its traceback, and with it every local of every frame. Keep repr(error), or call traceback.clear_frames()."),
-    (("Task", "Future"), "A finished task or future keeps its result. Drop it once the result is used, for instance with add_done_callback(tasks.discard)."),
-    (("generator",), "A suspended generator keeps its locals. Close it, or drop it, when done."),
-    ((".handlers", "LogRecord"), "A logging handler, or the records that it buffers, stays for good. Add handlers once, and log text rather than objects."),
-)  # fmt: skip
+_ADVICE = {
+    ("_lru_cache_wrapper",): (
+        "A functools cache keeps every argument and result, and on a method every instance. "
+        "Give it a maxsize, or use functools.cached_property."
+    ),
+    ("._forward_hooks", "._forward_pre_hooks", "._backward_hooks"): (
+        "A hook is registered again and again. Register it once, or call remove() on its handle when done."
+    ),
+    (".figs",): "pyplot keeps every figure until it is closed. Call plt.close(fig) after saving it.",
+    (".__defaults__", ".__kwdefaults__"): (
+        "A default argument is built once and shared by all calls. Default to None, and build it inside the function."
+    ),
+    ("cycle",): (
+        "itertools.cycle saves every item for its next round. "
+        "Loop over the iterable again instead: chain.from_iterable(repeat(loader))."
+    ),
+    ("traceback",): (
+        "A kept exception keeps its traceback, and with it every local of every frame. "
+        "Keep repr(error), or call traceback.clear_frames()."
+    ),
+    ("Task", "Future"): (
+        "A finished task or future keeps its result. "
+        "Drop it once the result is used, for instance with add_done_callback(tasks.discard)."
+    ),
+    ("generator",): "A suspended generator keeps its locals. Keep less in them, or close it when done.",
+    (".handlers", "LogRecord"): (
+        "A logging handler, or the records that it buffers, stays for good. "
+        "Add handlers once, and log text rather than objects."
+    ),
+}
 
 
 def objects_finding(pool: Pool, holding: Holding, unexplained: float) -> Finding:
@@ -52,7 +71,7 @@ def _is_of_views(holding: Holding) -> bool:
 def _describe(holding: Holding) -> list[str]:
     if holding.new_items > 0:
         each = format_bytes(holding.kept / max(1, holding.items))
-        evidence = [f"{plural(holding.items, 'item')} in a {holding.type_name}, about {each} each."]
+        evidence = [f"The {holding.type_name} has {plural(holding.items, 'item')}, of about {each} each."]
     else:
         evidence = ["The holder gains no items: its value is replaced by a larger one."]
     if _is_of_views(holding):
@@ -70,11 +89,14 @@ def _describe(holding: Holding) -> list[str]:
 
 def _advise(holding: Holding) -> str:
     if _is_of_views(holding):
-        return "A slice keeps its whole base alive. Store a copy: .copy() for numpy and pandas, .clone() for a tensor. Detaching would not help."
+        return (
+            "A slice keeps its whole base alive. Store a copy: .copy() for numpy and pandas, .clone() for a tensor. "
+            "Detaching would not help."
+        )
     if holding.path[0].name in _IN_HISTORY:
         return "IPython keeps cell results and the last traceback. %memlens release frees them."
     marks = {mark for hop in holding.hops for mark in (hop.step, hop.type)}
-    if advice := next((advice for signs, advice in _ADVICE if marks.intersection(signs)), None):
+    if advice := next((advice for signs, advice in _ADVICE.items() if marks.intersection(signs)), None):
         return advice
     if holding.new_items <= 0:
         return (

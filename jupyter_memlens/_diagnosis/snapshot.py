@@ -5,8 +5,9 @@ from __future__ import annotations
 from .._evidence import Holding
 from .._model import Finding, ReportData, TensorGroup
 from .._units import MB, format_bytes, plural
+from .clues import Clues
 from .graph import advise_on_graphs, describe_graphs
-from .stores import Clues, find_store
+from .stores import find_store
 
 _MOST_FINDINGS = 12
 _MOST_GROUPS = 500
@@ -65,4 +66,4 @@ def _all_clear(groups: list[TensorGroup]) -> str:
     if not groups:
         return "No tensor carries grad history."
     count, size = sum(group.count for group in groups), sum(group.pinned_bytes for group in groups)
-    return f"Only one step's graph is kept, which is normal: {plural(count, 'tensor')} with history, pinning {format_bytes(size)}."
+    return f"Only one step's graph is kept, which is normal: {plural(count, 'tensor')} pinning {format_bytes(size)}."

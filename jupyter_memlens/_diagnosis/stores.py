@@ -15,17 +15,14 @@ from .._sources.syntax import (
     calls_in,
     function_at,
     targets_of,
-    variable_of,
     variables_in,
 )
 from .assignments import stored_values, written_by
 from .clues import Clues
 from .dataflow import Uses, holder_names
 from .edits import detach_edit
-from .lines import native_culprit, survivors
+from .lines import survivors
 from .slicing import Place
-
-__all__ = ["Clues", "find_store", "find_unheld_store"]
 
 _WAITS = {"sleep", "result", "join", "wait", "get", "as_completed", "acquire", "shutdown"}
 _MOST_FILES = 200
@@ -39,18 +36,18 @@ def find_store(holding: Holding, clues: Clues) -> Store | None:
     moment, trace = _most_telling(seen, holding, clues)
     if handoff := _handoff(moment, seen, holding, clues):
         place = _search_source(holding, clues)
-        store = _at(place, holding, clues) if place else _seen_at(handoff, clues)
+        store = _at(place, holding, clues) if place else seen_at(handoff, clues)
         store.location, store.calls = clues.locate_moment(handoff), clues.calls_to(handoff.activation)
         store.observed = store.other_thread = True
         return store
     statements = clues.statements_of(moment)
     statement = next((each for each in statements if _mentions(each, holding)), statements[-1] if statements else None)
     if statement is None:
-        return _seen_at(moment, clues)
+        return seen_at(moment, clues)
     return _at(Place(moment.activation.filename, statement, moment, trace), holding, clues)
 
 
-def _seen_at(moment: Moment, clues: Clues) -> Store:
+def seen_at(moment: Moment, clues: Clues) -> Store:
     return Store(clues.locate_moment(moment), clues.calls_to(moment.activation))
 
 
@@ -177,47 +174,4 @@ def _where_kept(holding: Holding, clues: Clues) -> Store | None:
     """The line that keeps about as much as the holder gains."""
     changes = [change for trace in clues.traces for change in survivors(trace, set())]
     nearest = min(changes, key=lambda change: abs(change.size - holding.rate), default=None)
-    return _seen_at(nearest.moment, clues) if nearest and 0.5 < nearest.size / max(1, holding.rate) < 2 else None
-
-
-def find_unheld_store(unowned: list[Holding], clues: Clues) -> Store | None:
-    """For memory that no variable holds: the line that ties the knot, or else the one whose memory stays."""
-    largest = max((each.grown for each in unowned), default=0)
-    large = [each for each in unowned if each.grown >= max(largest / 10, 100_000)]
-    moment = (
-        (_graph_knot(unowned, clues) if any(each.is_graph for each in large) else None)
-        or (_escape(clues) if large else None)
-        or native_culprit(clues.traces)
-    )
-    if moment is None:
-        changes = [change for trace in clues.traces for change in survivors(trace, set())]
-        moment = max(changes, key=lambda change: change.size).moment if changes else None
-    return _seen_at(moment, clues) if moment else None
-
-
-def _graph_knot(unowned: list[Holding], clues: Clues) -> Moment | None:
-    attributes = {hop.step for each in unowned for hop in each.hops[1:2]}
-    ran = [moment for trace in clues.traces for moment in trace.moments.values()]
-    for is_knot in (
-        lambda statement: any(variable_of(target) in attributes for target in targets_of(statement)),
-        lambda statement: any(
-            called_name(call) == "backward" and any(keyword.arg == "create_graph" for keyword in call.keywords)
-            for call in calls_in(statement)
-        ),
-        lambda statement: any(called_name(call) == "register_hook" for call in calls_in(statement)),
-    ):
-        for moment in ran:
-            if any(is_knot(each) for each in clues.statements_of(moment) if not hasattr(each, "body")):
-                return moment
-    return None
-
-
-def _escape(clues: Clues) -> Moment | None:
-    """A plain assignment makes a reference that Python can see. A call or an indexed store may hand it to C."""
-    for moment in (each for trace in clues.traces for each in trace.escapes):
-        for statement in clues.statements_of(moment):
-            is_indexed = any(isinstance(target, ast.Subscript) for target in targets_of(statement))
-            is_simple = isinstance(statement, ast.Expr | ast.Assign)
-            if is_indexed or (is_simple and isinstance(getattr(statement, "value", None), ast.Call)):
-                return moment
-    return None
+    return seen_at(nearest.moment, clues) if nearest and 0.5 < nearest.size / max(1, holding.rate) < 2 else None

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from operator import sub
+from statistics import linear_regression
 
 _FEWEST_POINTS = 3
 _LEVEL = 0.97  # of the whole climb
@@ -60,6 +61,9 @@ def _steady(xs: Sequence[float], ys: Sequence[float], swing: float, steps: int) 
     middle = min(bisect_left(xs, (xs[0] + xs[-1]) / 2), len(xs) - 2)
     gain, span = ys[-1] - ys[0], xs[-1] - xs[0]
     average, late = gain / span, (ys[-1] - ys[middle]) / (xs[-1] - xs[middle])
+    if swing > gain / 20:  # the ends may lie on a tooth
+        average, late = (linear_regression(xs[first:], ys[first:]).slope for first in (0, middle))
+        gain = min(gain, average * span)
     if late < 0.7 * average and (steps >= 5 or late < 0.4 * average):  # warm-up, and slower growth after it
         return Trend(swing=swing, grown=max(0, late * span), rate=max(0, late))
     accelerates = steps >= 5 and late > 1.3 * average

@@ -1,7 +1,7 @@
 """Rewriting a cell's loops so that they are counted, and otherwise do exactly what they did.
 
-The hooks live in `builtins` under names that no Python code can spell, so the user's namespace gains nothing. Functions,
-lambdas and classes are left as they are: they outlive the cell, and may be sent to other processes.
+The hooks live in `builtins` under names that no Python code can spell, so the user's namespace gains nothing.
+Functions, lambdas and classes are left as they are: they outlive the cell, and may be sent to other processes.
 """
 
 from __future__ import annotations
@@ -47,7 +47,7 @@ class Instrumenter(ast.NodeTransformer):
         self._result: tuple[ast.expr, str] | None = None
 
     def visit(self, node: ast.AST) -> ast.AST:
-        return node if isinstance(node, SCOPES) else super().visit(node)  # type: ignore[no-any-return]
+        return node if isinstance(node, SCOPES) else super().visit(node)
 
     def visit_Assign(self, node: ast.Assign) -> ast.AST:
         if isinstance(node.targets[0], ast.Name):

@@ -28,7 +28,7 @@ class MemlensMagics(Magics):
         super().__init__(host.shell)
         self._host, self._run_cell = host, run_cell
 
-    @cell_magic("memlens")
+    @cell_magic("memlens")  # type: ignore[arg-type]
     def profile(self, line: str, cell: str) -> Any:
         """Watch the cell's loop, and say whether memory leaks, what holds it, and what to change.
 
@@ -55,7 +55,7 @@ class MemlensMagics(Magics):
         """
         return self._run_cell(line, cell)
 
-    @line_magic("memlens")
+    @line_magic("memlens")  # type: ignore[arg-type]
     def command(self, line: str) -> None:
         """Scan for retained graphs, or bring back and compare reports.
 

@@ -20,7 +20,7 @@ class Children:
         pacer = self._pacer if self.total else self._idle_pacer
         if not (fresh or pacer.is_due()):
             return
-        with pacer:
+        with pacer.timing():
             workers = read_workers()
         self.total = sum(worker.private for worker in workers)
         for worker in workers:

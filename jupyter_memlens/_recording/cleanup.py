@@ -8,11 +8,13 @@ from collections import Counter
 from .._evidence import Cleanup
 from .._probes.heap import trim_heap
 from .._scanning.raw import class_name
-from .meter import Meter, pressure
+from .meter import Levels, Meter, pressure
 
 
-def collect(meter: Meter, cleanup: Cleanup) -> None:
+def collect(meter: Meter, cleanup: Cleanup, at_end_of_loop: Levels) -> None:
     before, population = meter.settle(), _population()
+    if before["collected"] > at_end_of_loop["collected"]:  # the collector has come by itself since then
+        before = max(before, at_end_of_loop, key=pressure)
     gc.collect()
     population.subtract(_population())
     cleanup.garbage = {name: count for name, count in population.most_common(12) if count > 0}

@@ -5,9 +5,11 @@ from __future__ import annotations
 from dataclasses import replace
 from time import perf_counter
 
-from .._diagnosis.lines import tabulate_lines
-from .._diagnosis.stores import Clues, find_store, find_unheld_store
 from .._diagnosis.attribution import needs_collection, needs_trim
+from .._diagnosis.clues import Clues
+from .._diagnosis.lines import tabulate_lines
+from .._diagnosis.stores import find_store
+from .._diagnosis.unheld_stores import find_unheld_store
 from .._evidence import MIN_ITERATIONS, Cleanup, Evidence, Headroom, Holding
 from .._model import Location, Status
 from .._scanning.census import Budget, Census
@@ -115,7 +117,7 @@ class Gatherer:
         evidence = replace(self._gather(status)[0], seconds=evidence.seconds, cleanup=Cleanup())
         assert evidence.cleanup
         if needs_collection(evidence):
-            cleanup.collect(self._lab.meter, evidence.cleanup)
+            cleanup.collect(self._lab.meter, evidence.cleanup, evidence.rows[-1].levels)
         census = self._last_census(study)
         if study and study.ledger:
             evidence.holdings = self._final_holdings(study, census, evidence)
@@ -124,7 +126,7 @@ class Gatherer:
         clues = study.clues() if study else Clues(self._sources, self._lab.setting.origin[0])
         self._explain(evidence, clues, census)
         evidence.error_location = self._locate_place(failed_at)
-        sizes = ((step.name, node.total.size + node.total.graph_size) for step, node in census.root.children.items())
+        sizes = ((step.name, node.total.everything) for step, node in census.root.children.items())
         evidence.largest = sorted(sizes, key=lambda pair: -pair[1])[:_MOST_EXPLAINED]
         return evidence
 

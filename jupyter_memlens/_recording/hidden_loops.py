@@ -17,8 +17,31 @@ from .loop import Loop
 
 # Their loops are plumbing, never the user's iterations.
 _PLUMBING = frozenset(
-    "stdlib jupyter_memlens IPython ipykernel traitlets zmq jupyter_client tornado comm ipywidgets anywidget "
-    "torch numpy pandas scipy sympy matplotlib tqdm PIL packaging typing_extensions _pytest pluggy".split()
+    [
+        "stdlib",
+        "jupyter_memlens",
+        "IPython",
+        "ipykernel",
+        "traitlets",
+        "zmq",
+        "jupyter_client",
+        "tornado",
+        "comm",
+        "ipywidgets",
+        "anywidget",
+        "torch",
+        "numpy",
+        "pandas",
+        "scipy",
+        "sympy",
+        "matplotlib",
+        "tqdm",
+        "PIL",
+        "packaging",
+        "typing_extensions",
+        "_pytest",
+        "pluggy",
+    ]
 )
 _GENERATORS = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
 

@@ -23,6 +23,7 @@ from .pacing import Pacer
 from .tracing import Tracing
 
 GLANCE = Budget(seconds=0.06, objects=40_000, sample=True)
+_SIZING = Budget(seconds=0.3, objects=200_000, sample=True)
 _MACHINERY = ("jupyter_memlens", "IPython", "ipykernel", "tornado", "traitlets", "stdlib", "_pytest", "pluggy")
 
 
@@ -68,7 +69,7 @@ class Lab:
 
     @contextlib.contextmanager
     def working(self, pacer: Pacer) -> Iterator[None]:
-        with pacer, self.tracing.paused(), self.meter.own_work():
+        with pacer.timing(), self.tracing.paused(), collector_paused(), self.meter.own_work():
             yield
 
     @property
@@ -85,20 +86,16 @@ class Lab:
         """None where there is no room for one."""
         if sys.getallocatedblocks() * SURVEY_BYTES > 2 * self._guard.headroom().size:
             return None
-        with collector_paused():
-            return take_survey(self._modules)
+        return take_survey(self._modules)
 
     def reach_since(self, survey: Survey, scope: Scope, smallest: float) -> Reach:
         """Of the containers that have grown, only those that hold that much outside the user's variables count."""
-        with collector_paused():
-            containers, types = changes_since(survey, self._modules)
-            variables = replace(scope, strays=containers)
-            root = self.census(variables, Budget(seconds=0.3, objects=200_000, sample=True)).root
-            sizes = {int(step.name): node.total.size + node.total.graph_size for step, node in root.children.items() if step.kind == "unowned"}
-            largest = [containers[at] for at in sorted(sizes, key=lambda at: -sizes[at])[:3] if sizes[at] >= smallest]
-            del variables, containers
-            return reach_for(largest, types, self._modules)
+        containers, types = changes_since(survey, self._modules)
+        roots = self.census(replace(scope, strays=containers), _SIZING).root.children
+        sizes = {int(step.name): node.total.everything for step, node in roots.items() if step.kind == "unowned"}
+        largest = [containers[at] for at in sorted(sizes, key=lambda at: -sizes[at])[:3] if sizes[at] >= smallest]
+        del containers
+        return reach_for(largest, types, self._modules)
 
     def visible_bytes(self, scope: Scope, names: Collection[str]) -> int:
-        total = self.census(replace(scope, only=names), GLANCE).root.total
-        return total.size + total.graph_size
+        return self.census(replace(scope, only=names), GLANCE).root.total.everything

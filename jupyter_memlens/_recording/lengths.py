@@ -11,7 +11,7 @@ from typing import Any
 from .._scanning.raw import class_module, class_name, instance_variables, is_a, loaded_class
 from .._sources.syntax import called_name
 
-_SIZED = {id(cls) for cls in (list, tuple, range, dict, set, str, type({}.items()), type({}.values()), type({}.keys()))}
+_SIZED = set(map(id, (list, tuple, range, dict, set, str, *map(type, ({}.items(), {}.values(), {}.keys())))))
 _WRAPPERS = ("enumerate", "zip", "map", "reversed", "tqdm")
 
 

@@ -21,7 +21,7 @@ class MappedFiles:
         if grown < max(8 * MB, 1.25 * self._read_at) or not (is_last or self._pacer.is_due()):
             return
         self._read_at = grown
-        with self._pacer:
+        with self._pacer.timing():
             files = mapped_files()
         if self._first is None:  # of what is resident now, no more than the growth so far can be new
             self._first = {path: max(0, size - grown) for path, size in files.items()}

@@ -100,7 +100,7 @@ class Meter:
         """Returns the high-water marks that have moved."""
         earlier = self.devices
         if fresh or self._devices_pacer.is_due():
-            with self._devices_pacer:
+            with self._devices_pacer.timing():
                 self.devices = read_devices()
         gauges.update((name, device.allocated) for name, device in self.devices.items())
         return {
@@ -108,7 +108,7 @@ class Meter:
         }
 
     def _refresh_heap(self, memory: Memory) -> None:
-        with self._heap_pacer:
+        with self._heap_pacer.timing():
             self._heap = read_heap(), memory.private
         self._top = max(self._top, memory.private)
 
@@ -149,7 +149,7 @@ class Meter:
             return dict.fromkeys(("live", "resident", "heap"), memory.private + memory.shared)
         outside_malloc = private_then - heap.in_use - heap.free
         if fresh or self._blocks_pacer.is_due(_EARNED if abs(outside_malloc - self._blocks[1]) > MB // 4 else 1):
-            with self._blocks_pacer:
+            with self._blocks_pacer.timing():
                 self._blocks = sys.getallocatedblocks(), outside_malloc
         in_use = heap.in_use + memory.private - private_then  # a stale reading moves with the process
         return {

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
-from time import perf_counter
+from collections.abc import Iterator
+from time import perf_counter, thread_time
 
 
 class Pacer:
@@ -12,7 +14,7 @@ class Pacer:
     def __init__(self, head_start: float, share: float) -> None:
         self._head_start = head_start
         self._share = share
-        self._born = self._began = perf_counter()
+        self._born = perf_counter()
         self.spent = 0.0
         self.last_cost = 0.0
 
@@ -23,11 +25,14 @@ class Pacer:
     def is_due(self, boost: float = 1) -> bool:
         return boost * (self.left() + self.spent) >= self.spent
 
-    def __enter__(self) -> None:
-        self._began = perf_counter()
-
-    def __exit__(self, *_: object) -> None:
-        self.charge(perf_counter() - self._began)
+    @contextlib.contextmanager
+    def timing(self) -> Iterator[None]:
+        """By the thread's CPU time, so that a busy machine does not make a probe seem costly."""
+        began = thread_time()
+        try:
+            yield
+        finally:
+            self.charge(thread_time() - began)
 
     def charge(self, seconds: float) -> None:
         self.last_cost = seconds

@@ -76,7 +76,7 @@ class Sampler:
                     self.publish()
 
     def _sample(self) -> None:
-        with self._pacer:
+        with self._pacer.timing():
             self._catch_peaks()
         if perf_counter() >= self._next_row:
             self.add_row()

@@ -12,8 +12,10 @@ from time import perf_counter
 from types import FrameType
 from typing import Any
 
-from .._diagnosis.stores import Clues, find_store, find_unheld_store
+from .._diagnosis.clues import Clues
+from .._diagnosis.stores import find_store
 from .._diagnosis.trend import find_trend
+from .._diagnosis.unheld_stores import find_unheld_store
 from .._evidence import Holding, Path, Store, Trace
 from .._scanning.census import Budget, Census
 from .._scanning.listing import list_tensors

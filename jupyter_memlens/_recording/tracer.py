@@ -216,7 +216,9 @@ class Tracer:
             return 0
         traced = {each.frame for each in self._stack}
         inner = [each for each in frames_from(frame) if id(each) in traced and each not in self._scope.frames]
-        visible = self._questions.visible(replace(self._scope, frames=[*self._scope.frames, *reversed(inner)], strays=[returned]))
+        visible = self._questions.visible(
+            replace(self._scope, frames=[*self._scope.frames, *reversed(inner)], strays=[returned])
+        )
         unseen = (self._level - self._sized[0]) - (visible - self._sized[1])
         self._level = self._read_level()
         self._sized = self._level, visible

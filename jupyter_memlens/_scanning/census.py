@@ -300,5 +300,3 @@ def _descendants(node: Node) -> Iterator[Node]:
     yield node
     for child in node.children.values():
         yield from _descendants(child)
-
-

@@ -42,9 +42,7 @@ def _grown(old: Node, trail: list[Node], comparable: set[Path] | None) -> Iterat
     contents = [step for step, child in news.items() if _gained_items(olds.get(step, _NOTHING), child, old, new)]
     if contents:
         contents = [step for step in news if step.kind in _CONTENTS or step in contents]
-    elif _is_a_state(new):
-        contents = list(news)
-    elif new.offered > max(old.offered, 1) and new.step.kind == "attribute" and trail[-2].offered == 1:  # linked list
+    elif _is_a_state(new) or _is_longer_chain(old, trail):
         contents = list(news)
     yield from _holdings(_part(old, olds, contents), [*trail[:-1], _part(new, news, contents)])
     for step in news.keys() - contents:
@@ -78,6 +76,12 @@ def _is_a_state(node: Node) -> bool:
     if node.step.kind == "unowned":
         return True
     return node.type_name in ("tuple", "list") and any(child.tensors for child in node.children.values())
+
+
+def _is_longer_chain(old: Node, trail: list[Node]) -> bool:
+    """A linked list folds into one node, which has more objects than lead to it."""
+    new = trail[-1]
+    return new.step.kind == "attribute" and trail[-2].offered == 1 and new.offered > max(old.offered, 1)
 
 
 def _part(node: Node, children: dict[Step, Node], steps: list[Step]) -> Node:

@@ -93,6 +93,10 @@ def leaf_of(above: list[Node], way: list[Node]) -> Leaf:
     """`way` leads from the holder to the tensors, and `above` from the root to the holder's parent."""
     tensors = way[-1].tensors
     is_scalar = tensors is not None and tensors.shape == []
-    siblings = [node for parent in (above + way)[-2:-1] for node in parent.children.values() if node.step.kind != "keys"]
+    siblings = [
+        node for parent in (above + way)[-2:-1] for node in parent.children.values() if node.step.kind != "keys"
+    ]
     among_tensors = all(node.tensors and node.tensors.count >= node.offered - node.skipped for node in siblings)
-    return Leaf(tuple(node.step for node in way[1:]), is_scalar, tuple(node.type_name for node in above + way), among_tensors)
+    return Leaf(
+        tuple(node.step for node in way[1:]), is_scalar, tuple(node.type_name for node in above + way), among_tensors
+    )

@@ -123,7 +123,9 @@ def unowned(seen: set[int], modules: Modules, names: Collection[str]) -> Iterato
         return
     objects = gc.get_objects()
     kinds = list(map(id, map(type, objects)))
-    wanted = {kind for kind, example in dict(zip(kinds, objects, strict=True)).items() if class_name(type(example)) in names}
+    wanted = {
+        kind for kind, example in dict(zip(kinds, objects, strict=True)).items() if class_name(type(example)) in names
+    }
     groups: dict[tuple[int, str], list[Any]] = {}
     for value in compress(objects, map(wanted.__contains__, kinds)):
         cls = type(value)

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from itertools import islice
+from types import GeneratorType
 from typing import Any
 
 from .._evidence import ITEM, Path, Step
 from .layouts import LRU_CACHE, Layout, layout_of
+from .raw import class_name, frame_variables
 from .references import references_of
 from .roots import Scope
 from .tensors import TensorReader
@@ -42,6 +44,8 @@ class Signatures:
         layout = self._layout(value)
         if step == ITEM and layout.shape in ("dict", "sequence", "tuple"):
             return list(islice(dict.values(value) if layout.shape == "dict" else layout.base.__iter__(value), _WIDEST))
+        if type(value) is GeneratorType and value.gi_running:  # the collector sees into it only while it is suspended
+            return [each for each in frame_variables(value.gi_frame).values() if class_name(type(each)) == step.name]
         return next((values for name, values in references_of([value], layout) if name == step), [])
 
     def _fingerprint(self, value: Any) -> Hashable:
@@ -49,7 +53,7 @@ class Signatures:
         if layout.shape == "tensor":
             return id(value), self._reader.field(value, "_version")
         if layout.base is LRU_CACHE:
-            return LRU_CACHE.cache_info(value).misses
+            return int(LRU_CACHE.cache_info(value).misses)
         if layout.shape == "array":
             is_hashed = (
                 layout.base.dtype.__get__(value).kind == "O" and layout.base.size.__get__(value) < _LARGEST_HASHED

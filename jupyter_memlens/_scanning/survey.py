@@ -23,7 +23,7 @@ from .roots import Modules, Reach
 
 SURVEY_BYTES = 60  # of working memory, an object
 _CONTAINERS = (list, dict, set, collections.deque, collections.OrderedDict, collections.defaultdict)
-_NOT_THE_USERS_DOING = ("jupyter_memlens", "IPython", "ipykernel", "zmq", "linecache", "sys", "builtins", "__main__")
+_NOT_THE_USERS_DOING = ("jupyter_memlens", "IPython", "ipykernel", "zmq", "sys", "builtins", "__main__")
 _MOST_CONTAINERS = 60
 _MOST_REFERRERS = 12
 _FARTHEST = 9

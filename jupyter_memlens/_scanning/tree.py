@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from .._evidence import HOST, Path, Step
 from .graphs import Graph
@@ -33,6 +33,10 @@ class Totals:
     unsized: int = 0
     partial: bool = False
 
+    @property
+    def everything(self) -> int:
+        return self.size + self.graph_size
+
     def add(self, other: Totals, weight: float = 1) -> None:
         self.size += round(weight * other.size)
         self.graph_size += round(weight * other.graph_size)
@@ -45,24 +49,25 @@ class Totals:
         self.partial |= other.partial
 
 
+@dataclass(slots=True, eq=False)
 class Node:
     """All the objects at the end of one path, indices folded."""
 
-    __slots__ = "children", "count", "depth", "device", "max_items", "offered", "own", "skipped", "step", "tensors", "total", "type_name"  # fmt: skip
+    step: Step
+    depth: int = 0
+    type_name: str = ""
+    offered: int = 0  # references that lead here
+    count: int = 0  # objects that no shorter path has claimed
+    skipped: int = 0  # references that the budget left out
+    max_items: int | None = None
+    device: str = HOST
+    tensors: Tensors | None = None
+    own: Totals = field(default_factory=Totals)
+    total: Totals = field(init=False)
+    children: dict[Step, Node] = field(default_factory=dict)
 
-    def __init__(self, step: Step, depth: int = 0) -> None:
-        self.step = step
-        self.depth = depth
-        self.type_name = ""
-        self.offered = 0  # references that lead here
-        self.count = 0  # objects that no shorter path has claimed
-        self.skipped = 0  # references that the budget left out
-        self.max_items: int | None = None
-        self.device = HOST
-        self.tensors: Tensors | None = None
-        self.own = Totals()
+    def __post_init__(self) -> None:
         self.total = self.own
-        self.children: dict[Step, Node] = {}
 
     def child(self, step: Step) -> Node:
         if step not in self.children:

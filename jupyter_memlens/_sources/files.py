@@ -22,7 +22,7 @@ _STANDARD_LIBRARY = os.path.normcase(sysconfig.get_path("stdlib") + os.sep)
 _INSTALLED = re.compile(r"[\\/](?:site|dist)-packages[\\/]([^\\/.]+)")
 _LONGEST_QUOTE = 400
 
-module_globals: Callable[[types.ModuleType], dict[str, Any]] = types.ModuleType.__dict__["__dict__"].__get__
+module_globals: Callable[[types.ModuleType], dict[str, Any]] = vars(types.ModuleType)["__dict__"].__get__
 
 
 @functools.lru_cache(maxsize=8192)

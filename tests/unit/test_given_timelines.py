@@ -1,0 +1,85 @@
+"""The diagnosis of runs that are given as data: devices, and machines that this one is not."""
+
+from dataclasses import replace
+
+import pytest
+
+from jupyter_memlens._diagnosis.verdict import diagnose
+from jupyter_memlens._evidence import Cleanup, Evidence, Headroom, Holding, Peak, Row, Step
+
+MB = 10**6
+GPU = "cuda:0"
+HOST_AT_REST = {
+    **dict.fromkeys(("private", "peak", "live", "resident", "heap"), 500 * MB),
+    **dict.fromkeys(("shared", "file-backed", "workers", "collected"), 0),
+}
+
+
+def run(levels, steps=50, **known):
+    rows = [Row(x, x / 10, HOST_AT_REST | levels(x)) for x in range(steps + 1)]
+    headrooms = [Headroom("the machine", "cpu", 8000 * MB), Headroom(GPU, GPU, 1000 * MB)]
+    evidence = Evidence("finished", "iteration", rows, steps / 10, iterations=steps, steps=steps, headrooms=headrooms)
+    return diagnose(replace(evidence, cleanup=Cleanup(), has_searched=True, machine_bytes=16_000 * MB, **known))
+
+
+def on_gpu(allocated, reserved):
+    return {f"{GPU} allocated": allocated * MB, f"{GPU} reserved": reserved * MB, f"{GPU} peak": allocated * MB}
+
+
+def kept_on_gpu(*, is_graph):
+    holding = Holding(
+        (Step("global", "outputs"),), "outputs[*]", is_graph, 500 * MB, 480 * MB, 50, 48, "list", "Tensor"
+    )
+    return replace(holding, device=GPU, rate=10 * MB, pace=1, seen_at=50)
+
+
+@pytest.mark.parametrize("cause", ["graph", "objects"])
+def test_a_leak_on_a_device_is_forecast_against_that_device(cause):
+    holdings = [kept_on_gpu(is_graph=cause == "graph")]
+    report = run(lambda x: on_gpu(10 * x, 12 * x), holdings=holdings, total=400, total_steps=400)
+    top = report.findings[0]
+    assert (report.leak, report.cause, top.device, top.holder) == (True, cause, GPU, "outputs[*]")
+    assert (report.forecast.limit, report.forecast.iterations_left, report.forecast.finishes_first) == (GPU, 100, False)
+    assert report.forecast.seconds_left == pytest.approx(10)
+    assert report.timeline.series[f"{GPU} reserved"][-1] == 600 * MB
+    assert report.timeline.trend[-1] == [50, 500 * MB]
+
+
+def test_a_loop_that_ends_before_the_limit_is_told_so():
+    report = run(lambda x: on_gpu(10 * x, 10 * x), holdings=[kept_on_gpu(is_graph=False)], total=60, total_steps=60)
+    assert report.forecast.finishes_first
+    assert "after the loop has finished" in report.forecast.summary
+
+
+@pytest.mark.parametrize(("split", "advice"), [(0, "would hand about 500 MB back"), (450, "would not help")])
+def test_reserved_memory_that_rises_alone_is_the_allocator(split, advice):
+    report = run(lambda x: on_gpu(100, 100 + 10 * x), inactive={GPU: split * MB})
+    assert (report.leak, report.cause, report.findings[0].device) == (False, "allocator", GPU)
+    assert f"torch.cuda.empty_cache() {advice}" in report.findings[0].advice
+
+
+def test_reserved_memory_that_follows_large_inputs_is_input_size():
+    boxes = [400 if step in (9, 30) else 5 + step % 4 for step in range(50)]
+    peaks = [Peak(step, n * MB, True, GPU, {"len(boxes)": n}, frozenset(), None, None) for step, n in enumerate(boxes)]
+    report = run(lambda x: on_gpu(100, 120 if x < 10 else 900), peaks=peaks)
+    top = report.findings[0]
+    assert (report.leak, report.cause, top.device, top.quantity) == (False, "input-size", GPU, "len(boxes)")
+    assert [outlier.iteration for outlier in top.outliers] == [9, 30]
+
+
+def test_a_flat_device_is_no_finding():
+    assert run(lambda x: on_gpu(100, 200)).cause == "none"
+
+
+@pytest.mark.parametrize(("each", "total", "warns"), [(10, 50, False), (200, 50, True), (10, 5000, True)])
+def test_mapped_pages_near_the_machines_memory_get_a_warning(each, total, warns):
+    report = run(lambda x: {"file-backed": each * x * MB}, mapped={"/db/data.mdb": each * 50 * MB}, total_steps=total)
+    assert (report.leak, report.cause) == (False, "file-backed")
+    assert "db/data.mdb" in report.summary.replace("\\", "/")
+    assert ("close to the machine's 16 GB" in report.summary) is warns
+
+
+def test_a_mapped_file_on_a_tmpfs_is_not_a_native_leak():
+    levels = lambda x: {"shared": 4 * x * MB, "live": (500 + 4 * x) * MB, "resident": (500 + 4 * x) * MB}  # noqa: E731
+    report = run(levels, mapped={"/dev/shm/data.bin": 200 * MB})
+    assert (report.leak, report.cause) == (False, "file-backed")
