@@ -31,9 +31,7 @@ def find_workers(pool: Pool) -> Finding | None:
     finding.exact = False
     finding.evidence += [f"Process {each.pid} ({each.name}) grew {format_bytes(each.private)}." for each in growing[:8]]
     if sum(each.anonymous for each in growing) < sum(each.private for each in growing) / 2:
-        finding.evidence.append(
-            "It is copy-on-write: they copy this process's pages on touching them, with a flat RSS."
-        )
+        finding.evidence.append("It is copy-on-write: they copy the pages that they touch, so their RSS stays flat.")
         finding.advice = (
             "Reading a Python object writes its reference count, so each worker ends up with its own copy of the dataset. "
             "Keep the data in numpy arrays, tensors or Arrow tables rather than in lists or dicts."

@@ -16,6 +16,17 @@ from .._recording.loop import Loop
 from .instrument import HOOKS, CellLoop, switch_name, turnstile_name
 
 
+class _Exit:
+    def __init__(self, leave: Callable[[FrameType], None]) -> None:
+        self._leave = leave
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *_: object) -> None:
+        self._leave(sys._getframe(1))
+
+
 class Hooks:
     iter = iter
 
@@ -60,10 +71,13 @@ class Hooks:
             gate.close(sys._getframe(1), exhausted=True, result=result)
         return result
 
-    def leave(self, index: int) -> None:
+    def leaving(self, index: int) -> _Exit:
+        return _Exit(functools.partial(self._leave, index))
+
+    def _leave(self, index: int, frame: FrameType) -> None:
         """Comprehensions inside it that an exception has cut short are left too."""
         for inner in [each for each in reversed(self._gates) if each >= index]:
-            self._gates.pop(inner).close(sys._getframe(1))
+            self._gates.pop(inner).close(frame)
 
     def leave_all(self) -> None:
         while self._gates:

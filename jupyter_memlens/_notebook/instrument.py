@@ -105,7 +105,8 @@ class Instrumenter(ast.NodeTransformer):
         else:
             opening = [_statement(node, _hook("open", index))]
             node.body.insert(0, _statement(node, _call(turnstile_name(index))))
-        counted = _at(node, ast.Try([*opening, node], [], [], [_statement(node, _hook("leave", index))]))
+        # Unlike `finally`, a `with` leaves a failed frame on the line that failed, which is the one that IPython shows.
+        counted = _at(node, ast.With([ast.withitem(_hook("leaving", index))], [*opening, node]))
         # Once the outer loop has iterations enough, an inner one runs as it was written, at no cost.
         return _at(node, ast.If(_switch(index), [counted], [original])) if original else counted
 

@@ -62,7 +62,7 @@ class TensorReader:
         return list(shape) if shape is not None and all(type(size) is int for size in shape) else None
 
     def own_bytes(self, tensor: Any) -> int:
-        size = self.field(tensor, "nbytes")
+        size = None if self.field(tensor, "is_meta") else self.field(tensor, "nbytes")
         return size if type(size) is int else 0
 
     def storages(self, tensor: Any) -> list[Storage]:

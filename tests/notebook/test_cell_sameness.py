@@ -166,7 +166,7 @@ def kernels():
 def traceback_lines(outcome):
     """The number and text of the line that each frame points at, except line 1, which differs by design."""
     text = re.sub(r"\x1b\[[\d;]*m", "", "\n".join(outcome.reply.get("traceback", [])))
-    return re.findall(r"^-*> *(\d+ [^#%].*)|(, line \d+)", text, re.MULTILINE)
+    return re.findall(r"^-*> *(\d+ (?!#|'%%).*)|(, line \d+)", text, re.MULTILINE)
 
 
 def observe(kernel, cell):
