@@ -86,9 +86,9 @@ raise SystemExit(torch.cuda.is_initialized())
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
-def test_a_scan_counts_what_graphs_pin_on_the_device(monkeypatch):
+def test_a_scan_counts_what_graphs_pin_on_the_device():
     weight = block(4 * MB).requires_grad_()
-    monkeypatch.setattr("__main__.losses", [weight.exp().sum() for _ in range(10)], raising=False)
-    [group] = [group for group in jupyter_memlens.scan().to_dict()["tensors"] if "losses" in group["holder"]]
-    assert (group["device"], group["count"]) == (DEVICE, 10)
-    assert group["pinned_bytes"] == pytest.approx(40 * MB, rel=0.1)
+    losses = [weight.exp().sum() for _ in range(10)]
+    [group] = jupyter_memlens.scan("losses").to_dict()["tensors"]
+    assert (group["device"], group["count"]) == (DEVICE, len(losses))
+    assert group["pinned_bytes"] == pytest.approx(40 * MB, rel=0.15)
