@@ -82,13 +82,12 @@ class _LiveView:
         self.update(data)
 
     def update(self, data: ReportData) -> None:
-        report = to_dict(data)
+        report, html = to_dict(data), render_html(data, css_class=self._id)
+        self._outlet.show(self._id, {MIME_TYPE: report, "text/html": html, "text/plain": progress_line(data)})
         if self._widget and not self._outlet.armed():
             self._widget.report = json.dumps(report)
             if not self._outlet.shows(self._widget_id):
                 self._show_widget(self._widget)
-        html = render_html(data, css_class=self._id)
-        self._outlet.show(self._id, {MIME_TYPE: report, "text/html": html, "text/plain": progress_line(data)})
 
     def _show_widget(self, widget: ReportWidget) -> None:
         shown: Any = widget._repr_mimebundle_()

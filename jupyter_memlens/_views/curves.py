@@ -131,13 +131,17 @@ def _limit(data: ReportData) -> float | None:
 
 
 def _comparison(runs: list[ReportData], max_rows: int) -> Figure | None:
-    """One curve a run: the series that grew most."""
-    curves = []
+    """One curve a run, all of the series that grew most in any."""
+    columns = [item for run in runs for item in _columns(run.timeline).items() if item[0] != "file-backed"]
+    if not columns:
+        return None
+    # Live bytes go first where they show much of it: private memory also falls as malloc returns an earlier run's.
+    name, _ = max(columns, key=lambda item: (item[1][-1] - item[1][0]) * (3 if item[0] == "live" else 1))
+    figure = Figure(" / ".join(dict.fromkeys(_AXES.get(run.timeline.axis, "") for run in runs)))
     for index, run in enumerate(runs):
-        growth = {name: values[-1] - values[0] for name, values in _columns(run.timeline).items()}
-        growth.pop("file-backed", None)
-        if growth:
-            curve = _curve(run.timeline, max(growth, key=growth.__getitem__), max_rows)
-            curves.append(Curve(wording.run_name(run, index), index, curve.points))
-    axes = dict.fromkeys(_AXES.get(run.timeline.axis, "") for run in runs)
-    return Figure(" / ".join(axes), curves) if curves else None
+        if name in _columns(run.timeline):
+            points = _curve(run.timeline, name, max_rows).points
+        else:  # it never occurred in this run
+            points = [(x, 0) for x in run.timeline.x[:1] + run.timeline.x[-1:]]
+        figure.curves.append(Curve(wording.run_name(run, index), index, points))
+    return figure

@@ -13,7 +13,7 @@ from jupyter_memlens._views.wording import printable
 
 WIDTH = 720
 _LEFT, _RIGHT, _TOP, _BOTTOM = 62, 20, 30, 36
-_GREY, _RED = "#858b94", "#e0524d"
+_GREY, _RED, _HALO = "#858b94", "#e0524d", "rgba(224,82,77,0.25)"
 _COLOURS = ["#3584e4", "#d9820b", "#1fa187", "#b565d8", "#d6609a", "#8f9a27", "#2aa3c4", "#b07a52"]
 _DASHES = ["none", "7 3", "2 3", "9 3 2 3", "4 2", "12 2", "2 2", "6 2 2 2"]
 _FLAT = 10 * MB  # the least height of the axis, so that noise looks like noise
@@ -101,10 +101,10 @@ def _style(index: int) -> tuple[str, str]:
 def _legend(figure: Figure) -> Iterator[str]:
     title = "growth since the start:" if figure.curves else "peak of each iteration"
     yield _text(_LEFT, 14, title)
-    entries = [(c.name + (" to peak" if c.peaks else ""), *_style(c.hue)) for c in figure.curves]
+    entries = [(c.name + (" to peak" if c.peaks else ""), *_style(c.hue), 2) for c in figure.curves]
     x = _LEFT + 6.0 * len(title)
-    for name, colour, dash in entries + ([("trend", _GREY, "5 4")] if figure.trend else []):
-        yield _line(f"{x},10 {x + 20},10", colour, dash) + _text(x + 25, 14, name)
+    for name, colour, dash, width in entries + ([("trend", _HALO, "none", 8)] if figure.trend else []):
+        yield _line(f"{x},10 {x + 20},10", colour, dash, width) + _text(x + 25, 14, name)
         x += 38 + 5.8 * len(name)
 
 
@@ -118,7 +118,7 @@ def _curve(frame: _Frame, curve: Curve) -> Iterator[str]:
 
 def _annotations(frame: _Frame, figure: Figure) -> Iterator[str]:
     if figure.trend:
-        yield _line(frame.path(figure.trend), _GREY, "5 4", 1.25)
+        yield _line(frame.path(figure.trend), _HALO, width=8)
     if figure.limit is not None and figure.limit <= frame.high:
         yield _line(frame.path([(frame.left, figure.limit), (frame.right, figure.limit)]), _RED, width=1)
         yield _text(_LEFT + 4, frame.y(figure.limit) + 13, "limit", colour=_RED)

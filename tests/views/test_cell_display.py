@@ -85,7 +85,7 @@ def test_a_browser_gets_a_widget_that_is_gone_at_the_end(kernel):
     outcome = kernel.run("begin(True); widget = weakref.ref(shown._live._widget); update(5); end()")
     opened = {content["comm_id"] for content in outcome.contents("comm_open")}
     assert opened == {content["comm_id"] for content in outcome.contents("comm_close")}
-    assert outcome.displays[0][WIDGET]["model_id"] in opened
+    assert outcome.displays[1][WIDGET]["model_id"] in opened
     assert sum(len(buffer) for message in outcome.messages for buffer in message["buffers"]) == 0
     last = {c["transient"]["display_id"]: c["data"] for c in outcome.contents("display_data", "update_display_data")}
     assert not any(WIDGET in bundle for bundle in last.values())

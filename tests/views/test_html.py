@@ -104,6 +104,14 @@ def test_a_devices_trend_and_limit_are_on_its_own_scale():
     assert figure.limit == 500 * MB
 
 
+def test_a_comparison_draws_the_same_series_for_every_run():
+    data = reports.comparison()
+    data.runs[0].timeline.series["shared"] = [10 * row * MB for row in range(41)]
+    data.runs[1].timeline.series["private"][-1] += 50 * MB
+    curves = growth_figure(data, max_rows=400).curves
+    assert [(curve.name, curve.points[-1]) for curve in curves] == [("In[3]", (40, 400 * MB)), ("In[4]", (40, 0))]
+
+
 def test_a_page_holds_its_report_whatever_the_text():
     data = reports.with_text(reports.MARKUP + "<!--\ud800")
     page = render_page(data).encode().decode()

@@ -162,13 +162,18 @@ export function peakFigure({ findings }) {
   };
 }
 
-/** One curve a run: the series that grew most. @param {Run[]} runs @returns {Figure | null} */
+/** One curve a run, all of the series that grew most in any. @param {Run[]} runs @returns {Figure | null} */
 function comparisonFigure(runs) {
+  const all = runs.flatMap(({ timeline }) => columns(timeline)).filter(([name]) => name !== "file-backed");
+  // Live bytes go first where they show much of it: private memory also falls as malloc returns an earlier run's.
+  /** @param {[string, number[]]} column */
+  const weight = ([name, values]) => (last(values) - values[0]) * (name === "live" ? 3 : 1);
+  const series = all.sort((a, b) => weight(b) - weight(a))[0]?.[0];
   /** @type {Layer[]} */
   const layers = runs.flatMap((run, hue) => {
-    const grown = columns(run.timeline).flatMap(([name, values]) => (name === "file-backed" ? [] : [growth(values)]));
-    const [y] = grown.sort((a, b) => last(b) - last(a));
-    return y ? [{ name: runName(run, hue), kind: "line", hue, x: run.timeline.x, y }] : [];
+    const { x } = run.timeline;
+    const values = new Map(columns(run.timeline)).get(series) ?? x.map(() => 0);
+    return x.length > 1 && series ? [{ name: runName(run, hue), kind: "line", hue, x, y: growth(values) }] : [];
   });
   if (layers.length === 0) return null;
   const stops = [...new Set(layers.flatMap(({ x }) => x))].sort((a, b) => a - b);
@@ -181,5 +186,5 @@ function comparisonFigure(runs) {
       return /** @type {[string, string]} */ ([name, value === undefined ? "ended" : bytes(value, true)]);
     }),
   ];
-  return { title: TITLE, xLabel, whole: stops.every(Number.isInteger), layers, stops, readout };
+  return { title: `${TITLE} (${series})`, xLabel, whole: stops.every(Number.isInteger), layers, stops, readout };
 }

@@ -37,9 +37,12 @@ export function mount(parent, host) {
     const run = (report = understood(readReport(json)));
     set(root, { "data-memlens-iterations": String(run.iterations), "data-status": run.status, "data-tone": tone(run) });
     verdict.show(run);
-    main.draw([run.findings, run.tensors, run.notes, run.runs], () => answer(run, host));
-    // The tables wait for the end: rebuilt twice a second, they could not be sorted or opened.
     const settled = run.status !== "running";
+    // Live figures hold still under the pointer, or a button could be replaced in mid-click.
+    if (settled || !main.element.matches(":hover, :focus-within")) {
+      main.draw([run.findings, run.tensors, run.notes, run.runs], () => answer(run, host));
+    }
+    // The tables wait for the end: rebuilt twice a second, they could not be sorted or opened.
     sections.draw(settled && [run.findings, run.tensors, run.lines], () => (settled ? evidence(run, host) : []));
     drawCharts();
   }
