@@ -13,6 +13,12 @@ HOST = "cpu"
 StepKind = Literal["global", "local", "module", "unowned", "attribute", "key", "index", "item", "keys", "inner"]
 
 
+class CodeLine(NamedTuple):
+    filename: str
+    line: int
+    function: str
+
+
 class Step(NamedTuple):
     """One reference on a path. "item" stands for any index or key, and "inner" for a reference that has no name."""
 
@@ -113,7 +119,7 @@ class Peak:
     quantities: dict[str, float]
     watched: frozenset[str]  # the quantities that the user asked for
     sample: str | None
-    place: tuple[str, int, str] | None  # file name, line and function at the top
+    stack: tuple[CodeLine, ...]  # the user's frames at the top, outermost first
 
 
 @dataclass
@@ -157,14 +163,14 @@ class Evidence:
     tensors: list[TensorGroup] = field(default_factory=list)
     lines: list[Line] = field(default_factory=list)
     peaks: list[Peak] = field(default_factory=list)
-    peak_location: Location | None = None
+    peak_stack: list[Location] = field(default_factory=list)
     mapped: dict[str, int] = field(default_factory=dict)  # growth of resident pages by file
     workers: list[WorkerGrowth] = field(default_factory=list)
     cleanup: Cleanup | None = None
     headrooms: list[Headroom] = field(default_factory=list)
     inactive: dict[str, int] = field(default_factory=dict)  # by device: free parts of blocks that are in use
     machine_bytes: int = 0
-    error_location: Location | None = None
+    error_stack: list[Location] = field(default_factory=list)
     largest: list[tuple[str, int]] = field(default_factory=list)  # variables, by what they hold
     has_searched: bool = False  # every library has been looked through for a holder
     names_files: bool = True  # the mapped files can be told by name

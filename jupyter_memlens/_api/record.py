@@ -50,7 +50,7 @@ class Recording:
         self._report: Report | None = None
         self._loop: Loop | None = None
         self._gate: Gate | None = None
-        self._step: Callable[[], None] | None = None
+        self._step: Callable[[], object] | None = None
 
     @property
     def report(self) -> Report:

@@ -18,10 +18,12 @@ def filling(pool: Pool, holding: Holding) -> Finding:
     capacity = format_bytes(holding.capacity or 0)
     kept = format_bytes(pool.kept_now(holding))
     if holding.max_items:
-        summary = f"{holding.holder} holds {kept}, and stops at {holding.max_items:,} items, about {capacity}."
+        summary = f"`{holding.holder}` holds {kept}, and stops at {holding.max_items:,} items, about {capacity}."
         advice = "That fits in memory. Lower the limit to keep less."
     else:
-        summary = f"{holding.holder} takes up its pages as they are first written: {kept} so far, of {capacity} in all."
+        summary = (
+            f"`{holding.holder}` takes up its pages as they are first written: {kept} so far, of {capacity} in all."
+        )
         advice = "The array was allocated beforehand and does not grow. Only a smaller array or dtype would take less."
     finding = pool.held_finding("bounded", False, summary, holding)
     finding.advice = advice
@@ -29,7 +31,7 @@ def filling(pool: Pool, holding: Holding) -> Finding:
 
 
 def freed_by_backward(pool: Pool, holding: Holding, size: float) -> Finding:
-    summary = f"{holding.holder} keeps graphs until a backward pass uses and frees them: up to {format_bytes(size)}."
+    summary = f"`{holding.holder}` keeps graphs until a backward pass uses and frees them: up to {format_bytes(size)}."
     finding = pool.held_finding("bounded", False, summary, holding)
     finding.kept_bytes, finding.bytes_per_iteration = round(size), 0.0
     finding.advice = "Do not detach these: training needs their history. Calling backward more often lowers the peak."
@@ -56,7 +58,7 @@ def find_plateau(pool: Pool, settled: list[Holding], explained: float) -> Findin
             "bounded", False, f"Memory{pool.where} rose {format_bytes(rise)}, then levelled off{when}.", rise
         )
     else:
-        summary = f"{holder.holder} grew to {format_bytes(holder.kept)}, then levelled off{when}."
+        summary = f"`{holder.holder}` grew to {format_bytes(holder.kept)}, then levelled off{when}."
         finding = pool.held_finding("bounded", False, summary, holder)
         finding.bytes_per_iteration = 0.0
     if holder and holder.max_items:
@@ -69,7 +71,7 @@ def _sawtooth(pool: Pool, holder: Holding) -> Finding:
     swing = pool.trend.swing
     if holder.store and holder.store.feeds_backward:
         return freed_by_backward(pool, holder, swing)
-    summary = f"{holder.holder} fills and is emptied again, taking up to {format_bytes(swing)} each time."
+    summary = f"`{holder.holder}` fills and is emptied again, taking up to {format_bytes(swing)} each time."
     finding = pool.held_finding("bounded", False, summary, holder)
     finding.kept_bytes, finding.bytes_per_iteration = round(swing), 0.0
     finding.advice = "A longer run will not take more. Emptying it more often lowers the peak."

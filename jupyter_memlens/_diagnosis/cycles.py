@@ -27,7 +27,7 @@ def cycles_finding(pool: Pool, size: float) -> Finding:
     summary = (
         f"Up to {format_bytes(size)}{pool.where} is garbage in reference cycles, which waits for Python's collector."
     )
-    finding = pool.finding("cycles", False, summary, size)
+    finding = pool.finding("cycles", False, summary, size, pool.trend.rate)
     cleanup = pool.evidence.cleanup
     if cleanup and cleanup.collected > NOTABLE:
         finding.evidence.append(f"gc.collect() after the loop freed {format_bytes(cleanup.collected)}.")

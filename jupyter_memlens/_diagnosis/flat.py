@@ -5,7 +5,7 @@ from __future__ import annotations
 from .._model import Finding
 from .._units import MB, format_bytes
 from .input_size import as_outlier, worst_peaks
-from .pool import NOTABLE, Pool
+from .pool import NOTABLE, Pool, place_at
 
 
 def peak_of(pool: Pool) -> int:
@@ -27,7 +27,8 @@ def flat_finding(pool: Pool) -> Finding:
     if warm_up > NOTABLE and pool.evidence.axis != "second":
         finding.evidence.append(f"The first {pool.evidence.axis} took {format_bytes(warm_up)}, once.")
     if worst := [peak for peak in worst_peaks(pool) if peak.exact and peak.size > 5 * NOTABLE]:
-        finding.outliers, finding.location = list(map(as_outlier, worst)), pool.evidence.peak_location
+        finding.outliers = list(map(as_outlier, worst))
+        place_at(finding, pool.evidence.peak_stack)
         finding.evidence.append(
             "Some iterations peak far above the rest, and no size among the loop's variables explains it."
         )
@@ -44,7 +45,7 @@ def ran_out_finding(pool: Pool) -> Finding:
     else:
         summary = f"One allocation was more than memory allowed, with {format_bytes(held)} held at the time."
     finding = pool.finding("none", False, summary, held)
-    finding.location = evidence.error_location
-    finding.evidence += [f"{name} holds {format_bytes(size)}." for name, size in evidence.largest if size > NOTABLE]
+    place_at(finding, evidence.error_stack)
+    finding.evidence += [f"`{name}` holds {format_bytes(size)}." for name, size in evidence.largest if size > NOTABLE]
     finding.advice = "Make that step smaller (batches, chunks, a narrower dtype), or free what is no longer needed."
     return finding

@@ -7,7 +7,7 @@ import statistics
 from .._evidence import Peak
 from .._model import Finding, Outlier
 from .._units import format_bytes
-from .pool import NOTABLE, Pool
+from .pool import NOTABLE, Pool, place_at
 
 _STANDS_OUT = 1.75  # times the median
 _CLOSE = 0.8  # correlation
@@ -24,11 +24,12 @@ def find_input_size(pool: Pool) -> Finding | None:
     top, usual = worst[0], statistics.median(peak.size for peak in peaks)
     values = [peak.quantities[quantity] for peak in peaks if quantity in peak.quantities]
     summary = (
-        f"The peak{pool.where} follows {quantity}: {format_bytes(top.size)} at {top.quantities[quantity]:,.6g}, "
+        f"The peak{pool.where} follows `{quantity}`: {format_bytes(top.size)} at {top.quantities[quantity]:,.6g}, "
         f"against {format_bytes(usual)} at the usual {statistics.median_low(values):,.6g}."
     )
     finding = pool.finding("input-size", False, summary, top.size)
-    finding.exact, finding.quantity, finding.location = top.exact, quantity, pool.evidence.peak_location
+    finding.exact, finding.quantity = top.exact, quantity
+    place_at(finding, pool.evidence.peak_stack)
     finding.outliers = [as_outlier(peak, quantity) for peak in worst]
     finding.points = [[peak.quantities[quantity], peak.size] for peak in peaks if quantity in peak.quantities]
     finding.evidence.append("That memory is given back once the large input is done with.")

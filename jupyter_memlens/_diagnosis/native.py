@@ -34,7 +34,7 @@ def unowned_finding(pool: Pool, holdings: list[Holding], size: float) -> Finding
     finding = _at_its_line(pool, pool.finding("graph" if graphs else "objects", True, summary, size, rate))
     largest = max(graphs or holdings, key=lambda each: each.grown)
     finding.path, finding.saved, finding.exact = largest.hops, largest.saved, False
-    finding.evidence.append(f"{largest.holder} keeps {format_bytes(largest.kept)}, and only C code refers to it.")
+    finding.evidence.append(f"`{largest.holder}` keeps {format_bytes(largest.kept)}, and only C code refers to it.")
     if pool.evidence.cleanup:
         finding.evidence.append("gc.collect() does not free it.")
     finding.advice = (

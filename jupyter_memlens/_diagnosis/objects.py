@@ -45,7 +45,7 @@ def objects_finding(pool: Pool, holding: Holding, unexplained: float) -> Finding
     """`unexplained` is growth that is taken to lie inside the holder's objects, where it cannot be measured."""
     kept = pool.kept_now(holding) + unexplained
     rate = holding.rate + unexplained / max(1, pool.span)
-    summary = f"{holding.holder} keeps growing{pool.where}: {pool.growth_text(rate, kept)}."
+    summary = f"`{holding.holder}` keeps growing{pool.where}: {pool.growth_text(rate, kept)}."
     finding = pool.held_finding("objects", True, summary, holding)
     finding.evidence[:0] = _describe(holding)
     if unexplained:
@@ -60,7 +60,7 @@ def objects_finding(pool: Pool, holding: Holding, unexplained: float) -> Finding
 def small_growth(pool: Pool, holding: Holding, *, beside_leak: bool) -> Finding:
     remark = "too small to be the cause" if beside_leak else "too small to matter at this length"
     rate = pool.rate_text(holding.rate).removeprefix("+")
-    summary = f"{holding.holder} grows {rate} ({format_bytes(pool.kept_now(holding))}): {remark}."
+    summary = f"`{holding.holder}` grows {rate} ({format_bytes(pool.kept_now(holding))}): {remark}."
     return pool.held_finding("objects", False, summary, holding)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import cached_property
 
 from .._evidence import HOST, MIN_ITERATIONS, Evidence, Holding
-from .._model import Cause, Finding
+from .._model import Cause, Finding, Location
 from .._units import MB, format_bytes, format_seconds, plural
 from .trend import Trend, find_trend
 
@@ -25,6 +25,11 @@ def can_judge(evidence: Evidence) -> bool:
     """Growth that has used up the memory needs fewer iterations to be believed."""
     ran_out = evidence.status in ("limit", "out-of-memory")
     return evidence.steps >= (_FEWEST_WHEN_STOPPED if ran_out else MIN_ITERATIONS)
+
+
+def place_at(finding: Finding, stack: list[Location]) -> None:
+    if stack:
+        *finding.calls, finding.location = stack
 
 
 class Pool:
@@ -68,6 +73,8 @@ class Pool:
     def keeps_growing(self, holding: Holding) -> bool:
         """By the timeline where the holding is large enough to show in it, else by its own pace."""
         trend, grown, pace = self.trend, holding.rate * self.span, holding.pace
+        if grown > NOTABLE and grown > 4 * (trend.grown + trend.swing + abs(trend.rise)):
+            return False  # the process has not grown to match, so these objects were alive already
         shows = trend.is_growing and grown >= 0.25 * trend.grown and trend.grown >= 0.25 * grown
         if shows or (trend.is_growing and holding.unsized and self.is_alarming(trend.grown, trend.rate)):
             return pace is None or pace > 0.1 or not holding.exact

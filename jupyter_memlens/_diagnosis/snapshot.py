@@ -38,7 +38,7 @@ def _pile(group: TensorGroup, holding: Holding, clues: Clues) -> Finding:
         if group.count > 2
         else "the history of many steps"
     )
-    finding = Finding("graph", True, f"{group.holder} keeps {what}: {size}.", group.pinned_bytes, exact=group.exact)
+    finding = Finding("graph", True, f"`{group.holder}` keeps {what}: {size}.", group.pinned_bytes, exact=group.exact)
     finding.device, finding.holder, finding.path, finding.saved = holding.device, group.holder, group.path, group.saved
     finding.evidence = [
         *describe_graphs(holding),

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import pairwise
+
 from .._evidence import MIN_ITERATIONS, Evidence
 from .._model import Finding, ReportData, Timeline
 from .._units import format_bytes, format_seconds, plural
@@ -95,7 +97,7 @@ def _withhold(report: ReportData, pools: list[Pool]) -> None:
     report.findings = list(filter(None, [find_file_backed(pools[0])]))
     for holding in evidence.holdings:
         if holding.is_owned and holding.grown > NOTABLE:
-            summary = f"{holding.holder} has grown {format_bytes(holding.grown)} so far."
+            summary = f"`{holding.holder}` has grown {format_bytes(holding.grown)} so far."
             report.findings.append(
                 pools[0].held_finding("graph" if holding.is_graph else "objects", False, summary, holding)
             )
@@ -120,6 +122,8 @@ def _look_ahead(report: ReportData, pools: list[Pool]) -> None:
         rate = report.bytes_per_iteration / pool.per_iteration(1) if pool.per_iteration(1) else average
         rate = max(rate, pool.trend.rate) if pool.trend.accelerates else rate
         _draw_trend(report, pool, rate)
+        if pool.is_host:  # the limit is on what is resident, which fragmentation makes grow faster than the leak
+            rate = max(rate, pool.trend_of(lambda levels: levels["private"] + levels["shared"]).rate)
     report.forecast = forecast(pool, rate)
 
 
@@ -150,9 +154,21 @@ def _timeline(evidence: Evidence) -> Timeline:
     if "live" in series:  # only its changes are known well, so it starts where private memory does
         offset = series["private"][0] - series["live"][0]
         series["live"] = [max(0, size + offset) for size in series["live"]]
+    series["workers"] = _joined_up(series["workers"])
     return Timeline(
         axis=evidence.axis,
         x=[round(row.x, 3) for row in rows],
         seconds=[round(row.seconds, 3) for row in rows],
         series={name: column for name, column in series.items() if name in _ALWAYS_SHOWN or max(column) > NOTABLE / 10},
     )
+
+
+def _joined_up(column: list[int]) -> list[int]:
+    """Workers are read less often than the rest, and a repeated figure would draw as a plateau and a jump."""
+    fresh = [at for at, size in enumerate(column) if at == 0 or size != column[at - 1]]
+    joined = list(column)
+    for first, last in pairwise(fresh):
+        if column[first] and column[last]:
+            step = (column[last] - column[first]) / (last - first)
+            joined[first:last] = [round(column[first] + step * at) for at in range(last - first)]
+    return joined

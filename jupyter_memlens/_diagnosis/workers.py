@@ -33,7 +33,7 @@ def find_workers(pool: Pool) -> Finding | None:
     if sum(each.anonymous for each in growing) < sum(each.private for each in growing) / 2:
         finding.evidence.append("It is copy-on-write: they copy the pages that they touch, so their RSS stays flat.")
         finding.advice = (
-            "Reading a Python object writes its reference count, so each worker ends up with its own copy of the dataset. "
+            "Reading a Python object writes its reference count, so each worker ends up with a copy of the dataset. "
             "Keep the data in numpy arrays, tensors or Arrow tables rather than in lists or dicts."
         )
     else:

@@ -32,7 +32,7 @@ class ProfiledCell:
         self._instrumenter.visit(tree)
         if arguments.loop is not None and not (self._instrumenter.loops or self.is_stacked or arguments.loop in lines):
             hint = f"Loops begin on line {', '.join(map(str, lines))}" if lines else "This cell has no loop statement"
-            raise UsageError(f"--loop {arguments.loop}: no loop begins on that line. {hint}; %%memlens is line 1.")
+            raise UsageError(f"--loop: no loop begins on line {arguments.loop}. {hint}; %%memlens is line 1.")
         self._setting = Setting(source.label, host.shell.user_ns, host.sources(), history=host.history)
         try:
             options = Options(arguments.limit, arguments.watches)

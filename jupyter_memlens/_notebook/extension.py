@@ -100,8 +100,7 @@ class _Extension:
         body = "\n".join(typed[skipped:])
         blank = len(body) - len(body.lstrip("\n"))  # IPython drops these, and the line numbers need them
         python = "\n" * (skipped + blank) + shell.transform_cell(body)
-        number = getattr(shell.displayhook.exec_result, "execution_count", None) or shell.execution_count
-        return Source(f"In[{number}]", typed, python)
+        return Source(self._host.current_cell(), typed, python)
 
     def _on_start(self) -> None:
         self._depth += 1

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import linecache
 import re
 import sys
 from collections.abc import Mapping
@@ -12,6 +13,7 @@ from IPython.display import DisplayHandle, Pretty
 
 from .._api.host import Display, Host
 from .._probes.heap import trim_heap
+from .._scanning.raw import frames_from
 from .._sources.files import Source, Sources
 from .display import CellDisplay
 
@@ -26,8 +28,23 @@ class NotebookHost(Host):
         self._progress: Any = None
 
     def _cells(self) -> dict[str, str]:
-        numbers = dict(getattr(self.shell.compile, "_filename_map", {}))
+        numbers = dict(getattr(self.shell.compile, "_filename_map", None) or self._number_by_text())
         return {filename: f"In[{numbers[filename]}]" for filename in sorted(numbers, key=numbers.__getitem__)}
+
+    def _number_by_text(self) -> dict[str, int]:
+        """IPython 7 keeps no table of its cells' file names, only their text."""
+        numbers = {text.strip(): number for number, text in enumerate(self.shell.history_manager.input_hist_parsed)}
+        entries = getattr(linecache, "_ipython_cache", {}).items()
+        return {
+            filename: numbers[text] for filename, entry in entries if (text := "".join(entry[2]).strip()) in numbers
+        }
+
+    def current_cell(self) -> str:
+        """The one whose magic is running, or else the one that has just been compiled."""
+        cells = self._cells()
+        running = [frame.f_code.co_filename for frame in frames_from(sys._getframe())]
+        outermost = next((cells[name] for name in reversed(running) if name in cells), None)
+        return outermost or next(reversed(cells.values()), f"In[{self.shell.execution_count}]")
 
     def remember(self, filename: str, source: Source) -> None:
         self._profiled[filename] = Source(source.label, source.lines, source.python)

@@ -84,7 +84,7 @@ class Instrumenter(ast.NodeTransformer):
         original, head = copy.deepcopy(node), loop.generators[0]
         if head.is_async:
             head.iter = _hook("open", index, head.iter)
-            head.ifs.insert(0, _at(head.iter, ast.UnaryOp(ast.Not(), _call(turnstile_name(index)))))
+            head.ifs.insert(0, _at(head.iter, _call(turnstile_name(index))))
         else:
             head.iter = _around(index, head.iter)
         counted = _at(node, _hook("finish", index, node))
@@ -104,7 +104,9 @@ class Instrumenter(ast.NodeTransformer):
             node.iter = _around(index, node.iter)
         else:
             opening = [_statement(node, _hook("open", index))]
-            node.body.insert(0, _statement(node, _call(turnstile_name(index))))
+            # As a condition, its value is not shown by a shell that shows every expression's.
+            passing = ast.IfExp(_call(turnstile_name(index)), ast.Constant(None), ast.Constant(None))
+            node.body.insert(0, _statement(node, passing))
         # Unlike `finally`, a `with` leaves a failed frame on the line that failed, which is the one that IPython shows.
         counted = _at(node, ast.With([ast.withitem(_hook("leaving", index))], [*opening, node]))
         # Once the outer loop has iterations enough, an inner one runs as it was written, at no cost.

@@ -6,7 +6,7 @@ from collections import ChainMap
 from collections.abc import Callable, Mapping
 from time import perf_counter
 from types import CodeType, FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._evidence import Peak, Row
 from .._scanning.raw import frame_variables
@@ -21,12 +21,20 @@ from .timeline import with_peaks
 from .variables import describe_iteration, measure
 from .windows import RESIDENT, Window
 
-_LONGEST_STRIDE = 50_000
-_EVERY_ITERATION_UNTIL = 64
-_TICK_SECONDS = 0.00015
-_TICKS_SHARE = 0.005
-_SPIKY_TICKS_SHARE = 0.05
+_LONGEST_STRIDE = 250_000
+_TICK_SECONDS = 0.00025
 _SHORTEST_MINOR_TICK = 0.001
+_EXACT_READINGS = (1, 2, 5, 8)  # the early ones that a study goes by
+
+
+class _Pace(NamedTuple):
+    every_iteration_until: int
+    readings_a_doubling: int  # of the count, at least
+    share: float  # of the time
+
+
+_CALM = _Pace(24, 3, 0.003)
+_EVENTFUL = _Pace(128, 32, 0.02)
 
 
 class Clock:
@@ -92,7 +100,7 @@ class Clock:
             return None
         if study:
             study.end_traced_iteration()
-        window = self._take_reading(loop, frame, fresh=loop.is_primary and count <= 12)
+        window = self._take_reading(loop, frame, fresh=loop.is_primary and count in _EXACT_READINGS)
         if study is None and self._is_worth_studying(loop):
             study = self.studies[loop] = Study(loop, self._lab)
         if study:
@@ -108,6 +116,7 @@ class Clock:
         loop.seconds += elapsed
         loop.growth += pressure(levels) - loop.level
         loop.level = pressure(levels)
+        loop.is_eventful |= len(loop.timeline.rows) > 1 and _has_moved(loop.timeline.rows[1].levels, levels)
         if window:
             self._add_row(loop, levels, window)
         if window and frame and iterations:
@@ -133,7 +142,7 @@ class Clock:
             watched = self._watched(variables)
             loop.peaks.add(
                 Peak(
-                    loop.count - 1, size, exact, device, quantities | watched, frozenset(watched), sample, window.place
+                    loop.count - 1, size, exact, device, quantities | watched, frozenset(watched), sample, window.stack
                 )
             )
 
@@ -153,12 +162,14 @@ class Clock:
         return [f"--watch {text} gave nothing to use ({why})." for text, why in list(self._watch_errors.items()) if why]
 
     def _stride(self, loop: Loop) -> int:
+        """Readings take a fixed share of the time, and a larger one while memory is on the move."""
         study = self.studies.get(loop)
-        if loop.count < _EVERY_ITERATION_UNTIL or (study and study.is_tracing):
+        is_eventful = loop.is_eventful or loop.is_spiky or bool(self._watches)
+        pace = _EVENTFUL if is_eventful else _CALM
+        if loop.count < pace.every_iteration_until or (study and study.is_tracing):
             return 1
-        share = _SPIKY_TICKS_SHARE if loop.is_spiky or self._watches else _TICKS_SHARE
-        affordable = _TICK_SECONDS / (share * max(loop.iteration_seconds, 1e-8))
-        return max(1, min(int(affordable), loop.count // 16, _LONGEST_STRIDE))
+        affordable = _TICK_SECONDS / (pace.share * max(loop.iteration_seconds, 1e-8))
+        return max(1, min(int(affordable), loop.count // pace.readings_a_doubling, _LONGEST_STRIDE))
 
     def _is_worth_studying(self, loop: Loop) -> bool:
         """An inner loop is, if the outer one will have too few iterations, or take too long to have them."""
@@ -214,3 +225,11 @@ class Clock:
     def _announce(self) -> None:
         for listener in self.on_settling:
             listener()
+
+
+def _has_moved(earlier: Levels, now: Levels) -> bool:
+    changes = (
+        pressure(now) - pressure(earlier),
+        *(now[name] - earlier[name] for name in ("private", "file-backed", "workers")),
+    )
+    return max(map(abs, changes)) > 3 * MB

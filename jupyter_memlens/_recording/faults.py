@@ -39,6 +39,8 @@ class _Noted:
 
     def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> bool:
         if not isinstance(error, Exception):
+            if trace:  # an interrupt: our frames would clutter its traceback, and keep a scan's objects alive
+                trace.tb_next = None
             return False
         frame, line = list(traceback.walk_tb(trace))[-1]
         where = f"{os.path.basename(frame.f_code.co_filename)}:{line}"

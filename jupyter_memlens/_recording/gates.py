@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterator
-from itertools import chain, repeat
+from itertools import chain, compress, repeat
 from operator import length_hint
 from types import FrameType
 from typing import TYPE_CHECKING, Any
@@ -16,6 +16,9 @@ if TYPE_CHECKING:
     from .clock import Clock
 
 
+_PLAIN_ITERATORS = {id(type(iter(items))) for items in (range(1), [0], (0,))}
+
+
 class Gate:
     """One entry into a loop. It is passed once an iteration, before the next item is fetched."""
 
@@ -24,17 +27,21 @@ class Gate:
         self._find_loop = find_loop
         self._length = length
         self._loop: Loop | None = None
-        self._token: Any = None
+        self._token: Any = True  # what each pass yields: the user's iterator, where it is advanced after the pass
         self._passed = 0
         self._stride: tuple[int, Iterator[Any], list[Any]] = 0, iter(()), []  # its size, what is left, what was cut
         self._is_open = True
 
     def around(self, iterator: Iterator[Any]) -> Iterator[Any]:
         """The same items. Nothing here keeps an item, calls `__iter__` again or adds a frame to a traceback."""
+        if (
+            id(type(iterator)) in _PLAIN_ITERATORS
+        ):  # nobody can tell when these are advanced, and this is the fastest way
+            return compress(iterator, self._passes())
         self._token = iterator
         return map(next, self._passes())
 
-    def turnstile(self) -> Callable[[], None]:
+    def turnstile(self) -> Callable[[], object]:
         """To be called as each iteration begins."""
         return self._passes().__next__
 
@@ -70,7 +77,7 @@ class Gate:
         """`exhausted` tells that the loop ran to its end."""
         if not self._is_open:
             return
-        found_no_item = exhausted and self._token is not None
+        found_no_item = exhausted and self._token is not True
         self._is_open = False
         self._count_stride()
         if (loop := self._loop) is not None:
@@ -83,7 +90,7 @@ class Gate:
     def let_go(self) -> None:
         """Drops the iterator, and leaves the loop to be closed later."""
         self._count_stride()
-        self._token = None
+        self._token = True
 
 
 def _users_frame() -> FrameType:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from time import perf_counter
 
@@ -10,7 +11,7 @@ from .._diagnosis.clues import Clues
 from .._diagnosis.lines import tabulate_lines
 from .._diagnosis.stores import find_store
 from .._diagnosis.unheld_stores import find_unheld_store
-from .._evidence import MIN_ITERATIONS, Cleanup, Evidence, Headroom, Holding
+from .._evidence import MIN_ITERATIONS, Cleanup, CodeLine, Evidence, Headroom, Holding
 from .._model import Location, Status
 from .._scanning.census import Budget, Census
 from .._scanning.listing import list_tensors
@@ -24,7 +25,6 @@ from .ledger import Look
 from .loop import Loop
 from .sampler import Sampler
 from .study import Study
-from .windows import Place
 
 _MOST_TENSOR_GROUPS = 40
 _MOST_EXPLAINED = 6
@@ -92,11 +92,11 @@ class Gatherer:
             )
         if not judged.is_abandoned and len(judged.timeline.rows) > 1:
             evidence.axis, evidence.rows = "iteration" if judged is followed else "step", list(judged.timeline.rows)
-        placed = sorted((peak for peak in evidence.peaks if peak.place), key=lambda peak: peak.size)
-        evidence.peak_location = self._locate_place(placed[-1].place if placed else None)
+        highest = max((peak for peak in evidence.peaks if peak.stack), key=lambda peak: peak.size, default=None)
+        evidence.peak_stack = self._locate_lines(highest.stack if highest else ())
 
-    def _locate_place(self, place: Place | None) -> Location | None:
-        return self._sources[place[0]].locate(place[1], function=place[2]) if place else None
+    def _locate_lines(self, lines: Sequence[CodeLine]) -> list[Location]:
+        return [self._sources[filename].locate(line, function=function) for filename, line, function in lines]
 
     def _locate(self, loop: Loop) -> Location:
         function = getattr(loop.code, "co_qualname", loop.code.co_name)
@@ -109,7 +109,7 @@ class Gatherer:
             return [replace(each, rate=each.grown / seconds, pace=None, seen_at=None) for each in holdings]
         return holdings
 
-    def conclude(self, status: Status, failed_at: Place | None) -> Evidence:
+    def conclude(self, status: Status, failed_in: list[CodeLine]) -> Evidence:
         """Takes the last looks, which may be long."""
         evidence, study = self._gather(status)
         if study and study.has_something_to_explain():
@@ -125,7 +125,7 @@ class Gatherer:
             cleanup.trim(self._lab.meter, evidence.cleanup)
         clues = study.clues() if study else Clues(self._sources, self._lab.setting.origin[0])
         self._explain(evidence, clues, census)
-        evidence.error_location = self._locate_place(failed_at)
+        evidence.error_stack = self._locate_lines(failed_in[-_MOST_EXPLAINED:])
         sizes = ((step.name, node.total.everything) for step, node in census.root.children.items())
         evidence.largest = sorted(sizes, key=lambda pair: -pair[1])[:_MOST_EXPLAINED]
         return evidence

@@ -22,7 +22,7 @@ from .meter import Meter
 from .pacing import Pacer
 from .tracing import Tracing
 
-GLANCE = Budget(seconds=0.06, objects=40_000, sample=True)
+GLANCE = Budget(seconds=0.05, objects=40_000, sample=True)
 _SIZING = Budget(seconds=0.3, objects=200_000, sample=True)
 _MACHINERY = ("jupyter_memlens", "IPython", "ipykernel", "tornado", "traitlets", "stdlib", "_pytest", "pluggy")
 

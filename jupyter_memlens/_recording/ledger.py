@@ -46,6 +46,10 @@ class Ledger:
     def unowned_types(self) -> frozenset[str]:
         return frozenset(holding.path[0].name for holding in self.holdings.values() if not holding.is_owned)
 
+    def has_unmeasured_graph(self) -> bool:
+        """One that grows and is too deep to walk here. It explains any growth, and more looks would add nothing."""
+        return any(each.is_graph and each.spans_passes and not each.exact for each in self.holdings.values())
+
     def explained(self) -> float:
         """Bytes an iteration."""
         growing = [each for each in self.holdings.values() if each.is_owned and each.pace != 0]
@@ -75,11 +79,14 @@ class Ledger:
         holding.rate, holding.seen_at = holding.grown / max(1, count - since), count
         earlier = self.holdings.get(holding.key)
         holding.top_rate = max(holding.rate, earlier.top_rate if earlier else 0)
+        holding.spans_passes |= not holding.exact and earlier is not None and earlier.spans_passes
         # Its pace since the latest look that leaves a fair stretch to judge by.
         middle = next((point for point in reversed(history[1:]) if count - point[0] >= max(2, count // 4)), None)
         if middle and middle[1] > history[0][1]:
             early = (middle[1] - history[0][1]) / max(1, middle[0] - history[0][0])
-            holding.pace = max(0.0, (holding.kept - middle[1]) / (count - middle[0]) / early)
+            late = (holding.kept - middle[1]) / (count - middle[0])
+            # Two looks may fall within one tooth of a sawtooth, so its average has to have kept up too.
+            holding.pace = max(0.0, min(late / early, 1.2 * holding.rate / max(1, holding.top_rate)))
         history.append((count, holding.kept))
         return holding
 

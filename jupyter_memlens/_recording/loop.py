@@ -33,7 +33,8 @@ class Loop:
     ticked_at: float = 0.0
     level: int = 0  # at the last tick or entry
     iteration_seconds: float = 0.0
-    is_spiky: bool = False
+    is_eventful: bool = False  # memory has moved since its first iteration
+    is_spiky: bool = False  # it has peaked between ticks
     is_woken: bool = False
     wake: Callable[[], None] = lambda: None  # asks for a tick after the current iteration; any thread may
     window: Window | None = None

@@ -12,8 +12,7 @@ from types import CodeType, FrameType
 
 from .._diagnosis.verdict import diagnose
 from .._model import ReportData, Status
-from .._scanning.raw import class_name, function_of
-from .._sources.files import is_users
+from .._scanning.raw import class_name, users_lines
 from .._sources.loops import LoopSite
 from .._storage.journal import Journal, current_owner
 from .brake import Brake
@@ -28,7 +27,6 @@ from .meter import Meter
 from .monitoring import MonitoredFollower, free_tool
 from .sampler import Sampler
 from .tracing import Tracing
-from .windows import Place
 
 _LONGEST_ENDING = 600
 
@@ -111,11 +109,12 @@ class Recorder:
     def finish(self, error: BaseException | None, close_loops: Callable[[], None]) -> ReportData:
         """Always gives a report, and leaves nothing behind. An interrupt cuts the diagnosis short."""
         status = _status_of(error)
+        failed_in = users_lines(traceback.walk_tb(error.__traceback__)) if error else []
         report = None
         try:
             with self.faults.noted("diagnosing the run"):
                 self._stop_watching(close_loops)
-                report = self._headed(diagnose(self._gatherer.conclude(status, _place_of(error))))
+                report = self._headed(diagnose(self._gatherer.conclude(status, failed_in)))
         except KeyboardInterrupt:
             self.faults.note("The diagnosis was interrupted, so this is the verdict from before its last looks.")
         finally:
@@ -164,13 +163,6 @@ def _status_of(error: BaseException | None) -> Status:
         words in _text_of(error) for words in ("out of memory", "can't allocate memory", "not enough memory")
     )
     return "out-of-memory" if isinstance(error, MemoryError) or is_torchs else "error"
-
-
-def _place_of(error: BaseException | None) -> Place | None:
-    """The user's innermost line in its traceback."""
-    lines = traceback.walk_tb(error.__traceback__) if error else ()
-    places = [(frame.f_code.co_filename, line, function_of(frame)) for frame, line in lines]
-    return next((place for place in reversed(places) if is_users(place[0])), None)
 
 
 def _ending_of(error: BaseException | None) -> str | None:

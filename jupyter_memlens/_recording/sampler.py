@@ -8,9 +8,8 @@ from collections.abc import Callable
 from time import perf_counter
 from types import FrameType
 
-from .._evidence import Row
-from .._scanning.raw import frames_from, function_of
-from .._sources.files import is_users
+from .._evidence import CodeLine, Row
+from .._scanning.raw import frames_from, users_lines
 from .._units import GB
 from .brake import Brake
 from .clock import Clock
@@ -21,10 +20,11 @@ from .meter import Meter
 from .pacing import Pacer
 from .peaks import SMALLEST_SPIKE
 from .timeline import Timeline, with_peaks
-from .windows import Place
 
 _SHORTEST_WAIT = 0.002
-_LONGEST_WAIT = 0.05
+_USUAL_WAIT = 0.0125
+_LONGEST_WAIT = 0.25
+_DEEPEST_STACK = 8
 _PUBLISH_EVERY = 0.5
 _FASTEST_FILL = 8 * GB  # a second
 
@@ -70,7 +70,7 @@ class Sampler:
                 if not self._meter.is_busy:
                     self._sample()
                 wait = self._wait()
-            if perf_counter() - published >= _PUBLISH_EVERY:
+            if perf_counter() - published >= _PUBLISH_EVERY - _USUAL_WAIT:
                 published = perf_counter()
                 with self._faults.noted("showing the run so far"):
                     self.publish()
@@ -93,20 +93,18 @@ class Sampler:
                 gauges.get(name, 0) - start > loop.peaks.spike_level for name, start in window.start.items()
             )
             if window.rise()[0] > max(earlier, SMALLEST_SPIKE):
-                window.place = self._place() or window.place
+                window.stack = self._stack() or window.stack
             if is_up_now:
                 loop.is_woken = True
                 loop.wake()
 
-    def _place(self) -> Place | None:
-        for frame in frames_from(sys._current_frames().get(self._watched_thread)):
-            if is_users(frame.f_code.co_filename):
-                return frame.f_code.co_filename, frame.f_lineno or 0, function_of(frame)
-        return None
+    def _stack(self) -> tuple[CodeLine, ...]:
+        frames = frames_from(sys._current_frames().get(self._watched_thread))
+        return tuple(reversed(users_lines((frame, frame.f_lineno) for frame in frames)[:_DEEPEST_STACK]))
 
     def _wait(self) -> float:
         """Dense sampling is for iterations long enough to have a peak that a sample could catch."""
         loop = self._clock.active[-1] if self._clock.active else None
         is_quick = loop and loop.is_settled and loop.iteration_seconds < _SHORTEST_WAIT and not loop.is_spiky
-        wait = _LONGEST_WAIT if is_quick else _SHORTEST_WAIT if self._pacer.is_due() else _LONGEST_WAIT / 4
+        wait = _LONGEST_WAIT if is_quick else _SHORTEST_WAIT if self._pacer.is_due() else _USUAL_WAIT
         return max(_SHORTEST_WAIT, min(wait, self._guard.slack() / _FASTEST_FILL))

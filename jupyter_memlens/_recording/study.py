@@ -105,7 +105,7 @@ class Study:
         if self._last is None:
             return True
         has_doubled = self._level() - level > max(MB, level - ledger.first.level)
-        return has_doubled and self._lab.earned.is_due()
+        return has_doubled and self._lab.earned.is_due() and not ledger.has_unmeasured_graph()
 
     def _look(self, frame: FrameType | None, budget: Budget, reach: Reach, result: Any = None) -> Look:
         scope = self._lab.scope(self.loop, frame, result)
@@ -178,7 +178,8 @@ class Study:
         assert self.ledger
         missing = self._rate() - self.ledger.explained()
         is_sizeable = missing * max(self.loop.total or 0, 4 * self.loop.count) > 10 * MB
-        return is_sizeable and missing > 0.3 * self._rate() and self._is_growing()
+        is_missing = is_sizeable and missing > 0.3 * self._rate() and not self.ledger.has_unmeasured_graph()
+        return is_missing and self._is_growing()
 
     def _suspects(self) -> list[Holding]:
         """The holdings whose storing line is worth knowing, the largest first."""

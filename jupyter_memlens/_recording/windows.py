@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
-from .._evidence import HOST
+from .._evidence import HOST, CodeLine
 
 RESIDENT = "resident"
 HEAP = "heap"
-
-Place = tuple[str, int, str]  # file name, line and function
 
 
 class Window:
     """Readings are by gauge: RESIDENT, HEAP, and each device's name."""
 
-    __slots__ = "exact", "high", "place", "start"
+    __slots__ = "exact", "high", "stack", "start"
 
     def __init__(self, start: dict[str, int]) -> None:
         self.start = start
         self.high = dict(start)
         self.exact: set[str] = set()
-        self.place: Place | None = None
+        self.stack: tuple[CodeLine, ...] = ()
 
     def note(self, gauges: dict[str, int], *, exact: bool = False) -> None:
         """`exact` is for a high-water mark that has just moved, which misses nothing between samples."""

@@ -106,7 +106,7 @@ class _Walk:
         self._temporaries: set[Step] = set()
         self._library_roots: set[Node] = set()
         self._visited = 0
-        self._deadline = time.perf_counter() + budget.seconds
+        self._deadline = time.thread_time() + budget.seconds
 
     def let_go(self) -> None:
         self.__dict__.clear()
@@ -162,10 +162,10 @@ class _Walk:
         for step, values in roots.items():
             self._offer(self._root.child(step), values)
         # Each kind of root gets a start, however much the earlier ones took.
-        deadline = max(self._deadline, time.perf_counter() + self._budget.seconds / 8)
+        deadline = max(self._deadline, time.thread_time() + self._budget.seconds / 8)
         most = max(self._budget.objects, self._visited + self._budget.objects // 8)
         while self._queue or (self._rest and not self._budget.sample):
-            if self._visited > most or time.perf_counter() > deadline:
+            if self._visited > most or time.thread_time() > deadline:
                 break
             queue, share = (self._queue, _FIRST_SHARE) if self._queue else (self._rest, _CHUNK)
             node, values = queue.popleft()
@@ -258,7 +258,7 @@ class _Walk:
         }
         order = sorted(self._histories, key=lambda node: (node in late, len(self._histories[node]) < 3))
         groups = [list(self._histories[node].values()) for node in order]
-        seconds = max(self._deadline - time.perf_counter(), self._budget.seconds / 2)
+        seconds = max(self._deadline - time.thread_time(), self._budget.seconds / 2)
         graphs = measure_graphs(groups, self._scales.buffers, seconds=seconds, nodes=self._budget.objects // 3)
         self._record_graphs(graphs, order)
 

@@ -3,16 +3,17 @@
 torch frees a graph in a loop, except for nodes that Python has ever looked at: those it frees by recursion, and about
 2,000 of them on one path overflow a small stack. So this process walks only graphs that prove shallow, which may be
 walked any number of times. A deep one is walked in a forked child, which takes the damage with it. Where there is no
-fork, deep graphs are entered only as far as an allowance for the life of the process goes.
+fork, deep graphs are entered only as far as an allowance goes, which comes back as they are freed.
 """
 
 from __future__ import annotations
 
 import time
+import weakref
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 from .._model import Saved
 from .forking import can_fork, run_forked
@@ -21,6 +22,7 @@ from .tensors import TensorReader
 
 NODE_BYTES = 700  # measured: what a node costs once backward has freed its buffers
 _SHALLOW = 250
+_ALLOWANCE = 1000
 _GATHERS = ("StackBackward0", "CatBackward0")
 _HIDES_WHAT_IT_SAVED = "CopySlices"
 _SUMS = ("AddBackward", "MulBackward", "DivBackward", "SubBackward", "CopySlices", "LerpBackward", "CatBackward")
@@ -63,28 +65,41 @@ class _TooDeep(Exception):
     pass
 
 
-class _Allowance:
-    """Nodes of deep graphs that this process may still look at. The damage lasts, so this is never refilled."""
+class _Receipt:
+    """Lives in the metadata of the deepest node that an abandoned walk looked at, and so as long as that graph."""
 
-    left = 1000
+    def __init__(self, nodes: int) -> None:
+        self.nodes = nodes
+
+
+class _Damage:
+    """What this process has looked at in deep graphs that are still alive."""
+
+    receipts: ClassVar[weakref.WeakSet[_Receipt]] = weakref.WeakSet()
+    has_met_deep_graph = False
 
     @classmethod
-    def depth(cls) -> int:
-        return min(_SHALLOW, cls.left // 3)
+    def safe_depth(cls) -> int:
+        return min(_SHALLOW, (_ALLOWANCE - sum(receipt.nodes for receipt in cls.receipts)) // 3)
+
+    @classmethod
+    def note(cls, node: Any, nodes: int) -> None:
+        cls.has_met_deep_graph = True
+        cls.receipts.add(receipt := _Receipt(nodes))
+        node.metadata.setdefault("memlens", []).append(receipt)
 
 
 def measure_graphs(groups: list[list[Any]], counted: set[int], *, seconds: float, nodes: int) -> list[Graph]:
     """Earlier groups are charged first. `counted` has the addresses of storages that are held elsewhere."""
     if not groups:
         return []
-    walk = _Walk(counted, seconds, nodes, _Allowance.depth())
-    met_deep_graph = _Allowance.depth() < _SHALLOW
-    if not (met_deep_graph and can_fork()):
+    if not (_Damage.has_met_deep_graph and can_fork()):
+        walk = _Walk(counted, seconds, nodes, _Damage.safe_depth())
         graphs = walk.run(groups, stop_when_deep=can_fork())
         if not (walk.gave_up and can_fork()):
             return graphs
     forked = run_forked(lambda: _Walk(counted, seconds, nodes, None).run(groups), timeout=2 * seconds + 5)
-    return forked or _Walk(counted, seconds, nodes, _Allowance.depth()).run(groups)
+    return forked or _Walk(counted, seconds, nodes, _Damage.safe_depth()).run(groups)
 
 
 class _Walk:
@@ -92,12 +107,13 @@ class _Walk:
         self._reader = TensorReader()
         self._counted_elsewhere = counted
         self._counted: set[int] = set()
-        self._deadline = time.perf_counter() + seconds
+        self._deadline = time.monotonic() + seconds
         self._most_nodes = nodes
         self._deepest = deepest
         self._heights: dict[Any, int] = {}
         self._saved_fields: dict[type, list[str]] = {}
         self._uses: Counter[Any] = Counter()
+        self._latest: Any = None
         self.gave_up = False
 
     def run(self, groups: list[list[Any]], stop_when_deep: bool = False) -> list[Graph]:
@@ -127,13 +143,12 @@ class _Walk:
 
     def _is_spent(self, graph: Graph) -> bool:
         """Every group gets a start, so that one huge graph does not hide the others."""
-        return graph.nodes > 2000 and (len(self._heights) > self._most_nodes or time.perf_counter() > self._deadline)
+        return graph.nodes > 2000 and (len(self._heights) > self._most_nodes or time.monotonic() > self._deadline)
 
     def _abandon(self, graph: Graph) -> None:
         graph.partial = self.gave_up = True
-        if self._deepest is not None:
-            _Allowance.left -= self._deepest + 2
-            self._deepest = max(0, _Allowance.depth())
+        _Damage.note(self._latest, (self._deepest or 0) + 2)
+        self._deepest = max(0, _Damage.safe_depth())
 
     def _descend(self, head: Any, graph: Graph) -> bool:
         """Depth first, keeping each node's longest path. Tells whether the graph shares no operation with others."""
@@ -170,12 +185,13 @@ class _Walk:
     def _raise_height(self, node: Any, child: Any, depth: int) -> None:
         height = self._heights[child]
         if self._deepest is not None and depth + height > self._deepest:
+            self._latest = node
             raise _TooDeep
         if height >= self._heights[node]:
             self._heights[node] = height + 1
 
     def _enter(self, node: Any, graph: Graph, depth: int) -> Iterator[Any]:
-        name = type(node).__name__
+        self._latest, name = node, type(node).__name__
         if self._deepest is not None and depth + _fan_out(node, name) >= self._deepest:
             raise _TooDeep
         self._heights[node] = 1

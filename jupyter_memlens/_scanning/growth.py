@@ -19,24 +19,22 @@ _MOST_HOLDINGS = 40
 
 def find_growth(before: Census, after: Census, known: Collection[Path]) -> list[Holding]:
     """The largest first. Where the two censuses have seen different parts of a container, only `known` paths count."""
-    comparable = (
-        None if before.sampled and after.sampled else {path[:end] for path in known for end in range(len(path) + 1)}
-    )
+    prefixes = {path[:end] for path in known for end in range(len(path) + 1)}
     holdings = [
         holding
         for step, node in after.root.children.items()
-        for holding in _grown(before.root.children.get(step, _NOTHING), [node], comparable)
+        for holding in _grown(before.root.children.get(step, _NOTHING), [node], prefixes)
     ]
     for holding in holdings:
         holding.temporary = holding.path[0] in after.temporaries
     return sorted(holdings, key=lambda holding: -holding.grown)[:_MOST_HOLDINGS]
 
 
-def _grown(old: Node, trail: list[Node], comparable: set[Path] | None) -> Iterator[Holding]:
+def _grown(old: Node, trail: list[Node], known: set[Path]) -> Iterator[Holding]:
     new = trail[-1]
     if old.total == new.total and not (new.total.partial and new.total.graph_size):
         return
-    if comparable is not None and (old.skipped or new.skipped) and tuple(node.step for node in trail) not in comparable:
+    if not _saw_the_same(old, new) and tuple(node.step for node in trail) not in known:
         return
     olds, news = _comparable_children(old, new)
     contents = [step for step, child in news.items() if _gained_items(olds.get(step, _NOTHING), child, old, new)]
@@ -46,7 +44,11 @@ def _grown(old: Node, trail: list[Node], comparable: set[Path] | None) -> Iterat
         contents = list(news)
     yield from _holdings(_part(old, olds, contents), [*trail[:-1], _part(new, news, contents)])
     for step in news.keys() - contents:
-        yield from _grown(olds.get(step, _NOTHING), [*trail, news[step]], comparable)
+        yield from _grown(olds.get(step, _NOTHING), [*trail, news[step]], known)
+
+
+def _saw_the_same(old: Node, new: Node) -> bool:
+    return not (old.skipped or new.skipped) or old.offered - old.skipped == new.offered - new.skipped
 
 
 def _comparable_children(old: Node, new: Node) -> tuple[dict[Step, Node], dict[Step, Node]]:

@@ -5,9 +5,12 @@ from __future__ import annotations
 import ctypes
 import inspect
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import FrameType
 from typing import Any
+
+from .._evidence import CodeLine
+from .._sources.files import is_users
 
 _generic_dict = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_void_p)(
     ("PyObject_GenericGetDict", ctypes.pythonapi)
@@ -70,6 +73,11 @@ def frames_from(frame: FrameType | None) -> Iterator[FrameType]:
 
 def function_of(frame: FrameType) -> str:
     return getattr(frame.f_code, "co_qualname", frame.f_code.co_name).replace(".<locals>", "")
+
+
+def users_lines(places: Iterable[tuple[FrameType, int | None]]) -> list[CodeLine]:
+    lines = (CodeLine(frame.f_code.co_filename, line or 0, function_of(frame)) for frame, line in places)
+    return [line for line in lines if is_users(line.filename)]
 
 
 def frame_variables(frame: FrameType) -> dict[str, Any]:

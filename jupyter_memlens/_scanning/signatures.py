@@ -44,7 +44,9 @@ class Signatures:
         layout = self._layout(value)
         if step == ITEM and layout.shape in ("dict", "sequence", "tuple"):
             return list(islice(dict.values(value) if layout.shape == "dict" else layout.base.__iter__(value), _WIDEST))
-        if type(value) is GeneratorType and value.gi_running:  # the collector sees into it only while it is suspended
+        if (
+            type(value) is GeneratorType and value.gi_frame and value.gi_running
+        ):  # the collector sees into it only while it is suspended
             return [each for each in frame_variables(value.gi_frame).values() if class_name(type(each)) == step.name]
         return next((values for name, values in references_of([value], layout) if name == step), [])
 

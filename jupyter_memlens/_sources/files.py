@@ -37,12 +37,9 @@ def library_of(filename: str) -> str | None:
     return "stdlib" if os.path.normcase(filename).startswith(_STANDARD_LIBRARY) else None
 
 
+@functools.lru_cache(maxsize=8192)
 def is_users(filename: str) -> bool:
-    return library_of(filename) is None and not _is_generated(filename)
-
-
-def _is_generated(filename: str) -> bool:
-    return "torchinductor" in filename
+    return library_of(filename) is None and "torchinductor" not in filename  # which torch.compile has written
 
 
 def loaded_modules() -> dict[str, dict[str, Any]]:
@@ -53,7 +50,7 @@ def loaded_modules() -> dict[str, dict[str, Any]]:
 
 def is_users_module(variables: Mapping[str, Any]) -> bool:
     filename = variables.get("__file__")
-    return type(filename) is str and os.path.isabs(filename) and is_users(filename)
+    return type(filename) is str and is_users(filename) and os.path.isabs(filename)
 
 
 def parse(text: str) -> ast.Module | None:

@@ -60,7 +60,7 @@ def test_reserved_memory_that_rises_alone_is_the_allocator(split, advice):
 
 def test_reserved_memory_that_follows_large_inputs_is_input_size():
     boxes = [400 if step in (9, 30) else 5 + step % 4 for step in range(50)]
-    peaks = [Peak(step, n * MB, True, GPU, {"len(boxes)": n}, frozenset(), None, None) for step, n in enumerate(boxes)]
+    peaks = [Peak(step, n * MB, True, GPU, {"len(boxes)": n}, frozenset(), None, ()) for step, n in enumerate(boxes)]
     report = run(lambda x: on_gpu(100, 120 if x < 10 else 900), peaks=peaks)
     top = report.findings[0]
     assert (report.leak, report.cause, top.device, top.quantity) == (False, "input-size", GPU, "len(boxes)")
