@@ -10,6 +10,7 @@ from __future__ import annotations
 import dis
 import functools
 import inspect
+import os
 import sys
 import threading
 import weakref
@@ -26,10 +27,11 @@ from .tracing import Tracing
 
 _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _YIELDS = {dis.opmap[name] for name in ("YIELD_VALUE", "YIELD_FROM") if name in dis.opmap}
+_RECORDING = os.path.dirname(__file__)
 _BATCH = 4096
 _CALL_SECONDS = 0.35e-6
 _LINE_SECONDS = 1.5e-6
-_PROBATION_ITERATIONS = 200
+_PROBATION_ITERATIONS = 100
 _PROBATION_SECONDS = 2
 
 
@@ -41,9 +43,8 @@ class TracedFollower:
         self._may_switch_off = tracing.is_on_main_thread
         self._is_switching = False
         self._on_trial: list[weakref.ref[Any]] = []
-        self._switched_off: tuple[int, weakref.ref[Any]] | None = None
         # No Python code runs in this finaliser, so it cannot swallow an interrupt.
-        switch_on = staticmethod(functools.partial(sys.settrace, self.on_call))
+        switch_on = staticmethod(functools.partial(sys.settrace, self._switch_off))
         self._switch: Any = type("Switch", (_Marker,), {"__del__": switch_on})
 
     def start(self, running: list[FrameType]) -> None:
@@ -63,11 +64,6 @@ class TracedFollower:
         self._tracing.remove(self)
 
     def on_call(self, frame: FrameType, event: str, argument: Any) -> Any:
-        if self._is_switching and not frame.f_code.co_flags & _RESUMABLE and len(self._tracing.listeners) == 1:
-            sys.settrace(None)
-            switch = self._switch()
-            self._switched_off = id(frame), weakref.ref(switch)
-            return switch
         self._calls += 1
         if not self._calls % _BATCH:
             self._count_cost(_BATCH * _CALL_SECONDS)
@@ -103,9 +99,9 @@ class TracedFollower:
 
     def _on_line(self, frame: FrameType) -> None:
         __tracebackhide__ = True
+        self._loops.on_line(frame, frame.f_lineno)
         if self._on_trial:
             self._judge_trial(frame)
-        self._loops.on_line(frame, frame.f_lineno)
         self._lines += 1
         if not self._lines % _BATCH:
             self._count_cost(_BATCH * _LINE_SECONDS)
@@ -118,9 +114,25 @@ class TracedFollower:
             self._may_switch_off &= not frame.f_code.co_flags & _RESUMABLE and not any(ref() for ref in self._on_trial)
         self._on_trial.clear()
         loop = next((loop for loop in self._clock.active if loop.is_settled), None)
-        if loop and self._may_switch_off:
+        if loop and self._may_switch_off and len(self._tracing.listeners) == 1:
             has_lasted = loop.count >= 2 * MIN_ITERATIONS and loop.seconds > _PROBATION_SECONDS
-            self._is_switching = has_lasted or loop.count >= _PROBATION_ITERATIONS
+            if has_lasted or loop.count >= _PROBATION_ITERATIONS:
+                # The usual trace function comes back whenever the listeners change, and with it a short new trial.
+                self._is_switching = True
+                sys.settrace(self._switch_off)
+                frame.f_trace = self._on_loops_own_event
+
+    def _switch_off(self, frame: FrameType, event: str, argument: Any) -> Any:
+        if not frame.f_code.co_flags & _RESUMABLE:
+            sys.settrace(None)
+            return self._switch()
+        return None
+
+    def _on_loops_own_event(self, frame: FrameType, event: str, argument: Any) -> None:
+        """The shortest way to the count, for the frame that runs the loop."""
+        __tracebackhide__ = True
+        if not (event == "line" and self._is_switching and self._loops.counted_quickly(frame)):
+            self._tracing.on_event(frame, event, argument)
 
     def _count_cost(self, seconds: float) -> None:
         if threading.get_ident() != self._tracing.thread:  # a kept frame was freed in another thread
@@ -131,22 +143,21 @@ class TracedFollower:
 
     def supervise(self, frame: FrameType | None) -> None:
         """From the sampler's thread. A frame that something has kept after all never switches tracing back on."""
-        switched_off = self._switched_off
-        if switched_off is None or not self._is_switching or switched_off[1]() is None:
-            return
-        if all(id(each) != switched_off[0] for each in frames_from(frame)):
+        if self._is_switching and not self._is_in_callee(frame):
             run_in_main(self._recover)
 
+    def _is_in_callee(self, frame: FrameType | None) -> bool:
+        return any(type(each.f_trace) is self._switch for each in frames_from(frame))
+
     def _recover(self, frame: FrameType) -> None:
-        assert self._switched_off
-        callee, switch = self._switched_off
-        stack = set(map(id, frames_from(frame)))
-        if self._is_switching and switch() is not None and callee not in stack and sys.gettrace() is None:
-            self._may_switch_off = self._is_switching = False
-            self._switch.__del__ = staticmethod(int)
-            if stack & self._loops.running.keys():
-                self._loops.lose_count(for_good=False)
-            self._tracing.install()
+        is_in_our_code = any(each.f_code.co_filename.startswith(_RECORDING) for each in frames_from(frame))
+        if not self._is_switching or is_in_our_code or sys.gettrace() is not None or self._is_in_callee(frame):
+            return
+        self._may_switch_off = self._is_switching = False
+        self._switch.__del__ = staticmethod(int)
+        if any(id(each) in self._loops.running for each in frames_from(frame)):
+            self._loops.lose_count(for_good=False)
+        self._tracing.install()
 
 
 class _Marker:

@@ -113,6 +113,22 @@ class HiddenLoops:
             if entry.begun >= entry.next_tick:
                 entry.next_tick = entry.begun + self._clock.tick(entry.loop, entry.begun, frame)
 
+    def counted_quickly(self, frame: FrameType) -> bool:
+        """Does what `on_line` would for the usual lines of a settled loop. False leaves the line to it."""
+        running = self.running.get(id(frame))
+        if not running or not running.entries:
+            return False
+        entry, line = running.entries[-1], frame.f_lineno
+        site = entry.loop.site
+        if site.header_end < line <= site.body_end:
+            entry.begun += entry.is_at_header
+            entry.is_at_header = False
+            return True
+        if line == site.line != site.body_start and entry.begun < entry.next_tick:
+            entry.is_at_header = True
+            return True
+        return False
+
     def on_return(self, frame: FrameType) -> None:
         running = self.running.pop(id(frame), None)
         while running and running.entries:

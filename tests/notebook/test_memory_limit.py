@@ -80,3 +80,34 @@ def test_torch_running_out_of_memory_is_explained(torch_kernel, failure):
     assert torch_kernel.attempt(profiled(GRAPH_LEAK + failure)).error
     report = torch_kernel.report()
     assert (report["status"], report["cause"]) == ("out-of-memory", "graph")
+
+
+SMALL_CGROUP = """
+    import psutil
+    from jupyter_memlens._probes.limits import Limit, LimitProbe
+
+    def held():
+        memory = psutil.Process().memory_info()
+        return memory.rss - memory.shared
+
+    total = held() + 300_000_000
+    LimitProbe.read = lambda _: Limit("the cgroup", total, total - held(), kills=True)
+    kept = []
+"""
+PAST_THE_CGROUP = "for i in range(200):\n    kept.append(np.ones(250_000))"
+
+
+@pytest.mark.linux_probes
+def test_real_limit_is_guarded_by_default(fresh_kernel):
+    fresh_kernel.run(SMALL_CGROUP)
+    outcome = fresh_kernel.attempt(profiled(PAST_THE_CGROUP))
+    assert outcome.error == "MemoryLimitExceeded"
+    assert "--limit off" in outcome.reply["evalue"]
+    assert 0 < fresh_kernel.value("total - held()") < 100_000_000
+    assert holder(fresh_kernel.report()) == "kept[*]"
+
+
+@pytest.mark.linux_probes
+def test_limit_off_runs_past_the_real_limit(fresh_kernel):
+    fresh_kernel.run(SMALL_CGROUP)
+    assert fresh_kernel.profile(PAST_THE_CGROUP, "--limit off")["iterations"] == 200

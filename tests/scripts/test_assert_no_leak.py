@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+
 from jupyter_memlens.testing import assert_no_leak
 
 

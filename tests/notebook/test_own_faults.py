@@ -1,0 +1,27 @@
+"""A fault of the profiler's becomes a note, and the user's loop runs to its end."""
+
+import pytest
+from support.cells import LEAK
+
+PARTS = [
+    "_recording.lab.take_census",
+    "_recording.clock.describe_iteration",
+    "_recording.clock.with_peaks",
+    "_recording.tracer.Signatures.of",
+    "_recording.study.find_store",
+    "_recording.recorder.diagnose",
+    "_recording.gathering.tabulate_lines",
+    "_notebook.display.CellDisplay.open",
+    "_notebook.display.mime_bundle",
+]
+
+
+@pytest.mark.parametrize("part", PARTS)
+def test_loop_finishes_and_the_report_says_what_failed(fresh_kernel, part):
+    fresh_kernel.run(f"""
+        from unittest import mock
+        mock.patch("jupyter_memlens.{part}", side_effect=ZeroDivisionError("planted")).start();
+    """)
+    report = fresh_kernel.profile(LEAK)
+    assert fresh_kernel.value("[len(kept), sys.gettrace() is None]") == [40, True]
+    assert any("planted" in note for note in report["notes"])
