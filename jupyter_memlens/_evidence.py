@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from ._model import Axis, Fix, Hop, Line, Location, Saved, Status, TensorGroup
+from jupyter_memlens._model import Axis, Fix, Hop, Line, Location, Saved, Status, TensorGroup
 
 MIN_ITERATIONS = 8  # fewer cannot tell warm-up from growth
 HOST = "cpu"

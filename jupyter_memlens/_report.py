@@ -6,12 +6,12 @@ import json
 import os
 from typing import Any
 
-from ._model import ReportData
-from ._storage.codec import to_dict
-from ._storage.files import check_writable, write_text
-from ._views.bundle import mime_bundle
-from ._views.page import render_page
-from ._views.text import render_text
+from jupyter_memlens._model import ReportData
+from jupyter_memlens._storage.codec import to_dict
+from jupyter_memlens._storage.files import check_writable, write_text
+from jupyter_memlens._views.bundle import mime_bundle
+from jupyter_memlens._views.page import render_page
+from jupyter_memlens._views.text import render_text
 
 
 class Report(ReportData):
@@ -34,7 +34,7 @@ class Report(ReportData):
 
     def widget(self) -> Any:
         """The interactive view, for anywhere that ipywidgets runs."""
-        from ._views.widget import make_widget  # ipywidgets imports IPython, which a script does without
+        from jupyter_memlens._views.widget import make_widget  # ipywidgets imports IPython, which a script does without
 
         return make_widget(self)
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import sys as _sys
 from collections.abc import Callable as _Callable
 
-from ._api.record import Recording as _Recording
-from ._evidence import MIN_ITERATIONS as _MIN_ITERATIONS
-from ._recording.recorder import Options as _Options
-from ._report import Report as _Report
+from jupyter_memlens._api.record import Recording as _Recording
+from jupyter_memlens._evidence import MIN_ITERATIONS as _MIN_ITERATIONS
+from jupyter_memlens._recording.recorder import Options as _Options
+from jupyter_memlens._report import Report as _Report
 
 __all__ = ["assert_no_leak"]
 

@@ -8,10 +8,10 @@ from collections import deque
 from collections.abc import Mapping
 from typing import Any, Protocol
 
-from .._model import ReportData
-from .._report import Report
-from .._sources.files import Sources
-from .._views.text import progress_line, render_text
+from jupyter_memlens._model import ReportData
+from jupyter_memlens._report import Report
+from jupyter_memlens._sources.files import Sources
+from jupyter_memlens._views.text import progress_line, render_text
 
 _CLEAR_LINE = "\r\x1b[K"
 

@@ -9,15 +9,15 @@ from itertools import chain
 from types import FrameType, TracebackType
 from typing import Any, TypeVar
 
-from .._recording.gates import Gate
-from .._recording.lab import Setting
-from .._recording.lengths import length_of
-from .._recording.loop import Loop
-from .._recording.recorder import Options
-from .._report import Report, as_report
-from .._sources.loops import LoopSite, loops_around, loops_beside
-from .host import Process
-from .session import Session
+from jupyter_memlens._api.host import Process
+from jupyter_memlens._api.session import Session
+from jupyter_memlens._recording.gates import Gate
+from jupyter_memlens._recording.lab import Setting
+from jupyter_memlens._recording.lengths import length_of
+from jupyter_memlens._recording.loop import Loop
+from jupyter_memlens._recording.recorder import Options
+from jupyter_memlens._report import Report, as_report
+from jupyter_memlens._sources.loops import LoopSite, loops_around, loops_beside
 
 T = TypeVar("T")
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 import sys
 
-from .._comparison import compare_runs
-from .._report import Report, as_report
-from .._storage.files import read_report
-from .._storage.journal import current_owner, latest
-from .host import Process
+from jupyter_memlens._api.host import Process
+from jupyter_memlens._comparison import compare_runs
+from jupyter_memlens._report import Report, as_report
+from jupyter_memlens._storage.files import read_report
+from jupyter_memlens._storage.journal import current_owner, latest
 
 
 def last() -> Report:

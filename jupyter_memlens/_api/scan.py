@@ -8,16 +8,16 @@ import sys
 import time
 from types import FrameType
 
-from .._diagnosis.clues import Clues
-from .._diagnosis.snapshot import diagnose_snapshot
-from .._probes.heap import trim_heap
-from .._probes.limits import LimitProbe
-from .._report import Report, as_report
-from .._scanning.census import Budget, Census, take_census
-from .._scanning.listing import list_tensors
-from .._scanning.raw import frame_variables
-from .._scanning.roots import Scope
-from .host import Process, ScanProgress
+from jupyter_memlens._api.host import Process, ScanProgress
+from jupyter_memlens._diagnosis.clues import Clues
+from jupyter_memlens._diagnosis.snapshot import diagnose_snapshot
+from jupyter_memlens._probes.heap import trim_heap
+from jupyter_memlens._probes.limits import LimitProbe
+from jupyter_memlens._report import Report, as_report
+from jupyter_memlens._scanning.census import Budget, Census, take_census
+from jupyter_memlens._scanning.listing import list_tensors
+from jupyter_memlens._scanning.raw import frame_variables
+from jupyter_memlens._scanning.roots import Scope
 
 BUDGET = Budget(seconds=30)
 _LARGE = 200_000  # objects

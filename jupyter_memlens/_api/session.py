@@ -6,11 +6,11 @@ import os
 import pathlib
 from collections.abc import Callable
 
-from .._recording.lab import Setting
-from .._recording.recorder import Options, Recorder, rank_of_process
-from .._report import Report, as_report
-from .._storage.files import check_writable
-from .host import NoDisplay, Process
+from jupyter_memlens._api.host import NoDisplay, Process
+from jupyter_memlens._recording.lab import Setting
+from jupyter_memlens._recording.recorder import Options, Recorder, rank_of_process
+from jupyter_memlens._report import Report, as_report
+from jupyter_memlens._storage.files import check_writable
 
 
 class Session:

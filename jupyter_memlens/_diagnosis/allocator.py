@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from .._model import Finding
-from .._units import format_bytes
-from .pool import ALARM, Pool
+from jupyter_memlens._diagnosis.pool import ALARM, Pool
+from jupyter_memlens._model import Finding
+from jupyter_memlens._units import format_bytes
 
 
 def _idle(pool: Pool, levels: dict[str, int]) -> int:

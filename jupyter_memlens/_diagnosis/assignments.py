@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import ast
 
-from .._evidence import Path, Step
-from .._sources.syntax import called_name, targets_of, variable_of
+from jupyter_memlens._evidence import Path, Step
+from jupyter_memlens._sources.syntax import called_name, targets_of, variable_of
 
 _ADDS_ONE = ("append", "appendleft", "add", "insert", "put", "put_nowait", "setdefault")
 _ADDS_MANY = ("extend", "extendleft", "update")

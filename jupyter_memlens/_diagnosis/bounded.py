@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from .._evidence import Holding
-from .._model import Finding
-from .._units import format_bytes
-from .pool import NOTABLE, Pool
+from jupyter_memlens._diagnosis.pool import NOTABLE, Pool
+from jupyter_memlens._evidence import Holding
+from jupyter_memlens._model import Finding
+from jupyter_memlens._units import format_bytes
 
 
 def has_room_to_fill(pool: Pool, holding: Holding) -> bool:

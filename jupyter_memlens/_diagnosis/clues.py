@@ -5,10 +5,10 @@ from __future__ import annotations
 import ast
 from dataclasses import dataclass, field
 
-from .._evidence import Activation, Holding, Moment, Trace
-from .._model import Location
-from .._sources.files import Sources
-from .._sources.syntax import last_own_line, statements_at
+from jupyter_memlens._evidence import Activation, Holding, Moment, Trace
+from jupyter_memlens._model import Location
+from jupyter_memlens._sources.files import Sources
+from jupyter_memlens._sources.syntax import last_own_line, statements_at
 
 
 @dataclass

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from itertools import pairwise
 
-from .._model import Finding
-from .._units import format_bytes
-from .pool import NOTABLE, Pool
+from jupyter_memlens._diagnosis.pool import NOTABLE, Pool
+from jupyter_memlens._model import Finding
+from jupyter_memlens._units import format_bytes
 
 _PLUMBING = ("dict", "list", "tuple", "cell", "function", "method", "set", "ReferenceType", "weakref", "frame")
 _SHORTEST_TOOTH = 3

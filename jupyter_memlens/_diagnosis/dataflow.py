@@ -8,11 +8,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
 
-from .._evidence import Holding
-from .._sources.syntax import FUNCTIONS, called_name, calls_in, targets_of, variables_in, walk_scope
-from .assignments import written_by
-from .clues import Clues
-from .slicing import Place
+from jupyter_memlens._diagnosis.assignments import written_by
+from jupyter_memlens._diagnosis.clues import Clues
+from jupyter_memlens._diagnosis.slicing import Place
+from jupyter_memlens._evidence import Holding
+from jupyter_memlens._sources.syntax import FUNCTIONS, called_name, calls_in, targets_of, variables_in, walk_scope
 
 _CUTS_HISTORY = ("detach", "item", "tolist", "numpy", "float", "int", "len", "range", "argmax", "size", "zeros_like")
 _FEEDS_FRAMEWORKS = ("forward", "training_step", "compute_loss")

@@ -5,14 +5,14 @@ from __future__ import annotations
 import ast
 from dataclasses import dataclass
 
-from .._evidence import Holding, Leaf
-from .._model import Fix
-from .._sources.files import Source, parse
-from .._sources.syntax import called_name, calls_in, last_line, targets_of, variable_of, variables_in
-from .assignments import stored_values
-from .clues import Clues
-from .dataflow import Uses, holder_names
-from .slicing import Origin, Place, narrow
+from jupyter_memlens._diagnosis.assignments import stored_values
+from jupyter_memlens._diagnosis.clues import Clues
+from jupyter_memlens._diagnosis.dataflow import Uses, holder_names
+from jupyter_memlens._diagnosis.slicing import Origin, Place, narrow
+from jupyter_memlens._evidence import Holding, Leaf
+from jupyter_memlens._model import Fix
+from jupyter_memlens._sources.files import Source, parse
+from jupyter_memlens._sources.syntax import called_name, calls_in, last_line, targets_of, variable_of, variables_in
 
 _TAKES_A_METHOD = (ast.Name, ast.Attribute, ast.Subscript, ast.Call)
 _PLAIN_CONTAINERS = ("tuple", "list", "dict", "defaultdict", "OrderedDict")

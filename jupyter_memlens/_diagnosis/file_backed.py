@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 
-from .._model import Finding
-from .._units import format_bytes
-from .pool import ALARM, Pool
+from jupyter_memlens._diagnosis.pool import ALARM, Pool
+from jupyter_memlens._model import Finding
+from jupyter_memlens._units import format_bytes
 
 _CROWDED = 0.5  # of the machine's memory
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from .._model import Finding
-from .._units import MB, format_bytes
-from .input_size import as_outlier, worst_peaks
-from .pool import NOTABLE, Pool, place_at
+from jupyter_memlens._diagnosis.input_size import as_outlier, worst_peaks
+from jupyter_memlens._diagnosis.pool import NOTABLE, Pool, place_at
+from jupyter_memlens._model import Finding
+from jupyter_memlens._units import MB, format_bytes
 
 
 def peak_of(pool: Pool) -> int:

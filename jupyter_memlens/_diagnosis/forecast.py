@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from .._model import Forecast
-from .._units import format_bytes, format_roughly, format_seconds
-from .pool import Pool
+from jupyter_memlens._diagnosis.pool import Pool
+from jupyter_memlens._model import Forecast
+from jupyter_memlens._units import format_bytes, format_roughly, format_seconds
 
 
 def forecast(pool: Pool, rate: float) -> Forecast | None:

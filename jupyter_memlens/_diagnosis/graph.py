@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from .._evidence import Holding, Store
-from .._model import Finding
-from .._units import format_bytes, plural
-from .pool import Pool
+from jupyter_memlens._diagnosis.pool import Pool
+from jupyter_memlens._evidence import Holding, Store
+from jupyter_memlens._model import Finding
+from jupyter_memlens._units import format_bytes, plural
 
 
 def piles_up(pool: Pool, holding: Holding) -> bool:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import statistics
 
-from .._evidence import Peak
-from .._model import Finding, Outlier
-from .._units import format_bytes
-from .pool import NOTABLE, Pool, place_at
+from jupyter_memlens._diagnosis.pool import NOTABLE, Pool, place_at
+from jupyter_memlens._evidence import Peak
+from jupyter_memlens._model import Finding, Outlier
+from jupyter_memlens._units import format_bytes
 
 _STANDS_OUT = 1.75  # times the median
 _CLOSE = 0.8  # correlation

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Iterator
 
-from .._evidence import Change, Moment, Trace
-from .._model import Line, Location
-from .clues import Clues
+from jupyter_memlens._diagnosis.clues import Clues
+from jupyter_memlens._evidence import Change, Moment, Trace
+from jupyter_memlens._model import Line, Location
 
 LineKey = tuple[str, int]
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from .._evidence import Holding
-from .._model import Finding
-from .._units import format_bytes, plural
-from .pool import Pool
+from jupyter_memlens._diagnosis.pool import Pool
+from jupyter_memlens._evidence import Holding
+from jupyter_memlens._model import Finding
+from jupyter_memlens._units import format_bytes, plural
 
 _IN_HISTORY = ("Out", "_", "__", "___", "sys.last_value", "sys.last_traceback")
 # What to do, by a part of the holder's path or a type on the way to the memory.

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import cached_property
 
-from .._evidence import HOST, MIN_ITERATIONS, Evidence, Holding
-from .._model import Cause, Finding, Location
-from .._units import MB, format_bytes, format_seconds, plural
-from .trend import Trend, find_trend
+from jupyter_memlens._diagnosis.trend import Trend, find_trend
+from jupyter_memlens._evidence import HOST, MIN_ITERATIONS, Evidence, Holding
+from jupyter_memlens._model import Cause, Finding, Location
+from jupyter_memlens._units import MB, format_bytes, format_seconds, plural
 
 ALARM = 20 * MB  # steady growth beyond this is a leak
 NOTABLE = 10 * MB

@@ -6,10 +6,10 @@ import ast
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from .._evidence import Activation, Moment, Path, Step, Trace
-from .._sources.syntax import called_name, function_at, targets_of, walk_scope
-from .assignments import stored_values, written_by
-from .clues import Clues
+from jupyter_memlens._diagnosis.assignments import stored_values, written_by
+from jupyter_memlens._diagnosis.clues import Clues
+from jupyter_memlens._evidence import Activation, Moment, Path, Step, Trace
+from jupyter_memlens._sources.syntax import called_name, function_at, targets_of, walk_scope
 
 _LONGEST_CHAIN = 12
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from .._evidence import Holding
-from .._model import Finding, ReportData, TensorGroup
-from .._units import MB, format_bytes, plural
-from .clues import Clues
-from .graph import advise_on_graphs, describe_graphs
-from .stores import find_store
+from jupyter_memlens._diagnosis.clues import Clues
+from jupyter_memlens._diagnosis.graph import advise_on_graphs, describe_graphs
+from jupyter_memlens._diagnosis.stores import find_store
+from jupyter_memlens._evidence import Holding
+from jupyter_memlens._model import Finding, ReportData, TensorGroup
+from jupyter_memlens._units import MB, format_bytes, plural
 
 _MOST_FINDINGS = 12
 _MOST_GROUPS = 500

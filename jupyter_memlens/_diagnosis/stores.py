@@ -6,8 +6,14 @@ import ast
 from collections import Counter
 from collections.abc import Iterator
 
-from .._evidence import Holding, Moment, Store, Trace
-from .._sources.syntax import (
+from jupyter_memlens._diagnosis.assignments import stored_values, written_by
+from jupyter_memlens._diagnosis.clues import Clues
+from jupyter_memlens._diagnosis.dataflow import Uses, holder_names
+from jupyter_memlens._diagnosis.edits import detach_edit
+from jupyter_memlens._diagnosis.lines import survivors
+from jupyter_memlens._diagnosis.slicing import Place
+from jupyter_memlens._evidence import Holding, Moment, Store, Trace
+from jupyter_memlens._sources.syntax import (
     COMPREHENSIONS,
     FUNCTIONS,
     LOOP_STATEMENTS,
@@ -17,12 +23,6 @@ from .._sources.syntax import (
     targets_of,
     variables_in,
 )
-from .assignments import stored_values, written_by
-from .clues import Clues
-from .dataflow import Uses, holder_names
-from .edits import detach_edit
-from .lines import survivors
-from .slicing import Place
 
 _WAITS = {"sleep", "result", "join", "wait", "get", "as_completed", "acquire", "shutdown"}
 _MOST_FILES = 200

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import ast
 
-from .._evidence import Holding, Moment, Store
-from .._sources.syntax import called_name, calls_in, targets_of, variable_of
-from .clues import Clues
-from .lines import native_culprit, survivors
-from .stores import seen_at
+from jupyter_memlens._diagnosis.clues import Clues
+from jupyter_memlens._diagnosis.lines import native_culprit, survivors
+from jupyter_memlens._diagnosis.stores import seen_at
+from jupyter_memlens._evidence import Holding, Moment, Store
+from jupyter_memlens._sources.syntax import called_name, calls_in, targets_of, variable_of
 
 
 def find_unheld_store(unowned: list[Holding], clues: Clues) -> Store | None:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from .._model import Finding
-from .._units import format_bytes
-from .pool import ALARM, Pool
-from .trend import Trend, find_trend
+from jupyter_memlens._diagnosis.pool import ALARM, Pool
+from jupyter_memlens._diagnosis.trend import Trend, find_trend
+from jupyter_memlens._model import Finding
+from jupyter_memlens._units import format_bytes
 
 
 def _trend(pool: Pool) -> Trend:

@@ -8,15 +8,15 @@ from typing import Any
 
 from IPython.core.error import UsageError
 
-from .._api.session import Session
-from .._recording.lab import Setting
-from .._recording.recorder import Options
-from .._sources.files import Source
-from .._sources.syntax import LOOP_STATEMENTS
-from .arguments import parse_arguments
-from .hooks import Hooks
-from .host import NotebookHost
-from .instrument import Instrumenter, hook_statement
+from jupyter_memlens._api.session import Session
+from jupyter_memlens._notebook.arguments import parse_arguments
+from jupyter_memlens._notebook.hooks import Hooks
+from jupyter_memlens._notebook.host import NotebookHost
+from jupyter_memlens._notebook.instrument import Instrumenter, hook_statement
+from jupyter_memlens._recording.lab import Setting
+from jupyter_memlens._recording.recorder import Options
+from jupyter_memlens._sources.files import Source
+from jupyter_memlens._sources.syntax import LOOP_STATEMENTS
 
 
 class ProfiledCell:

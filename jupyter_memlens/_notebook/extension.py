@@ -13,12 +13,12 @@ from typing import Any
 
 from IPython.core.error import UsageError
 
-from .._api.host import Host, Process
-from .._sources.files import Source
-from .cell import ProfiledCell
-from .display import preload
-from .host import NotebookHost
-from .magics import MemlensMagics
+from jupyter_memlens._api.host import Host, Process
+from jupyter_memlens._notebook.cell import ProfiledCell
+from jupyter_memlens._notebook.display import preload
+from jupyter_memlens._notebook.host import NotebookHost
+from jupyter_memlens._notebook.magics import MemlensMagics
+from jupyter_memlens._sources.files import Source
 
 _MAGIC = re.compile(r"%%memlens(?:\s+(.*?))?\s*")
 _ATTRIBUTE = "_memlens_extension"

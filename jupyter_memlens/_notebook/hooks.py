@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
-from .._recording.clock import Clock
-from .._recording.gates import Gate
-from .._recording.lengths import length_of
-from .._recording.loop import Loop
-from .instrument import HOOKS, CellLoop, switch_name, turnstile_name
+from jupyter_memlens._notebook.instrument import HOOKS, CellLoop, switch_name, turnstile_name
+from jupyter_memlens._recording.clock import Clock
+from jupyter_memlens._recording.gates import Gate
+from jupyter_memlens._recording.lengths import length_of
+from jupyter_memlens._recording.loop import Loop
 
 
 class _Exit:

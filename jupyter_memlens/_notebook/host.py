@@ -11,11 +11,11 @@ from typing import Any
 
 from IPython.display import DisplayHandle, Pretty
 
-from .._api.host import Display, Host
-from .._probes.heap import trim_heap
-from .._scanning.raw import frames_from
-from .._sources.files import Source, Sources
-from .display import CellDisplay
+from jupyter_memlens._api.host import Display, Host
+from jupyter_memlens._notebook.display import CellDisplay
+from jupyter_memlens._probes.heap import trim_heap
+from jupyter_memlens._scanning.raw import frames_from
+from jupyter_memlens._sources.files import Source, Sources
 
 _RESULT = re.compile(r"_{1,3}|_\d+")
 _MOST_REMEMBERED = 100

@@ -11,8 +11,8 @@ import copy
 from dataclasses import dataclass
 from typing import TypeVar
 
-from .._sources.loops import LoopSite, describe_loop
-from .._sources.syntax import COMPREHENSIONS, SCOPES, called_name
+from jupyter_memlens._sources.loops import LoopSite, describe_loop
+from jupyter_memlens._sources.syntax import COMPREHENSIONS, SCOPES, called_name
 
 HOOKS = "<memlens>"
 _DEEPEST = 4

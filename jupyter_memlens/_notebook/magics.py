@@ -10,14 +10,14 @@ from IPython.core.error import UsageError
 from IPython.core.magic import Magics, cell_magic, line_magic, magics_class
 from IPython.display import Pretty, display
 
-from .._api.reports import compare, last, load
-from .._api.scan import scan_scope
-from .._recording.meter import Meter, pressure
-from .._report import Report
-from .._scanning.roots import Scope
-from .._units import format_bytes
-from .arguments import split_line
-from .host import NotebookHost
+from jupyter_memlens._api.reports import compare, last, load
+from jupyter_memlens._api.scan import scan_scope
+from jupyter_memlens._notebook.arguments import split_line
+from jupyter_memlens._notebook.host import NotebookHost
+from jupyter_memlens._recording.meter import Meter, pressure
+from jupyter_memlens._report import Report
+from jupyter_memlens._scanning.roots import Scope
+from jupyter_memlens._units import format_bytes
 
 _COMMANDS = "scan [NAME], last, compare [A B], load FILE, release"
 

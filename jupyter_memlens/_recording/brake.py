@@ -5,13 +5,13 @@ from __future__ import annotations
 from types import FrameType
 from typing import Any
 
-from .._scanning.raw import frames_from
-from .._sources.files import PACKAGE, is_users
-from .clock import Clock
-from .faults import Faults
-from .guard import Guard
-from .main_thread import run_in_main
-from .tracing import Tracing
+from jupyter_memlens._recording.clock import Clock
+from jupyter_memlens._recording.faults import Faults
+from jupyter_memlens._recording.guard import Guard
+from jupyter_memlens._recording.main_thread import run_in_main
+from jupyter_memlens._recording.tracing import Tracing
+from jupyter_memlens._scanning.raw import frames_from
+from jupyter_memlens._sources.files import PACKAGE, is_users
 
 
 class Brake:

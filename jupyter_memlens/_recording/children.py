@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from .._evidence import WorkerGrowth
-from .._probes.workers import Worker, read_workers
-from .pacing import Pacer
+from jupyter_memlens._evidence import WorkerGrowth
+from jupyter_memlens._probes.workers import Worker, read_workers
+from jupyter_memlens._recording.pacing import Pacer
 
 _MOST_REMEMBERED = 256
 

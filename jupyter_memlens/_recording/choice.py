@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from .._evidence import MIN_ITERATIONS
-from .._units import MB
-from .clock import Clock
-from .loop import Loop
+from jupyter_memlens._evidence import MIN_ITERATIONS
+from jupyter_memlens._recording.clock import Clock
+from jupyter_memlens._recording.loop import Loop
+from jupyter_memlens._units import MB
 
 
 def choose_loops(clock: Clock, seconds: float) -> tuple[Loop, Loop] | None:

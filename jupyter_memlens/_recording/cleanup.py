@@ -5,10 +5,10 @@ from __future__ import annotations
 import gc
 from collections import Counter
 
-from .._evidence import Cleanup
-from .._probes.heap import trim_heap
-from .._scanning.raw import class_name
-from .meter import Levels, Meter, pressure
+from jupyter_memlens._evidence import Cleanup
+from jupyter_memlens._probes.heap import trim_heap
+from jupyter_memlens._recording.meter import Levels, Meter, pressure
+from jupyter_memlens._scanning.raw import class_name
 
 
 def collect(meter: Meter, cleanup: Cleanup, at_end_of_loop: Levels) -> None:

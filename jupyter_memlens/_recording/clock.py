@@ -8,18 +8,18 @@ from time import perf_counter
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
-from .._evidence import Peak, Row
-from .._scanning.raw import frame_variables
-from .._units import MB
-from .faults import Faults
-from .guard import Guard
-from .lab import Lab
-from .loop import Loop
-from .meter import Levels, Meter, pressure
-from .study import Study
-from .timeline import with_peaks
-from .variables import describe_iteration, measure
-from .windows import RESIDENT, Window
+from jupyter_memlens._evidence import Peak, Row
+from jupyter_memlens._recording.faults import Faults
+from jupyter_memlens._recording.guard import Guard
+from jupyter_memlens._recording.lab import Lab
+from jupyter_memlens._recording.loop import Loop
+from jupyter_memlens._recording.meter import Levels, Meter, pressure
+from jupyter_memlens._recording.study import Study
+from jupyter_memlens._recording.timeline import with_peaks
+from jupyter_memlens._recording.variables import describe_iteration, measure
+from jupyter_memlens._recording.windows import RESIDENT, Window
+from jupyter_memlens._scanning.raw import frame_variables
+from jupyter_memlens._units import MB
 
 _LONGEST_STRIDE = 250_000
 _TICK_SECONDS = 0.00025

@@ -17,13 +17,13 @@ import weakref
 from types import FrameType
 from typing import Any
 
-from .._evidence import MIN_ITERATIONS
-from .._scanning.raw import frames_from
-from .clock import Clock
-from .faults import Faults
-from .hidden_loops import HiddenLoops
-from .main_thread import run_in_main
-from .tracing import Tracing
+from jupyter_memlens._evidence import MIN_ITERATIONS
+from jupyter_memlens._recording.clock import Clock
+from jupyter_memlens._recording.faults import Faults
+from jupyter_memlens._recording.hidden_loops import HiddenLoops
+from jupyter_memlens._recording.main_thread import run_in_main
+from jupyter_memlens._recording.tracing import Tracing
+from jupyter_memlens._scanning.raw import frames_from
 
 _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _YIELDS = {dis.opmap[name] for name in ("YIELD_VALUE", "YIELD_FROM") if name in dis.opmap}

@@ -9,11 +9,11 @@ from operator import length_hint
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
-from .._sources.files import PACKAGE
-from .loop import Loop
+from jupyter_memlens._recording.loop import Loop
+from jupyter_memlens._sources.files import PACKAGE
 
 if TYPE_CHECKING:
-    from .clock import Clock
+    from jupyter_memlens._recording.clock import Clock
 
 
 _PLAIN_ITERATORS = {id(type(iter(items))) for items in (range(1), [0], (0,))}

@@ -6,25 +6,25 @@ from collections.abc import Sequence
 from dataclasses import replace
 from time import perf_counter
 
-from .._diagnosis.attribution import needs_collection, needs_trim
-from .._diagnosis.clues import Clues
-from .._diagnosis.lines import tabulate_lines
-from .._diagnosis.stores import find_store
-from .._diagnosis.unheld_stores import find_unheld_store
-from .._evidence import MIN_ITERATIONS, Cleanup, CodeLine, Evidence, Headroom, Holding
-from .._model import Location, Status
-from .._scanning.census import Budget, Census
-from .._scanning.listing import list_tensors
-from .._scanning.roots import USERS_ONLY
-from . import cleanup
-from .choice import choose_loops
-from .clock import Clock
-from .guard import Guard
-from .lab import Lab
-from .ledger import Look
-from .loop import Loop
-from .sampler import Sampler
-from .study import Study
+from jupyter_memlens._diagnosis.attribution import needs_collection, needs_trim
+from jupyter_memlens._diagnosis.clues import Clues
+from jupyter_memlens._diagnosis.lines import tabulate_lines
+from jupyter_memlens._diagnosis.stores import find_store
+from jupyter_memlens._diagnosis.unheld_stores import find_unheld_store
+from jupyter_memlens._evidence import MIN_ITERATIONS, Cleanup, CodeLine, Evidence, Headroom, Holding
+from jupyter_memlens._model import Location, Status
+from jupyter_memlens._recording import cleanup
+from jupyter_memlens._recording.choice import choose_loops
+from jupyter_memlens._recording.clock import Clock
+from jupyter_memlens._recording.guard import Guard
+from jupyter_memlens._recording.lab import Lab
+from jupyter_memlens._recording.ledger import Look
+from jupyter_memlens._recording.loop import Loop
+from jupyter_memlens._recording.sampler import Sampler
+from jupyter_memlens._recording.study import Study
+from jupyter_memlens._scanning.census import Budget, Census
+from jupyter_memlens._scanning.listing import list_tensors
+from jupyter_memlens._scanning.roots import USERS_ONLY
 
 _MOST_TENSOR_GROUPS = 40
 _MOST_EXPLAINED = 6

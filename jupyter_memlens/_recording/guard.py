@@ -5,12 +5,12 @@ from __future__ import annotations
 import statistics
 from time import perf_counter
 
-from .._evidence import HOST, Headroom
-from .._probes.limits import LimitProbe
-from .._sizes import parse_limit
-from .._units import MB, format_bytes
-from .loop import Loop
-from .meter import Meter
+from jupyter_memlens._evidence import HOST, Headroom
+from jupyter_memlens._probes.limits import LimitProbe
+from jupyter_memlens._recording.loop import Loop
+from jupyter_memlens._recording.meter import Meter
+from jupyter_memlens._sizes import parse_limit
+from jupyter_memlens._units import MB, format_bytes
 
 _REREAD_SECONDS = 0.5
 _REREAD_BYTES = 16 * MB

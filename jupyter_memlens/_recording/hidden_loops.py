@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 from time import perf_counter
 from types import CodeType, FrameType
 
-from .._scanning.raw import frame_variables
-from .._sources.files import library_of
-from .._sources.loops import LoopSite, loops_of
-from .clock import Clock
-from .lengths import length_from_source
-from .loop import Loop
+from jupyter_memlens._recording.clock import Clock
+from jupyter_memlens._recording.lengths import length_from_source
+from jupyter_memlens._recording.loop import Loop
+from jupyter_memlens._scanning.raw import frame_variables
+from jupyter_memlens._sources.files import library_of
+from jupyter_memlens._sources.loops import LoopSite, loops_of
 
 # Their loops are plumbing, never the user's iterations.
 _PLUMBING = frozenset(

@@ -9,18 +9,18 @@ from dataclasses import dataclass, field, replace
 from types import FrameType
 from typing import Any
 
-from .._evidence import Path, Store
-from .._scanning.census import Budget, Census, collector_paused, take_census
-from .._scanning.raw import frames_from
-from .._scanning.roots import USERS_ONLY, Modules, Reach, Scope
-from .._scanning.survey import SURVEY_BYTES, Survey, changes_since, reach_for, take_survey
-from .._sources.files import Sources, library_of
-from .faults import Faults
-from .guard import Guard
-from .loop import Loop
-from .meter import Meter
-from .pacing import Pacer
-from .tracing import Tracing
+from jupyter_memlens._evidence import Path, Store
+from jupyter_memlens._recording.faults import Faults
+from jupyter_memlens._recording.guard import Guard
+from jupyter_memlens._recording.loop import Loop
+from jupyter_memlens._recording.meter import Meter
+from jupyter_memlens._recording.pacing import Pacer
+from jupyter_memlens._recording.tracing import Tracing
+from jupyter_memlens._scanning.census import Budget, Census, collector_paused, take_census
+from jupyter_memlens._scanning.raw import frames_from
+from jupyter_memlens._scanning.roots import USERS_ONLY, Modules, Reach, Scope
+from jupyter_memlens._scanning.survey import SURVEY_BYTES, Survey, changes_since, reach_for, take_survey
+from jupyter_memlens._sources.files import Sources, library_of
 
 GLANCE = Budget(seconds=0.05, objects=40_000, sample=True)
 _SIZING = Budget(seconds=0.3, objects=200_000, sample=True)

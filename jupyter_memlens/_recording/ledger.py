@@ -5,12 +5,12 @@ from __future__ import annotations
 import sys
 from dataclasses import dataclass
 
-from .._evidence import Holding, Path
-from .._scanning.census import Census
-from .._scanning.growth import find_growth
-from .._scanning.raw import instance_variables
-from .._scanning.roots import Reach
-from .._sources.files import is_users_module
+from jupyter_memlens._evidence import Holding, Path
+from jupyter_memlens._scanning.census import Census
+from jupyter_memlens._scanning.growth import find_growth
+from jupyter_memlens._scanning.raw import instance_variables
+from jupyter_memlens._scanning.roots import Reach
+from jupyter_memlens._sources.files import is_users_module
 
 _SMALLEST = 1000
 

@@ -8,8 +8,8 @@ import operator
 from collections.abc import Mapping
 from typing import Any
 
-from .._scanning.raw import class_module, class_name, instance_variables, is_a, loaded_class
-from .._sources.syntax import called_name
+from jupyter_memlens._scanning.raw import class_module, class_name, instance_variables, is_a, loaded_class
+from jupyter_memlens._sources.syntax import called_name
 
 _SIZED = set(map(id, (list, tuple, range, dict, set, str, *map(type, ({}.items(), {}.values(), {}.keys())))))
 _WRAPPERS = ("enumerate", "zip", "map", "reversed", "tqdm")

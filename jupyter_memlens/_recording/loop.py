@@ -7,12 +7,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from types import CodeType
 
-from .._evidence import MIN_ITERATIONS
-from .._sources.files import is_users
-from .._sources.loops import LoopSite
-from .peaks import PeakLog
-from .timeline import Timeline
-from .windows import Window
+from jupyter_memlens._evidence import MIN_ITERATIONS
+from jupyter_memlens._recording.peaks import PeakLog
+from jupyter_memlens._recording.timeline import Timeline
+from jupyter_memlens._recording.windows import Window
+from jupyter_memlens._sources.files import is_users
+from jupyter_memlens._sources.loops import LoopSite
 
 
 @dataclass(eq=False)

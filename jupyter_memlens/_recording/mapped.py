@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from .._probes.mappings import mapped_files
-from .._probes.process import Memory
-from .._units import MB
-from .pacing import Pacer
+from jupyter_memlens._probes.mappings import mapped_files
+from jupyter_memlens._probes.process import Memory
+from jupyter_memlens._recording.pacing import Pacer
+from jupyter_memlens._units import MB
 
 
 class MappedFiles:

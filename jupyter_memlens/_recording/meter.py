@@ -9,13 +9,13 @@ from collections import Counter
 from collections.abc import Iterator
 from time import perf_counter
 
-from .._probes.devices import DeviceMemory, read_devices
-from .._probes.heap import Heap, read_heap
-from .._probes.process import Memory, open_process_probe
-from .._units import MB
-from .children import Children
-from .pacing import Pacer
-from .windows import HEAP, RESIDENT, Window
+from jupyter_memlens._probes.devices import DeviceMemory, read_devices
+from jupyter_memlens._probes.heap import Heap, read_heap
+from jupyter_memlens._probes.process import Memory, open_process_probe
+from jupyter_memlens._recording.children import Children
+from jupyter_memlens._recording.pacing import Pacer
+from jupyter_memlens._recording.windows import HEAP, RESIDENT, Window
+from jupyter_memlens._units import MB
 
 Levels = dict[str, int]
 

@@ -7,9 +7,9 @@ import threading
 from types import CodeType, FrameType
 from typing import Any
 
-from .clock import Clock
-from .faults import Faults
-from .hidden_loops import HiddenLoops
+from jupyter_memlens._recording.clock import Clock
+from jupyter_memlens._recording.faults import Faults
+from jupyter_memlens._recording.hidden_loops import HiddenLoops
 
 _monitoring: Any = getattr(sys, "monitoring", None)
 _UNASSIGNED_TOOLS = (4, 3)

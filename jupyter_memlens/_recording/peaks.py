@@ -5,8 +5,8 @@ from __future__ import annotations
 import statistics
 from collections import deque
 
-from .._evidence import Peak
-from .._units import MB
+from jupyter_memlens._evidence import Peak
+from jupyter_memlens._units import MB
 
 _WORST = 8
 _SAMPLED = 128

@@ -8,18 +8,18 @@ from collections.abc import Callable
 from time import perf_counter
 from types import FrameType
 
-from .._evidence import CodeLine, Row
-from .._scanning.raw import frames_from, users_lines
-from .._units import GB
-from .brake import Brake
-from .clock import Clock
-from .faults import Faults
-from .guard import Guard
-from .mapped import MappedFiles
-from .meter import Meter
-from .pacing import Pacer
-from .peaks import SMALLEST_SPIKE
-from .timeline import Timeline, with_peaks
+from jupyter_memlens._evidence import CodeLine, Row
+from jupyter_memlens._recording.brake import Brake
+from jupyter_memlens._recording.clock import Clock
+from jupyter_memlens._recording.faults import Faults
+from jupyter_memlens._recording.guard import Guard
+from jupyter_memlens._recording.mapped import MappedFiles
+from jupyter_memlens._recording.meter import Meter
+from jupyter_memlens._recording.pacing import Pacer
+from jupyter_memlens._recording.peaks import SMALLEST_SPIKE
+from jupyter_memlens._recording.timeline import Timeline, with_peaks
+from jupyter_memlens._scanning.raw import frames_from, users_lines
+from jupyter_memlens._units import GB
 
 _SHORTEST_WAIT = 0.002
 _USUAL_WAIT = 0.0125

@@ -12,21 +12,21 @@ from time import perf_counter
 from types import FrameType
 from typing import Any
 
-from .._diagnosis.clues import Clues
-from .._diagnosis.stores import find_store
-from .._diagnosis.trend import find_trend
-from .._diagnosis.unheld_stores import find_unheld_store
-from .._evidence import Holding, Path, Store, Trace
-from .._scanning.census import Budget, Census
-from .._scanning.listing import list_tensors
-from .._scanning.roots import USERS_ONLY, Reach
-from .._scanning.survey import Survey
-from .._units import KB, MB
-from .lab import GLANCE, Lab
-from .ledger import Ledger, Look
-from .loop import Loop
-from .meter import pressure
-from .tracer import Questions, Tracer
+from jupyter_memlens._diagnosis.clues import Clues
+from jupyter_memlens._diagnosis.stores import find_store
+from jupyter_memlens._diagnosis.trend import find_trend
+from jupyter_memlens._diagnosis.unheld_stores import find_unheld_store
+from jupyter_memlens._evidence import Holding, Path, Store, Trace
+from jupyter_memlens._recording.lab import GLANCE, Lab
+from jupyter_memlens._recording.ledger import Ledger, Look
+from jupyter_memlens._recording.loop import Loop
+from jupyter_memlens._recording.meter import pressure
+from jupyter_memlens._recording.tracer import Questions, Tracer
+from jupyter_memlens._scanning.census import Budget, Census
+from jupyter_memlens._scanning.listing import list_tensors
+from jupyter_memlens._scanning.roots import USERS_ONLY, Reach
+from jupyter_memlens._scanning.survey import Survey
+from jupyter_memlens._units import KB, MB
 
 _FIRST_LOOK = 2  # iterations of warm-up
 _BETWEEN_LOOKS = 3

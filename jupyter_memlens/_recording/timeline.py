@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .._evidence import Row
+from jupyter_memlens._evidence import Row
 
 MOST_ROWS = 400
 

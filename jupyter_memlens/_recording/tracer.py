@@ -10,16 +10,16 @@ from time import perf_counter
 from types import CodeType, FrameType
 from typing import Any
 
-from .._evidence import Activation, Change, Moment, Path, Ran, Trace
-from .._scanning.raw import class_name, frame_variables, frames_from, function_of, is_a
-from .._scanning.roots import Scope
-from .._scanning.signatures import Signatures
-from .._scanning.tensors import TensorReader, plain_tensors
-from .._sources.files import is_users, library_of
-from .faults import Faults
-from .meter import Meter
-from .tracing import Tracing
-from .windows import HEAP, RESIDENT, Window
+from jupyter_memlens._evidence import Activation, Change, Moment, Path, Ran, Trace
+from jupyter_memlens._recording.faults import Faults
+from jupyter_memlens._recording.meter import Meter
+from jupyter_memlens._recording.tracing import Tracing
+from jupyter_memlens._recording.windows import HEAP, RESIDENT, Window
+from jupyter_memlens._scanning.raw import class_name, frame_variables, frames_from, function_of, is_a
+from jupyter_memlens._scanning.roots import Scope
+from jupyter_memlens._scanning.signatures import Signatures
+from jupyter_memlens._scanning.tensors import TensorReader, plain_tensors
+from jupyter_memlens._sources.files import is_users, library_of
 
 _HOT = 24  # runs of a line, or calls of a function, after which an iteration learns nothing more from it
 _BACKWARDS = ("backward", "grad")

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from types import FrameType
 from typing import Any, Protocol
 
-from .._scanning.raw import frames_from
+from jupyter_memlens._scanning.raw import frames_from
 
 
 class Listener(Protocol):

@@ -8,9 +8,9 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from .._scanning.raw import class_name, instance_variables, is_a, loaded_class
-from .._scanning.tensors import TensorReader, plain_tensors
-from .._sources.loops import LoopSite
+from jupyter_memlens._scanning.raw import class_name, instance_variables, is_a, loaded_class
+from jupyter_memlens._scanning.tensors import TensorReader, plain_tensors
+from jupyter_memlens._sources.loops import LoopSite
 
 _NAMES_A_SAMPLE = re.compile(r"(^|_)(u?u?ids?|idx|index|key|name|path|file|filename|fname|url)s?$", re.IGNORECASE)
 _MOST_VARIABLES = 24

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .._evidence import HOST, CodeLine
+from jupyter_memlens._evidence import HOST, CodeLine
 
 RESIDENT = "resident"
 HEAP = "heap"

@@ -11,14 +11,14 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from .._evidence import HOST, Path, Step
-from .graphs import Graph, measure_graphs
-from .layouts import Layout, layout_of
-from .references import references_of
-from .roots import USERS_ONLY, Modules, Named, Reach, Scope, unowned
-from .sizes import Scales
-from .tensors import TensorReader, plain_tensors
-from .tree import Node, Tensors
+from jupyter_memlens._evidence import HOST, Path, Step
+from jupyter_memlens._scanning.graphs import Graph, measure_graphs
+from jupyter_memlens._scanning.layouts import Layout, layout_of
+from jupyter_memlens._scanning.references import references_of
+from jupyter_memlens._scanning.roots import USERS_ONLY, Modules, Named, Reach, Scope, unowned
+from jupyter_memlens._scanning.sizes import Scales
+from jupyter_memlens._scanning.tensors import TensorReader, plain_tensors
+from jupyter_memlens._scanning.tree import Node, Tensors
 
 WORKING_BYTES = 150  # of the walk itself, an object, at worst
 _DEEPEST_PATH = 30

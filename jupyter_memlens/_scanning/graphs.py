@@ -15,10 +15,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from .._model import Saved
-from .forking import can_fork, run_forked
-from .raw import instance_variables, is_a
-from .tensors import TensorReader
+from jupyter_memlens._model import Saved
+from jupyter_memlens._scanning.forking import can_fork, run_forked
+from jupyter_memlens._scanning.raw import instance_variables, is_a
+from jupyter_memlens._scanning.tensors import TensorReader
 
 NODE_BYTES = 700  # measured: what a node costs once backward has freed its buffers
 _SHALLOW = 250

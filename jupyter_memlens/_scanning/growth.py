@@ -5,12 +5,12 @@ from __future__ import annotations
 import functools
 from collections.abc import Collection, Iterator
 
-from .._evidence import HOST, ITEM, Holding, Path, Step
-from .census import Census
-from .graphs import Graph
-from .listing import leaf_of, piles_up
-from .paths import hops_of, path_text
-from .tree import Node, Totals, merged
+from jupyter_memlens._evidence import HOST, ITEM, Holding, Path, Step
+from jupyter_memlens._scanning.census import Census
+from jupyter_memlens._scanning.graphs import Graph
+from jupyter_memlens._scanning.listing import leaf_of, piles_up
+from jupyter_memlens._scanning.paths import hops_of, path_text
+from jupyter_memlens._scanning.tree import Node, Totals, merged
 
 _NOTHING = Node(ITEM)
 _CONTENTS = ("item", "keys")

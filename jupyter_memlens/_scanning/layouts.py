@@ -13,7 +13,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from .raw import (
+from jupyter_memlens._scanning.raw import (
     bases_of,
     basic_size,
     class_attribute,
@@ -24,7 +24,7 @@ from .raw import (
     loaded_class,
     type_flags,
 )
-from .tensors import tensor_class
+from jupyter_memlens._scanning.tensors import tensor_class
 
 Shape = Literal[
     "atom", "tuple", "sequence", "dict", "function", "method", "class", "module", "array", "tensor", "plain", "foreign"

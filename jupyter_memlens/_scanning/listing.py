@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from .._evidence import ITEM, Holding, Leaf
-from .._model import TensorGroup
-from .census import Census
-from .paths import hops_of, path_text
-from .tree import Node, Tensors, merged
+from jupyter_memlens._evidence import ITEM, Holding, Leaf
+from jupyter_memlens._model import TensorGroup
+from jupyter_memlens._scanning.census import Census
+from jupyter_memlens._scanning.paths import hops_of, path_text
+from jupyter_memlens._scanning.tree import Node, Tensors, merged
 
 _MANY_PASSES = 8
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from .._evidence import Path, Step
-from .._model import Hop
-from .tree import Node
+from jupyter_memlens._evidence import Path, Step
+from jupyter_memlens._model import Hop
+from jupyter_memlens._scanning.tree import Node
 
 _MODULE_TABLES = ("_modules", "_buffers", "_parameters")  # torch shows their entries as attributes
 _PANDAS_INSIDES = ("_mgr", "blocks", "values", "base", "_ndarray")

@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import FrameType
 from typing import Any
 
-from .._evidence import CodeLine
-from .._sources.files import is_users
+from jupyter_memlens._evidence import CodeLine
+from jupyter_memlens._sources.files import is_users
 
 _generic_dict = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_void_p)(
     ("PyObject_GenericGetDict", ctypes.pythonapi)

@@ -10,10 +10,10 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import Any
 
-from .._evidence import ITEM, Step
-from .layouts import Layout
-from .raw import class_name, class_variables, instance_variables
-from .tensors import TensorReader
+from jupyter_memlens._evidence import ITEM, Step
+from jupyter_memlens._scanning.layouts import Layout
+from jupyter_memlens._scanning.raw import class_name, class_variables, instance_variables
+from jupyter_memlens._scanning.tensors import TensorReader
 
 References = Iterator[tuple[Step, list[Any]]]
 

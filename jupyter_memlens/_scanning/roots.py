@@ -12,10 +12,17 @@ from itertools import compress
 from types import FrameType
 from typing import Any
 
-from .._evidence import Step
-from .._sources.files import is_users, is_users_module, loaded_modules
-from .raw import class_module, class_name, frame_variables, function_of, instance_variables, is_a
-from .tensors import tensor_class
+from jupyter_memlens._evidence import Step
+from jupyter_memlens._scanning.raw import (
+    class_module,
+    class_name,
+    frame_variables,
+    function_of,
+    instance_variables,
+    is_a,
+)
+from jupyter_memlens._scanning.tensors import tensor_class
+from jupyter_memlens._sources.files import is_users, is_users_module, loaded_modules
 
 Named = dict[Step, list[Any]]
 

@@ -7,12 +7,12 @@ from itertools import islice
 from types import GeneratorType
 from typing import Any
 
-from .._evidence import ITEM, Path, Step
-from .layouts import LRU_CACHE, Layout, layout_of
-from .raw import class_name, frame_variables
-from .references import references_of
-from .roots import Scope
-from .tensors import TensorReader
+from jupyter_memlens._evidence import ITEM, Path, Step
+from jupyter_memlens._scanning.layouts import LRU_CACHE, Layout, layout_of
+from jupyter_memlens._scanning.raw import class_name, frame_variables
+from jupyter_memlens._scanning.references import references_of
+from jupyter_memlens._scanning.roots import Scope
+from jupyter_memlens._scanning.tensors import TensorReader
 
 _WIDEST = 64
 _LARGEST_HASHED = 100_000

@@ -5,13 +5,13 @@ from __future__ import annotations
 import collections
 from typing import Any
 
-from .._evidence import HOST
-from .._probes.heap import untouched_bytes
-from .._units import KB, MB
-from .layouts import LRU_CACHE, Layout
-from .raw import instance_variables, is_a
-from .tensors import TensorReader
-from .tree import Node
+from jupyter_memlens._evidence import HOST
+from jupyter_memlens._probes.heap import untouched_bytes
+from jupyter_memlens._scanning.layouts import LRU_CACHE, Layout
+from jupyter_memlens._scanning.raw import instance_variables, is_a
+from jupyter_memlens._scanning.tensors import TensorReader
+from jupyter_memlens._scanning.tree import Node
+from jupyter_memlens._units import KB, MB
 
 _TENSOR_BYTES = 400  # its C++ parts, whatever its data
 _ATTRIBUTES_BYTES = 56  # an instance's table of values, where it is not looked at

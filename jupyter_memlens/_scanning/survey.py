@@ -18,8 +18,8 @@ from itertools import compress
 from operator import not_
 from typing import Any
 
-from .raw import class_module, class_name, class_variables
-from .roots import Modules, Reach
+from jupyter_memlens._scanning.raw import class_module, class_name, class_variables
+from jupyter_memlens._scanning.roots import Modules, Reach
 
 SURVEY_BYTES = 60  # of working memory, an object
 _CONTAINERS = (list, dict, set, collections.deque, collections.OrderedDict, collections.defaultdict)

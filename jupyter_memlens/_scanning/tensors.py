@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from .raw import loaded_class
+from jupyter_memlens._scanning.raw import loaded_class
 
 _SPARSE_PARTS = {
     "torch.sparse_coo": ("_indices", "_values"),

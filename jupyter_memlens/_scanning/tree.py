@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from .._evidence import HOST, Path, Step
-from .graphs import Graph
+from jupyter_memlens._evidence import HOST, Path, Step
+from jupyter_memlens._scanning.graphs import Graph
 
 
 @dataclass

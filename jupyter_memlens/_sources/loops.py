@@ -10,8 +10,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from types import CodeType
 
-from .files import parse
-from .syntax import LOOP_STATEMENTS, SCOPES, function_at, last_line, last_own_line, targets_of, walk_scope
+from jupyter_memlens._sources.files import parse
+from jupyter_memlens._sources.syntax import (
+    LOOP_STATEMENTS,
+    SCOPES,
+    function_at,
+    last_line,
+    last_own_line,
+    targets_of,
+    walk_scope,
+)
 
 _LOOP_KEYWORD = re.compile(r"\s*(async\s+for|for|while)\b")
 _JUMPS_BACK = dis.opmap.get("JUMP_BACKWARD")

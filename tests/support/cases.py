@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from .kernel import CellError, Json, Kernel
+from support.kernel import CellError, Json, Kernel
 
 if sys.version_info >= (3, 11):
     import tomllib

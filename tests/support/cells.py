@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .kernel import Json, source
+from support.kernel import Json, source
 
 MB = 1_000_000
 

@@ -16,7 +16,7 @@ from typing import Any
 import nbformat
 from playwright.sync_api import Locator, Page, expect
 
-from .kernel import source, write_files
+from support.kernel import source, write_files
 
 VIEW = ".ml-root"
 ENDLESS_LEAK = """\
