@@ -20,12 +20,12 @@ def main(arguments: list[str]) -> None:
         sys.exit(f"With CI=true nothing may be skipped, and this would skip {skipped}")
     environment = Environment(ROOT / ".venv")
     environment.once("dev", lambda: environment.install_groups("dev"))
-    _check_python(environment)
     if npm:
         environment.variables["MEMLENS_LABEXTENSION"] = "require"
         for command in (["ci"], ["run", "check"]):
             run(npm, *command, cwd=ROOT / "labextension", env=environment.variables)
     environment.install_checkout()  # every time, because it builds the extension and copies it
+    _check_python(environment)
     try:
         environment.run("-m", "pytest", "-n", "2", *(["--ignore=tests/browser"] if skipped else []), *arguments)
     finally:
