@@ -115,7 +115,7 @@ class Recording:
 
     def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
         session, frame = self._running("this"), sys._getframe(1)
-        session.recorder.stop_following(frame)
+        session.recorder.stop_following(error, frame)
         try:
             self._report = session.finish(error, lambda: self._close_gate(frame))
         finally:

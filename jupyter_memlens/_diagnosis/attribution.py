@@ -71,6 +71,8 @@ class Attribution:
         missing = min(pool.trend.grown - self._held, self.unheld_rise + pool.trend.swing) - self._garbage
         if pool.is_host and cleanup and (pool.series == "resident" or not pool.evidence.sees_heap):
             missing -= cleanup.trimmed or 0
+        if pool.series == "live":
+            missing -= min(self._held, pool.overestimate)
         if pool.is_host:  # a mapped file on a tmpfs counts as shared memory
             first, last = pool.evidence.rows[0].levels, pool.evidence.rows[-1].levels
             on_tmpfs = sum(pool.evidence.mapped.values()) - (last["file-backed"] - first["file-backed"])

@@ -15,17 +15,17 @@ def find_file_backed(pool: Pool) -> Finding | None:
     evidence = pool.evidence
     files = sorted(((size, path) for path, size in evidence.mapped.items() if size > ALARM / 4), reverse=True)
     highest = max(row.levels["file-backed"] for row in evidence.rows)
-    # Libraries' code is paged in early, and is no news.
-    size = sum(evidence.mapped.values()) or (
-        0 if evidence.names_files else highest - pool.rows[0].levels["file-backed"]
-    )
+    # Libraries' code is paged in early, and is no news. A file may have grown further between its last reading and
+    # its closing.
+    after_warm_up = highest - pool.rows[0].levels["file-backed"] if files or not evidence.names_files else 0
+    size = max(sum(evidence.mapped.values()), after_warm_up)
     if size < ALARM:
         return None
     source = _short(files[0][1]) if len(files) == 1 else "mapped files"
     summary = f"RSS rose {format_bytes(size)} with pages of {source}, which the OS takes back on demand."
     rate = size / max(1, pool.span)
     finding = pool.finding("file-backed", False, summary, size, rate)
-    finding.evidence += [f"{format_bytes(grown)} of {path}" for grown, path in files[:5]]
+    finding.evidence += [f"At least {format_bytes(grown)} of {path}" for grown, path in files[:5]]
     ahead = max(0, (evidence.total_steps or 0) - evidence.steps) * rate
     if highest + ahead > _CROWDED * evidence.machine_bytes > 0:
         verb = "are" if highest > _CROWDED * evidence.machine_bytes else "will be"

@@ -16,11 +16,15 @@ def peak_of(pool: Pool) -> int:
 def flat_finding(pool: Pool) -> Finding:
     trend, rows = pool.trend, pool.evidence.rows
     over, peak = pool.moment_text(rows[-1].x), format_bytes(peak_of(pool))
+    step = pool.rows[-1].levels[pool.series] - pool.rows[0].levels[pool.series]
     if trend.grown > MB:
         summary = (
             f"Memory grows only {pool.growth_text(trend.rate, trend.grown).removeprefix('+')}, and peaks at {peak}."
         )
         finding = pool.finding("none", False, summary, trend.grown, trend.rate)
+    elif trend.levels_off_at is not None and step > NOTABLE:
+        summary = f"Memory rose {format_bytes(step)} once, after {pool.moment_text(trend.levels_off_at)}"
+        finding = pool.finding("none", False, f"{summary}, with no steady growth. It peaks at {peak}.", step)
     else:
         finding = pool.finding("none", False, f"Memory is flat over {over}, and peaks at {peak}.", 0)
     warm_up = pool.rows[0].levels["private"] - rows[0].levels["private"]

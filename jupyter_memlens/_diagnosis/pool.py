@@ -65,6 +65,13 @@ class Pool:
     def trend(self) -> Trend:
         return self._alive[1]
 
+    @property
+    def overestimate(self) -> float:
+        """Python's small objects are counted at a typical size. They may be smaller, as the resident set then shows."""
+        first, last = self.rows[0].levels, self.rows[-1].levels
+        live, heap, resident = (last[name] - first[name] for name in ("live", "heap", "resident"))
+        return max(0, min(live - resident, 0.75 * (live - heap)))
+
     def is_alarming(self, grown: float, rate: float, *, at_least: float = MB) -> bool:
         """It has passed the mark, or will over the loop's known length."""
         ahead = max(0, (self.evidence.total_steps or 0) - self.evidence.steps) if self.evidence.axis != "second" else 0

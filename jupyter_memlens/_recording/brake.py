@@ -6,6 +6,7 @@ from types import FrameType
 from typing import Any
 
 from jupyter_memlens._recording.clock import Clock
+from jupyter_memlens._recording.dynamo import never_compiled
 from jupyter_memlens._recording.faults import Faults
 from jupyter_memlens._recording.guard import Guard
 from jupyter_memlens._recording.main_thread import run_in_main
@@ -39,6 +40,7 @@ class Brake:
         if self._guard.is_past_reserve() or not self._tracing.add(self, users):
             self._clock.stop(frame)
 
+    @never_compiled
     def on_call(self, frame: FrameType, event: str, argument: Any) -> Any:
         return self._tracing.on_event if is_users(frame.f_code.co_filename) else None
 

@@ -33,7 +33,8 @@ class _Pace(NamedTuple):
     share: float  # of the time
 
 
-_CALM = _Pace(24, 3, 0.003)
+_LONG_AND_CALM = _Pace(9, 1, 0.001)
+_CALM = _Pace(24, 3, 0.002)
 _EVENTFUL = _Pace(128, 32, 0.02)
 
 
@@ -165,7 +166,7 @@ class Clock:
         """Readings take a fixed share of the time, and a larger one while memory is on the move."""
         study = self.studies.get(loop)
         is_eventful = loop.is_eventful or loop.is_spiky or bool(self._watches)
-        pace = _EVENTFUL if is_eventful else _CALM
+        pace = _EVENTFUL if is_eventful else _LONG_AND_CALM if loop.is_long else _CALM
         if loop.count < pace.every_iteration_until or (study and study.is_tracing):
             return 1
         affordable = _TICK_SECONDS / (pace.share * max(loop.iteration_seconds, 1e-8))

@@ -13,12 +13,15 @@ import inspect
 import os
 import sys
 import threading
+import traceback
 import weakref
+from collections.abc import Iterable
 from types import FrameType
 from typing import Any
 
 from jupyter_memlens._evidence import MIN_ITERATIONS
 from jupyter_memlens._recording.clock import Clock
+from jupyter_memlens._recording.dynamo import never_compiled
 from jupyter_memlens._recording.faults import Faults
 from jupyter_memlens._recording.hidden_loops import HiddenLoops
 from jupyter_memlens._recording.main_thread import run_in_main
@@ -45,7 +48,7 @@ class TracedFollower:
         self._on_trial: list[weakref.ref[Any]] = []
         # No Python code runs in this finaliser, so it cannot swallow an interrupt.
         switch_on = staticmethod(functools.partial(sys.settrace, self._switch_off))
-        self._switch: Any = type("Switch", (_Marker,), {"__del__": switch_on})
+        self._switch: Any = type("Switch", (), {"__slots__": (), "__del__": switch_on, "__call__": _Marker.__call__})
 
     def start(self, running: list[FrameType]) -> None:
         self._tracing.add(self, running)
@@ -63,6 +66,7 @@ class TracedFollower:
         self._switch.__del__ = staticmethod(int)
         self._tracing.remove(self)
 
+    @never_compiled
     def on_call(self, frame: FrameType, event: str, argument: Any) -> Any:
         self._calls += 1
         if not self._calls % _BATCH:
@@ -109,9 +113,10 @@ class TracedFollower:
     def _judge_trial(self, frame: FrameType) -> None:
         if id(frame) not in self._loops.running:
             return
-        # An exception that is being handled holds its frames until the handler ends.
-        if sys.exc_info()[1] is None:
-            self._may_switch_off &= not frame.f_code.co_flags & _RESUMABLE and not any(ref() for ref in self._on_trial)
+        self._on_trial = [marker for marker in self._on_trial if marker()]
+        if sys.exc_info()[1] is not None:  # it holds its frames until the handler ends
+            return
+        self._may_switch_off &= not frame.f_code.co_flags & _RESUMABLE and not self._on_trial
         self._on_trial.clear()
         loop = next((loop for loop in self._clock.active if loop.is_settled), None)
         if loop and self._may_switch_off and len(self._tracing.listeners) == 1:
@@ -122,12 +127,18 @@ class TracedFollower:
                 sys.settrace(self._switch_off)
                 frame.f_trace = self._on_loops_own_event
 
+    @never_compiled
     def _switch_off(self, frame: FrameType, event: str, argument: Any) -> Any:
-        if not frame.f_code.co_flags & _RESUMABLE:
-            sys.settrace(None)
+        if frame.f_code.co_flags & _RESUMABLE:
+            return None
+        sys.settrace(None)
+        caller = frame.f_back
+        if id(caller) in self._loops.running or caller is None or caller.f_code.co_flags & _RESUMABLE:
             return self._switch()
+        self._stop_switching()  # a frame was freed late, and the iterations since its call went unseen
         return None
 
+    @never_compiled
     def _on_loops_own_event(self, frame: FrameType, event: str, argument: Any) -> None:
         """The shortest way to the count, for the frame that runs the loop."""
         __tracebackhide__ = True
@@ -143,26 +154,37 @@ class TracedFollower:
 
     def supervise(self, frame: FrameType | None) -> None:
         """From the sampler's thread. A frame that something has kept after all never switches tracing back on."""
-        if self._is_switching and not self._is_in_callee(frame):
+        if self._is_switching and not self._has_switch(frames_from(frame)):
             run_in_main(self._recover)
 
-    def _is_in_callee(self, frame: FrameType | None) -> bool:
-        return any(type(each.f_trace) is self._switch for each in frames_from(frame))
+    def _has_switch(self, frames: Iterable[FrameType]) -> bool:
+        return any(type(frame.f_trace) is self._switch for frame in frames)
 
     def _recover(self, frame: FrameType) -> None:
         is_in_our_code = any(each.f_code.co_filename.startswith(_RECORDING) for each in frames_from(frame))
-        if not self._is_switching or is_in_our_code or sys.gettrace() is not None or self._is_in_callee(frame):
-            return
-        self._may_switch_off = self._is_switching = False
-        self._switch.__del__ = staticmethod(int)
-        if any(id(each) in self._loops.running for each in frames_from(frame)):
+        is_stuck = self._is_switching and sys.gettrace() is None and not self._has_switch(frames_from(frame))
+        if is_stuck and not is_in_our_code:
+            self._stop_switching()
+
+    def check_ending(self, error: BaseException | None) -> None:
+        """Tracing is rightly off only if the error that ended the run holds the last call's frame."""
+        failed_in = (frame for frame, _ in traceback.walk_tb(error.__traceback__ if error else None))
+        if self._is_switching and not self._has_switch(failed_in):
             self._loops.lose_count(for_good=False)
-        self._tracing.install()
+
+    def _stop_switching(self) -> None:
+        self._may_switch_off = False
+        self._loops.lose_count(for_good=False)
+        if threading.get_ident() == self._tracing.thread:
+            self._is_switching = False
+            self._switch.__del__ = staticmethod(int)
+            self._tracing.install()
 
 
 class _Marker:
     """Takes the place of a frame's trace function, and so lives exactly as long as the frame."""
 
+    @never_compiled
     def __call__(self, frame: FrameType, event: str, argument: Any) -> None:
         pass
 

@@ -49,7 +49,7 @@ class Gatherer:
             axis="second",
             rows=list(self._sampler.timeline.rows),
             seconds=seconds,
-            mapped=self._sampler.mapped.growth(),
+            mapped=meter.mapped.growth(),
             workers=meter.children.growth(),
             headrooms=[self._guard.headroom(), *devices],
             inactive={name: each.inactive_split for name, each in meter.devices.items()},
@@ -105,7 +105,7 @@ class Gatherer:
     def _holdings(self, study: Study | None, loop: Loop) -> list[Holding]:
         holdings = [replace(each, store=self._lab.stores.get(each.path)) for each in (study.holdings if study else [])]
         if loop.is_abandoned:  # the timeline is over time, and so are these
-            seconds = perf_counter() - self._clock.began
+            seconds = self._sampler.timeline.rows[-1].x
             return [replace(each, rate=each.grown / seconds, pace=None, seen_at=None) for each in holdings]
         return holdings
 

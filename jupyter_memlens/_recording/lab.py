@@ -18,7 +18,7 @@ from jupyter_memlens._recording.pacing import Pacer
 from jupyter_memlens._recording.tracing import Tracing
 from jupyter_memlens._scanning.census import Budget, Census, collector_paused, take_census
 from jupyter_memlens._scanning.raw import frames_from
-from jupyter_memlens._scanning.roots import USERS_ONLY, Modules, Reach, Scope
+from jupyter_memlens._scanning.roots import USERS_ONLY, Reach, Scope, current_modules
 from jupyter_memlens._scanning.survey import SURVEY_BYTES, Survey, changes_since, reach_for, take_survey
 from jupyter_memlens._sources.files import Sources, library_of
 
@@ -46,7 +46,6 @@ class Lab:
         self.routine = Pacer(0.3, 0.002)  # for looks that no growth has earned
         self.earned = Pacer(1.0, 0.04)
         self.stores: dict[Path, Store] = {}
-        self._known_modules: Modules | None = None
 
     def scope(self, loop: Loop | None = None, frame: FrameType | None = None, result: Any = None) -> Scope:
         scope = Scope(self.setting.namespace, extra=self.setting.extra_roots, history=self.setting.history)
@@ -72,30 +71,24 @@ class Lab:
         with pacer.timing(), self.tracing.paused(), collector_paused(), self.meter.own_work():
             yield
 
-    @property
-    def _modules(self) -> Modules:
-        if self._known_modules is None or not self._known_modules.is_current():
-            self._known_modules = Modules()
-        return self._known_modules
-
     def census(self, scope: Scope, budget: Budget, reach: Reach = USERS_ONLY, last: Collection[Path] = ()) -> Census:
         affordable = budget.within(self._guard.headroom().size)
-        return take_census(scope, affordable, reach=reach, last=last, modules=self._modules)
+        return take_census(scope, affordable, reach=reach, last=last)
 
     def survey(self) -> Survey | None:
         """None where there is no room for one."""
         if sys.getallocatedblocks() * SURVEY_BYTES > 2 * self._guard.headroom().size:
             return None
-        return take_survey(self._modules)
+        return take_survey()
 
     def reach_since(self, survey: Survey, scope: Scope, smallest: float) -> Reach:
         """Of the containers that have grown, only those that hold that much outside the user's variables count."""
-        containers, types = changes_since(survey, self._modules)
+        containers, types = changes_since(survey, current_modules())
         roots = self.census(replace(scope, strays=containers), _SIZING).root.children
         sizes = {int(step.name): node.total.everything for step, node in roots.items() if step.kind == "unowned"}
         largest = [containers[at] for at in sorted(sizes, key=lambda at: -sizes[at])[:3] if sizes[at] >= smallest]
         del containers
-        return reach_for(largest, types, self._modules)
+        return reach_for(largest, types, current_modules())
 
     def visible_bytes(self, scope: Scope, names: Collection[str]) -> int:
         return self.census(replace(scope, only=names), GLANCE).root.total.everything

@@ -14,6 +14,9 @@ from jupyter_memlens._recording.windows import Window
 from jupyter_memlens._sources.files import is_users
 from jupyter_memlens._sources.loops import LoopSite
 
+_LONG = 1000
+_QUICKEST_FOLLOWED = 20e-6
+
 
 @dataclass(eq=False)
 class Loop:
@@ -46,6 +49,16 @@ class Loop:
     def is_settled(self) -> bool:
         """It has iterations enough to be judged, so that the loops inside it need no counting."""
         return self.count >= MIN_ITERATIONS or self.is_chosen
+
+    @property
+    def is_long(self) -> bool:
+        """So long that evidence can wait until there is something to explain."""
+        return (self.total or 0) >= _LONG
+
+    @property
+    def can_be_followed(self) -> bool:
+        """Otherwise the report may have to go by time instead."""
+        return self.is_exact and not (self.is_hidden and self.iteration_seconds < _QUICKEST_FOLLOWED)
 
     @property
     def is_primary(self) -> bool:

@@ -8,6 +8,8 @@ from collections import deque
 from collections.abc import Callable
 from types import FrameType
 
+from jupyter_memlens._recording.dynamo import never_compiled
+
 Errand = Callable[[FrameType], None]
 
 _add_pending_call = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p)(
@@ -21,6 +23,7 @@ class _Errands:
     def __init__(self) -> None:
         self.waiting: deque[Errand] = deque()
 
+    @never_compiled
     def __bool__(self) -> bool:
         __tracebackhide__ = True
         if self.waiting:

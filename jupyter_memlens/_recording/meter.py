@@ -13,6 +13,7 @@ from jupyter_memlens._probes.devices import DeviceMemory, read_devices
 from jupyter_memlens._probes.heap import Heap, read_heap
 from jupyter_memlens._probes.process import Memory, open_process_probe
 from jupyter_memlens._recording.children import Children
+from jupyter_memlens._recording.mapped import MappedFiles
 from jupyter_memlens._recording.pacing import Pacer
 from jupyter_memlens._recording.windows import HEAP, RESIDENT, Window
 from jupyter_memlens._units import MB
@@ -41,10 +42,11 @@ class Meter:
         self.windows: list[Window] = []
         self.devices: dict[str, DeviceMemory] = {}
         self.is_busy = False  # with work of its own, which the readings would show
-        self._heap_pacer, self._blocks_pacer = Pacer(0.02, 0.002), Pacer(0.003, 0.001)
+        self._heap_pacer, self._blocks_pacer = Pacer(0.02, 0.002), Pacer(0.002, 0.0003)
         self._devices_pacer = Pacer(0.05, 0.005)
         self._own: Counter[str] = Counter()
         self.memory = self._process.read()
+        self.mapped = MappedFiles(self.memory)
         self._high_water = self.memory.high_water
         self._heap: tuple[Heap | None, int] = None, 0  # with the private memory at that moment
         self._blocks = 0, 0
@@ -117,6 +119,7 @@ class Meter:
         self.sense(fresh)
         self.children.refresh(fresh)
         memory = self.memory
+        self.mapped.follow(memory)
         levels = {
             "private": memory.private,
             "shared": memory.shared,
@@ -154,7 +157,7 @@ class Meter:
         in_use = heap.in_use + memory.private - private_then  # a stale reading moves with the process
         return {
             "heap": in_use + memory.shared,
-            "live": in_use + memory.shared + _BLOCK_BYTES * self._blocks[0],
+            "live": in_use + memory.shared + min(_BLOCK_BYTES * self._blocks[0], max(0, outside_malloc)),
             "resident": memory.private + memory.shared - heap.free,
         }
 

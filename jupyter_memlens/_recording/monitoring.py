@@ -8,6 +8,7 @@ from types import CodeType, FrameType
 from typing import Any
 
 from jupyter_memlens._recording.clock import Clock
+from jupyter_memlens._recording.dynamo import never_compiled
 from jupyter_memlens._recording.faults import Faults
 from jupyter_memlens._recording.hidden_loops import HiddenLoops
 
@@ -66,6 +67,7 @@ class MonitoredFollower:
             _monitoring.register_callback(self._tool, event, None)
         _monitoring.free_tool_id(self._tool)
 
+    @never_compiled
     def _on_start(self, code: CodeType, offset: int) -> Any:
         with self._faults.noted("looking for a loop", then=self.close):
             if not self._faults.is_elsewhere() and self._loops.headers_of(code):
@@ -78,10 +80,12 @@ class MonitoredFollower:
         has_one_liner = any(site.body_start == site.line for site in self._loops.headers_of(code).values())
         _monitoring.set_local_events(self._tool, code, events.LINE | events.PY_RETURN | events.JUMP * has_one_liner)
 
+    @never_compiled
     def _on_line(self, code: CodeType, line: int) -> None:
         __tracebackhide__ = True
         self._follow(sys._getframe(1), line)
 
+    @never_compiled
     def _on_jump(self, code: CodeType, source: int, target: int) -> Any:
         """A loop on one line has no line events, only its jump back."""
         __tracebackhide__ = True
@@ -112,6 +116,7 @@ class MonitoredFollower:
             self._is_muted = True
             _monitoring.set_local_events(self._tool, frame.f_code, 0)
 
+    @never_compiled
     def _on_return(self, code: CodeType, offset: int, value: object) -> None:
         if id(code) in self._codes and threading.get_ident() == self._thread:
             self._loops.on_return(sys._getframe(1))

@@ -84,7 +84,9 @@ class Recorder:
         self._sampler.supervise = follower.supervise
         follower.start([frame] if frame and sites else [])
 
-    def stop_following(self, frame: FrameType | None = None) -> None:
+    def stop_following(self, error: BaseException | None = None, frame: FrameType | None = None) -> None:
+        if isinstance(self._follower, TracedFollower):
+            self._follower.check_ending(error)
         if self._follower and self._hidden:
             self._follower.close()
             if frame:
@@ -113,7 +115,7 @@ class Recorder:
         report = None
         try:
             with self.faults.noted("diagnosing the run"):
-                self._stop_watching(close_loops)
+                self._stop_watching(error, close_loops)
                 report = self._headed(diagnose(self._gatherer.conclude(status, failed_in)))
         except KeyboardInterrupt:
             self.faults.note("The diagnosis was interrupted, so this is the verdict from before its last looks.")
@@ -127,14 +129,14 @@ class Recorder:
         self._journal.write(report)
         return report
 
-    def _stop_watching(self, close_loops: Callable[[], None]) -> None:
+    def _stop_watching(self, error: BaseException | None, close_loops: Callable[[], None]) -> None:
         self._sampler.stop()
-        self.stop_following()
+        self.stop_following(error)
         close_loops()
         self._halt()
         self._meter.settle()
         self._sampler.add_row()
-        self._sampler.mapped.follow(self._meter.memory, is_last=True)
+        self._meter.mapped.follow(self._meter.memory, is_last=True)
 
     def _halt(self) -> None:
         self.faults.is_over = True

@@ -11,9 +11,9 @@ from types import FrameType
 from jupyter_memlens._evidence import CodeLine, Row
 from jupyter_memlens._recording.brake import Brake
 from jupyter_memlens._recording.clock import Clock
+from jupyter_memlens._recording.dynamo import mark_callbacks
 from jupyter_memlens._recording.faults import Faults
 from jupyter_memlens._recording.guard import Guard
-from jupyter_memlens._recording.mapped import MappedFiles
 from jupyter_memlens._recording.meter import Meter
 from jupyter_memlens._recording.pacing import Pacer
 from jupyter_memlens._recording.peaks import SMALLEST_SPIKE
@@ -23,9 +23,8 @@ from jupyter_memlens._units import GB
 
 _SHORTEST_WAIT = 0.002
 _USUAL_WAIT = 0.0125
-_LONGEST_WAIT = 0.25
+_LONGEST_WAIT = _PUBLISH_EVERY = 0.5
 _DEEPEST_STACK = 8
-_PUBLISH_EVERY = 0.5
 _FASTEST_FILL = 8 * GB  # a second
 
 
@@ -33,7 +32,6 @@ class Sampler:
     def __init__(self, clock: Clock, meter: Meter, guard: Guard, brake: Brake, faults: Faults) -> None:
         self._clock, self._meter, self._guard, self._brake, self._faults = clock, meter, guard, brake, faults
         self.timeline = Timeline()  # over time, for a run with no loop
-        self.mapped = MappedFiles(meter.memory)
         self.publish: Callable[[], None] = lambda: None
         self.supervise: Callable[[FrameType | None], None] = lambda frame: None
         self._watched_thread = threading.get_ident()
@@ -46,6 +44,7 @@ class Sampler:
         self.add_row()
 
     def start(self) -> None:
+        mark_callbacks()
         self._thread.start()
 
     def stop(self) -> None:
@@ -59,7 +58,7 @@ class Sampler:
         window, self._window = self._window, self._meter.open_window()
         self._meter.close_window(window)
         self.timeline.add(Row(seconds, seconds, with_peaks(levels, self._meter.gauges, window.high)))
-        has_loop = any(loop.is_settled and loop.is_exact for loop in self._clock.active)
+        has_loop = any(loop.is_settled and loop.can_be_followed for loop in self._clock.active)
         self._next_row = perf_counter() + (1 if has_loop else min(0.25, 0.01 + seconds / 100))
 
     def _run(self) -> None:
@@ -80,7 +79,8 @@ class Sampler:
             self._catch_peaks()
         if perf_counter() >= self._next_row:
             self.add_row()
-        self.mapped.follow(self._meter.memory)
+        self._meter.mapped.follow(self._meter.memory)
+        mark_callbacks()
         self.supervise(sys._current_frames().get(self._watched_thread))
         if self._guard.slack() < 0 and self._guard.is_armed:
             self._brake.pull()
@@ -105,6 +105,7 @@ class Sampler:
     def _wait(self) -> float:
         """Dense sampling is for iterations long enough to have a peak that a sample could catch."""
         loop = self._clock.active[-1] if self._clock.active else None
-        is_quick = loop and loop.is_settled and loop.iteration_seconds < _SHORTEST_WAIT and not loop.is_spiky
+        is_steady = loop and loop.is_settled and loop.can_be_followed and not loop.is_spiky
+        is_quick = loop and is_steady and loop.iteration_seconds < _SHORTEST_WAIT
         wait = _LONGEST_WAIT if is_quick else _SHORTEST_WAIT if self._pacer.is_due() else _USUAL_WAIT
         return max(_SHORTEST_WAIT, min(wait, self._guard.slack() / _FASTEST_FILL))

@@ -32,6 +32,8 @@ _FIRST_LOOK = 2  # iterations of warm-up
 _BETWEEN_LOOKS = 3
 _BETWEEN_WIDE_LOOKS = 2
 _WIDE = Budget(seconds=1.5, objects=2_000_000)
+_STIRRING = 200 * KB
+_PATIENCE_SECONDS = 10
 _TRACES = 2
 _MOST_TRACED = 300
 _MOST_WATCHED = 4
@@ -103,7 +105,7 @@ class Study:
         if self.loop.count < count + _BETWEEN_LOOKS:
             return False
         if self._last is None:
-            return True
+            return not self.loop.is_long or self._level() - level > _STIRRING or self.loop.seconds > _PATIENCE_SECONDS
         has_doubled = self._level() - level > max(MB, level - ledger.first.level)
         return has_doubled and self._lab.earned.is_due() and not ledger.has_unmeasured_graph()
 

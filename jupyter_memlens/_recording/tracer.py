@@ -11,6 +11,7 @@ from types import CodeType, FrameType
 from typing import Any
 
 from jupyter_memlens._evidence import Activation, Change, Moment, Path, Ran, Trace
+from jupyter_memlens._recording.dynamo import never_compiled
 from jupyter_memlens._recording.faults import Faults
 from jupyter_memlens._recording.meter import Meter
 from jupyter_memlens._recording.tracing import Tracing
@@ -96,6 +97,7 @@ class Tracer:
         self._trace.complete = False
         self._unwind()
 
+    @never_compiled
     def on_call(self, frame: FrameType, event: str, argument: Any) -> Any:
         code = frame.f_code
         if not self._stack:

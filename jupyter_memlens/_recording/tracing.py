@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from types import FrameType
 from typing import Any, Protocol
 
+from jupyter_memlens._recording.dynamo import never_compiled
 from jupyter_memlens._scanning.raw import frames_from
 
 
@@ -88,10 +89,12 @@ class Tracing:
         finally:
             self.install()
 
+    @never_compiled
     def _on_call(self, frame: FrameType, event: str, argument: Any) -> Any:
         wanted = [listener.on_call(frame, event, argument) for listener in self.listeners]
         return self.on_event if any(wanted) else None
 
+    @never_compiled
     def on_event(self, frame: FrameType, event: str, argument: Any) -> None:
         __tracebackhide__ = True
         for listener in self.listeners:

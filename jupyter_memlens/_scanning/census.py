@@ -15,7 +15,7 @@ from jupyter_memlens._evidence import HOST, Path, Step
 from jupyter_memlens._scanning.graphs import Graph, measure_graphs
 from jupyter_memlens._scanning.layouts import Layout, layout_of
 from jupyter_memlens._scanning.references import references_of
-from jupyter_memlens._scanning.roots import USERS_ONLY, Modules, Named, Reach, Scope, unowned
+from jupyter_memlens._scanning.roots import USERS_ONLY, Modules, Named, Reach, Scope, current_modules, unowned
 from jupyter_memlens._scanning.sizes import Scales
 from jupyter_memlens._scanning.tensors import TensorReader, plain_tensors
 from jupyter_memlens._scanning.tree import Node, Tensors
@@ -54,7 +54,6 @@ def take_census(
     *,
     reach: Reach = USERS_ONLY,
     last: Collection[Path] = (),
-    modules: Modules | None = None,
     progress: Callable[[int], None] | None = None,
 ) -> Census:
     """The paths in `last` are charged only with what nothing else keeps.
@@ -62,7 +61,7 @@ def take_census(
     With `progress`, the census is a command of its own, and an interrupt ends it with lower bounds.
     """
     with collector_paused(), plain_tensors():
-        walk = _Walk(scope, budget, reach, last, modules or Modules(), progress)
+        walk = _Walk(scope, budget, reach, last, current_modules(), progress)
         try:
             return walk.run()
         finally:
@@ -97,7 +96,7 @@ class _Walk:
         self._queue: collections.deque[tuple[Node, list[Any]]] = collections.deque()
         self._rest: collections.deque[tuple[Node, list[Any]]] = collections.deque()
         # A module's globals are reached through the module, not through each function and frame.
-        self._seen = {id(scope.namespace), *map(id, modules.globals.values())}
+        self._seen = modules.ids_of_globals | {id(scope.namespace)}
         self._layouts: dict[int, Layout] = {}
         self._scales = Scales()
         self._reader = TensorReader()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import gc
 import re
 import sys
@@ -98,22 +99,20 @@ class Scope:
 
 
 class Modules:
-    """The loaded modules, told apart into the user's and the libraries'."""
+    """The loaded modules, told apart into the user's and the libraries'. It keeps none of them alive."""
 
     def __init__(self) -> None:
-        self.globals = loaded_modules()
-        self.users = {name for name, variables in self.globals.items() if is_users_module(variables)}
-        self._size = len(sys.modules)
-
-    def is_current(self) -> bool:
-        return self._size == len(sys.modules)
+        loaded = loaded_modules()
+        self.users = {name for name, variables in loaded.items() if is_users_module(variables)}
+        self.ids_of_globals = set(map(id, loaded.values()))
 
     def of_user(self) -> Named:
         names = sorted(self.users - {"__main__", "__mp_main__"})
         return {Step("module", name): [module] for name in names if (module := sys.modules.get(name)) is not None}
 
     def variables(self, names: Collection[tuple[str, str]]) -> dict[tuple[str, str], Any]:
-        return {(module, name): self.globals.get(module, {}).get(name) for module, name in sorted(names)}
+        loaded = loaded_modules() if names else {}
+        return {(module, name): loaded.get(module, {}).get(name) for module, name in sorted(names)}
 
     def is_users_class(self, cls: type) -> bool:
         module = class_module(cls)
@@ -122,6 +121,16 @@ class Modules:
     def is_users_module(self, module: object) -> bool:
         name = instance_variables(module).get("__name__")
         return type(name) is str and name in self.users and name != "__main__"
+
+
+def current_modules() -> Modules:
+    return _modules_while(tuple(map(id, sys.modules.copy().values())))
+
+
+@functools.lru_cache(maxsize=1)
+def _modules_while(loaded: tuple[int, ...]) -> Modules:
+    """Sorting thousands of modules costs more than a glance at the user's variables."""
+    return Modules()
 
 
 def unowned(seen: set[int], modules: Modules, names: Collection[str]) -> Iterator[Named]:

@@ -20,6 +20,7 @@ from typing import Any
 
 from jupyter_memlens._scanning.raw import class_module, class_name, class_variables
 from jupyter_memlens._scanning.roots import Modules, Reach
+from jupyter_memlens._sources.files import loaded_modules
 
 SURVEY_BYTES = 60  # of working memory, an object
 _CONTAINERS = (list, dict, set, collections.deque, collections.OrderedDict, collections.defaultdict)
@@ -36,20 +37,20 @@ class Survey:
     population: Counter[int]  # by the type's id
 
 
-def _containers(objects: list[Any], kinds: list[int], modules: Modules) -> list[Any]:
+def _containers(objects: list[Any], kinds: list[int]) -> list[Any]:
     """A dict of arrays or strings is not among the collector's objects, so those are sought in modules and classes."""
     found = list(compress(objects, map({*map(id, _CONTAINERS)}.__contains__, kinds)))
     classes = compress(objects, map(id(type).__eq__, kinds))
-    variables = gc.get_referents(*modules.globals.values(), *gc.get_referents(*map(class_variables, classes)))
+    variables = gc.get_referents(*loaded_modules().values(), *gc.get_referents(*map(class_variables, classes)))
     dicts = list(compress(variables, map(id(dict).__eq__, map(id, map(type, variables)))))
     found += compress(dicts, map(not_, map(gc.is_tracked, dicts)))
     return list(filter(len, found))
 
 
-def take_survey(modules: Modules) -> Survey:
+def take_survey() -> Survey:
     objects = gc.get_objects()
     kinds = list(map(id, map(type, objects)))
-    containers = _containers(objects, kinds, modules)
+    containers = _containers(objects, kinds)
     return Survey(array("Q", map(id, containers)), array("Q", map(len, containers)), Counter(kinds))
 
 
@@ -58,7 +59,7 @@ def changes_since(survey: Survey, modules: Modules) -> tuple[list[Any], frozense
     objects = gc.get_objects()
     kinds = list(map(id, map(type, objects)))
     lengths = dict(zip(survey.containers, survey.lengths, strict=True))
-    grown = [each for each in _containers(objects, kinds, modules) if len(each) > lengths.get(id(each), sys.maxsize)]
+    grown = [each for each in _containers(objects, kinds) if len(each) > lengths.get(id(each), sys.maxsize)]
     examples = dict(zip(kinds, objects, strict=True))
     classes = [type(examples[kind]) for kind in Counter(kinds) - survey.population]
     grown.sort(key=lambda each: lengths[id(each)] - len(each))
@@ -72,7 +73,7 @@ def _may_pile_up(cls: type, modules: Modules) -> bool:
 
 
 def reach_for(containers: Iterable[Any], unowned_types: Collection[str], modules: Modules) -> Reach:
-    owners = {id(variables): name for name, variables in modules.globals.items() if name not in modules.users}
+    owners = {id(variables): name for name, variables in loaded_modules().items() if name not in modules.users}
     found = (next(_variables_leading_to(container, owners), None) for container in containers)
     return Reach(frozenset(filter(None, found)), frozenset(unowned_types))
 

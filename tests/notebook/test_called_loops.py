@@ -2,6 +2,7 @@
 
 import pytest
 from support.cells import holder, verdict
+from support.kernel import profiled
 
 STEP = "def step(i):\n    time.sleep(0.0002)\n    return i\n"
 LOOPS = {
@@ -46,14 +47,20 @@ def test_count_is_exact(kernel, name):
     assert kernel.value("sys.gettrace() is None")
 
 
-def test_frame_that_is_kept_late_never_gives_a_silently_wrong_count(kernel):
-    kernel.run("""
+@pytest.mark.parametrize(("kept_at", "freed_at"), [(300, None), (300, 310), (890, None)])
+def test_frame_that_is_kept_late_never_gives_a_silently_wrong_count(kernel, kept_at, freed_at):
+    kernel.run(f"""
         frames = []
 
-        def step(i):
+        def work():
             time.sleep(0.002)
-            if i == 300:
+
+        def step(i):
+            if i == {kept_at}:
                 frames.append(sys._getframe())
+            if i == {freed_at}:
+                frames.clear()
+            work()
 
         def fit():
             for i in range(900):
@@ -64,6 +71,12 @@ def test_frame_that_is_kept_late_never_gives_a_silently_wrong_count(kernel):
     assert report["iterations"] == 900 or any("at least" in note for note in report["notes"])
     kernel.run("frames.clear()")
     assert kernel.value("sys.gettrace() is None")
+
+
+def test_count_stays_exact_when_an_error_ends_the_loop(kernel):
+    kernel.run("def step(i):\n    time.sleep(0.0002)\n    1 / (i - 499)\n" + LOOPS["plain"][0])
+    assert kernel.attempt(profiled("fit()")).error == "ZeroDivisionError"
+    assert (kernel.report()["iterations"], kernel.report()["notes"]) == (500, [])
 
 
 def test_leak_that_begins_late_is_traced(kernel):
