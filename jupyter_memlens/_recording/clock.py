@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections import ChainMap
 from collections.abc import Callable, Mapping
 from time import perf_counter
@@ -24,6 +25,7 @@ from jupyter_memlens._units import MB
 _LONGEST_STRIDE = 250_000
 _TICK_SECONDS = 0.00025
 _SHORTEST_MINOR_TICK = 0.001
+_LONGEST_SILENCE = 0.75
 _EXACT_READINGS = (1, 2, 5, 8)  # the early ones that a study goes by
 
 
@@ -33,9 +35,10 @@ class _Pace(NamedTuple):
     share: float  # of the time
 
 
-_LONG_AND_CALM = _Pace(9, 1, 0.001)
+_LONG_AND_CALM = _Pace(9, 2, 0.002)
 _CALM = _Pace(24, 3, 0.002)
 _EVENTFUL = _Pace(128, 32, 0.02)
+_TRACED = _Pace(sys.maxsize, 1, 1)
 
 
 class Clock:
@@ -99,6 +102,8 @@ class Clock:
         is_minor = not loop.is_primary and not (study and study.is_tracing)
         if is_minor and perf_counter() - loop.ticked_at < _SHORTEST_MINOR_TICK:
             return None
+        if self._can_skip_reading(loop):
+            return None
         if study:
             study.end_traced_iteration()
         window = self._take_reading(loop, frame, fresh=loop.is_primary and count in _EXACT_READINGS)
@@ -109,6 +114,13 @@ class Clock:
                 study.tick(frame)
         self._reopen_window(loop)
         return window.rise_of(RESIDENT) if window else None
+
+    def _can_skip_reading(self, loop: Loop) -> bool:
+        """With cold caches a reading costs the loop ten times what a peek at the resident set does."""
+        if self._pace(loop) is not _LONG_AND_CALM or loop.count <= _LONG_AND_CALM.every_iteration_until:
+            return False
+        is_due = loop.count > 4 * loop.timeline.rows[-1].x or perf_counter() - loop.ticked_at > _LONGEST_SILENCE
+        return not (is_due or loop.is_woken or self._meter.may_have_moved())
 
     def _take_reading(self, loop: Loop, frame: FrameType | None, fresh: bool) -> Window | None:
         levels = self._meter.read(fresh)
@@ -162,12 +174,18 @@ class Clock:
     def watch_notes(self) -> list[str]:
         return [f"--watch {text} gave nothing to use ({why})." for text, why in list(self._watch_errors.items()) if why]
 
-    def _stride(self, loop: Loop) -> int:
+    def _pace(self, loop: Loop) -> _Pace:
         """Readings take a fixed share of the time, and a larger one while memory is on the move."""
         study = self.studies.get(loop)
-        is_eventful = loop.is_eventful or loop.is_spiky or bool(self._watches)
-        pace = _EVENTFUL if is_eventful else _LONG_AND_CALM if loop.is_long else _CALM
-        if loop.count < pace.every_iteration_until or (study and study.is_tracing):
+        if study and study.is_tracing:
+            return _TRACED
+        if loop.is_eventful or loop.is_spiky or self._watches:
+            return _EVENTFUL
+        return _LONG_AND_CALM if loop.is_long else _CALM
+
+    def _stride(self, loop: Loop) -> int:
+        pace = self._pace(loop)
+        if loop.count < pace.every_iteration_until:
             return 1
         affordable = _TICK_SECONDS / (pace.share * max(loop.iteration_seconds, 1e-8))
         return max(1, min(int(affordable), loop.count // pace.readings_a_doubling, _LONGEST_STRIDE))

@@ -120,7 +120,7 @@ class TracedFollower:
         self._on_trial.clear()
         loop = next((loop for loop in self._clock.active if loop.is_settled), None)
         if loop and self._may_switch_off and len(self._tracing.listeners) == 1:
-            has_lasted = loop.count >= 2 * MIN_ITERATIONS and loop.seconds > _PROBATION_SECONDS
+            has_lasted = loop.count >= 2 * MIN_ITERATIONS and (loop.is_long or loop.seconds > _PROBATION_SECONDS)
             if has_lasted or loop.count >= _PROBATION_ITERATIONS:
                 # The usual trace function comes back whenever the listeners change, and with it a short new trial.
                 self._is_switching = True
@@ -133,7 +133,7 @@ class TracedFollower:
             return None
         sys.settrace(None)
         caller = frame.f_back
-        if id(caller) in self._loops.running or caller is None or caller.f_code.co_flags & _RESUMABLE:
+        if id(caller) in self._loops.running or caller is None or _is_rightly_traced(caller):
             return self._switch()
         self._stop_switching()  # a frame was freed late, and the iterations since its call went unseen
         return None
@@ -152,9 +152,9 @@ class TracedFollower:
             self._loops.lose_count(for_good=True)
             self.close()
 
-    def supervise(self, frame: FrameType | None) -> None:
+    def supervise(self) -> None:
         """From the sampler's thread. A frame that something has kept after all never switches tracing back on."""
-        if self._is_switching and not self._has_switch(frames_from(frame)):
+        if self._is_switching:
             run_in_main(self._recover)
 
     def _has_switch(self, frames: Iterable[FrameType]) -> bool:
@@ -162,8 +162,9 @@ class TracedFollower:
 
     def _recover(self, frame: FrameType) -> None:
         is_in_our_code = any(each.f_code.co_filename.startswith(_RECORDING) for each in frames_from(frame))
-        is_stuck = self._is_switching and sys.gettrace() is None and not self._has_switch(frames_from(frame))
-        if is_stuck and not is_in_our_code:
+        is_in_callee = self._has_switch(frames_from(sys._getframe()))  # this errand may be the callee
+        is_handling_error = sys.exc_info()[1] is not None
+        if self._is_switching and sys.gettrace() is None and not (is_in_our_code or is_in_callee or is_handling_error):
             self._stop_switching()
 
     def check_ending(self, error: BaseException | None) -> None:
@@ -187,6 +188,12 @@ class _Marker:
     @never_compiled
     def __call__(self, frame: FrameType, event: str, argument: Any) -> None:
         pass
+
+
+def _is_rightly_traced(frame: FrameType) -> bool:
+    """A generator, or a function in which a signal handler or an errand runs just ahead of the call event."""
+    code = frame.f_code
+    return bool(code.co_flags & _RESUMABLE) or code.co_code[frame.f_lasti] == dis.opmap.get("RESUME")
 
 
 def _is_awaiting(frame: FrameType) -> bool:

@@ -24,6 +24,7 @@ from jupyter_memlens._recording.sampler import Sampler
 from jupyter_memlens._recording.study import Study
 from jupyter_memlens._scanning.census import Budget, Census
 from jupyter_memlens._scanning.listing import list_tensors
+from jupyter_memlens._scanning.raw import function_of
 from jupyter_memlens._scanning.roots import USERS_ONLY
 
 _MOST_TENSOR_GROUPS = 40
@@ -99,8 +100,7 @@ class Gatherer:
         return [self._sources[filename].locate(line, function=function) for filename, line, function in lines]
 
     def _locate(self, loop: Loop) -> Location:
-        function = getattr(loop.code, "co_qualname", loop.code.co_name)
-        return self._sources[loop.code.co_filename].locate(loop.site.line, loop.site.header_end, function)
+        return self._sources[loop.code.co_filename].locate(loop.site.line, loop.site.header_end, function_of(loop.code))
 
     def _holdings(self, study: Study | None, loop: Loop) -> list[Holding]:
         holdings = [replace(each, store=self._lab.stores.get(each.path)) for each in (study.holdings if study else [])]

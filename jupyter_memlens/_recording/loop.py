@@ -53,7 +53,7 @@ class Loop:
     @property
     def is_long(self) -> bool:
         """So long that evidence can wait until there is something to explain."""
-        return (self.total or 0) >= _LONG
+        return max(self.total or 0, self.count) >= _LONG
 
     @property
     def can_be_followed(self) -> bool:

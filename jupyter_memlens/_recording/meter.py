@@ -23,6 +23,7 @@ Levels = dict[str, int]
 _BLOCK_BYTES = 64  # a typical small object; Python tells only their number
 _CHEAP = 0.002
 _EARNED = 12  # how much more often growth gets the costly probes read
+_STILL = MB // 2
 _RECENT = 0.0005
 _OWN = ("private", "live", "resident", "heap", "workers")
 
@@ -45,7 +46,7 @@ class Meter:
         self._heap_pacer, self._blocks_pacer = Pacer(0.02, 0.002), Pacer(0.002, 0.0003)
         self._devices_pacer = Pacer(0.05, 0.005)
         self._own: Counter[str] = Counter()
-        self.memory = self._process.read()
+        self.memory = self._last_read = self._process.read()
         self.mapped = MappedFiles(self.memory)
         self._high_water = self.memory.high_water
         self._heap: tuple[Heap | None, int] = None, 0  # with the private memory at that moment
@@ -118,7 +119,7 @@ class Meter:
         """`fresh` overrides the budgets of the probes that are cheap at present."""
         self.sense(fresh)
         self.children.refresh(fresh)
-        memory = self.memory
+        memory = self._last_read = self.memory
         self.mapped.follow(memory)
         levels = {
             "private": memory.private,
@@ -134,6 +135,12 @@ class Meter:
             levels[f"{name} allocated"], levels[f"{name} reserved"] = device.allocated, device.reserved
         self._latest = perf_counter(), levels
         return levels
+
+    def may_have_moved(self) -> bool:
+        """Since the last full reading, by the quickest one."""
+        if self.devices or self.children.total:
+            return True
+        return any(abs(now - then) > _STILL for now, then in zip(self._process.read(), self._last_read, strict=True))
 
     def recent(self) -> Levels:
         taken, levels = self._latest

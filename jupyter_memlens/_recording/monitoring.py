@@ -53,7 +53,7 @@ class MonitoredFollower:
             for code in self._codes.values():
                 self._listen_to(code)
 
-    def supervise(self, frame: FrameType | None) -> None:
+    def supervise(self) -> None:
         """Nothing can get stuck here."""
 
     def close(self) -> None:

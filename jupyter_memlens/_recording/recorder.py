@@ -111,7 +111,8 @@ class Recorder:
     def finish(self, error: BaseException | None, close_loops: Callable[[], None]) -> ReportData:
         """Always gives a report, and leaves nothing behind. An interrupt cuts the diagnosis short."""
         status = _status_of(error)
-        failed_in = users_lines(traceback.walk_tb(error.__traceback__)) if error else []
+        places = traceback.walk_tb(error.__traceback__ if error else None)
+        failed_in = users_lines((frame.f_code, line) for frame, line in places)
         report = None
         try:
             with self.faults.noted("diagnosing the run"):

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import sys
 import threading
 from collections.abc import Callable
 from time import perf_counter
-from types import FrameType
 
 from jupyter_memlens._evidence import CodeLine, Row
 from jupyter_memlens._recording.brake import Brake
@@ -18,7 +16,7 @@ from jupyter_memlens._recording.meter import Meter
 from jupyter_memlens._recording.pacing import Pacer
 from jupyter_memlens._recording.peaks import SMALLEST_SPIKE
 from jupyter_memlens._recording.timeline import Timeline, with_peaks
-from jupyter_memlens._scanning.raw import frames_from, users_lines
+from jupyter_memlens._scanning.raw import places_of, users_lines
 from jupyter_memlens._units import GB
 
 _SHORTEST_WAIT = 0.002
@@ -33,7 +31,7 @@ class Sampler:
         self._clock, self._meter, self._guard, self._brake, self._faults = clock, meter, guard, brake, faults
         self.timeline = Timeline()  # over time, for a run with no loop
         self.publish: Callable[[], None] = lambda: None
-        self.supervise: Callable[[FrameType | None], None] = lambda frame: None
+        self.supervise: Callable[[], None] = lambda: None
         self._watched_thread = threading.get_ident()
         self._window = meter.open_window()
         self._pacer = Pacer(0.04, 0.004)
@@ -72,6 +70,7 @@ class Sampler:
             if perf_counter() - published >= _PUBLISH_EVERY - _USUAL_WAIT:
                 published = perf_counter()
                 with self._faults.noted("showing the run so far"):
+                    self.supervise()
                     self.publish()
 
     def _sample(self) -> None:
@@ -81,7 +80,6 @@ class Sampler:
             self.add_row()
         self._meter.mapped.follow(self._meter.memory)
         mark_callbacks()
-        self.supervise(sys._current_frames().get(self._watched_thread))
         if self._guard.slack() < 0 and self._guard.is_armed:
             self._brake.pull()
 
@@ -99,8 +97,7 @@ class Sampler:
                 loop.wake()
 
     def _stack(self) -> tuple[CodeLine, ...]:
-        frames = frames_from(sys._current_frames().get(self._watched_thread))
-        return tuple(reversed(users_lines((frame, frame.f_lineno) for frame in frames)[:_DEEPEST_STACK]))
+        return tuple(reversed(users_lines(places_of(self._watched_thread))[:_DEEPEST_STACK]))
 
     def _wait(self) -> float:
         """Dense sampling is for iterations long enough to have a peak that a sample could catch."""

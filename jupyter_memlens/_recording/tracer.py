@@ -145,7 +145,7 @@ class Tracer:
         caller = self._stack[-1] if self._stack else None
         activation = Activation(
             filename=frame.f_code.co_filename,
-            function=function_of(frame),
+            function=function_of(frame.f_code),
             caller=caller.activation if caller else None,
             called_at=caller.ran if caller else Ran(0, 0),
             direct=caller is not None and caller.frame == id(frame.f_back),

@@ -6,7 +6,9 @@ import ctypes
 import inspect
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from types import FrameType
+from itertools import accumulate, chain, repeat, starmap, takewhile
+from operator import attrgetter, methodcaller
+from types import CodeType, FrameType
 from typing import Any
 
 from jupyter_memlens._evidence import CodeLine
@@ -71,12 +73,22 @@ def frames_from(frame: FrameType | None) -> Iterator[FrameType]:
         frame = frame.f_back
 
 
-def function_of(frame: FrameType) -> str:
-    return getattr(frame.f_code, "co_qualname", frame.f_code.co_name).replace(".<locals>", "")
+def places_of(thread: int) -> list[tuple[CodeType, int | None]]:
+    """Another thread's stack, innermost first.
+
+    It is one C call, so that the thread cannot run meanwhile: a frame that ended while held here would keep its locals.
+    """
+    innermost = map(methodcaller("get", thread), starmap(sys._current_frames, [()]))
+    frames: Iterator[Any] = accumulate(chain(innermost, repeat("f_back")), getattr)
+    return list(map(attrgetter("f_code", "f_lineno"), takewhile(bool, frames)))
 
 
-def users_lines(places: Iterable[tuple[FrameType, int | None]]) -> list[CodeLine]:
-    lines = (CodeLine(frame.f_code.co_filename, line or 0, function_of(frame)) for frame, line in places)
+def function_of(code: CodeType) -> str:
+    return getattr(code, "co_qualname", code.co_name).replace(".<locals>", "")
+
+
+def users_lines(places: Iterable[tuple[CodeType, int | None]]) -> list[CodeLine]:
+    lines = (CodeLine(code.co_filename, line or 0, function_of(code)) for code, line in places)
     return [line for line in lines if is_users(line.filename)]
 
 

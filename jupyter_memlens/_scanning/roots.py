@@ -59,12 +59,12 @@ class Scope:
             return False
         runs_in_function = bool(self.frames) and self.frames[-1].f_code.co_name != "<module>"
         if runs_in_function:
-            return root.kind == "local" and root.scope == function_of(self.frames[-1])
+            return root.kind == "local" and root.scope == function_of(self.frames[-1].f_code)
         return root.kind == "global"
 
     def value_of(self, root: Step) -> Any:
         if root.kind == "local":
-            frames = (frame for frame in self.frames if function_of(frame) == root.scope)
+            frames = (frame for frame in self.frames if function_of(frame.f_code) == root.scope)
             return next((frame_variables(frame).get(root.name) for frame in frames), None)
         if root.kind == "module":
             return sys.modules.get(root.name)
@@ -88,7 +88,7 @@ class Scope:
         for frame in self.frames:
             for name, value in frame_variables(frame).items():
                 if type(name) is str and name.isidentifier():
-                    roots.setdefault(Step("local", name, scope=function_of(frame)), [value])
+                    roots.setdefault(Step("local", name, scope=function_of(frame.f_code)), [value])
         return roots
 
     def kept_by_notebook(self) -> Named:

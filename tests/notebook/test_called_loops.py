@@ -1,5 +1,7 @@
 """Loops in called code, long enough for tracing to be switched off inside their calls."""
 
+import signal
+
 import pytest
 from support.cells import holder, verdict
 from support.kernel import profiled
@@ -71,6 +73,26 @@ def test_frame_that_is_kept_late_never_gives_a_silently_wrong_count(kernel, kept
     assert report["iterations"] == 900 or any("at least" in note for note in report["notes"])
     kernel.run("frames.clear()")
     assert kernel.value("sys.gettrace() is None")
+
+
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs interval timers")
+def test_count_stays_exact_under_a_hail_of_signals(fresh_kernel):
+    fresh_kernel.run("""
+        import signal
+
+        def step(i):
+            sum(range(5000))
+
+        def fit():
+            for i in range(10_000):
+                step(i)
+
+        signal.signal(signal.SIGALRM, lambda *_: None)
+        signal.setitimer(signal.ITIMER_REAL, 0.001, 0.001);
+    """)
+    report = fresh_kernel.profile("fit()")
+    assert report["iterations"] == 10_000
+    assert not [note for note in report["notes"] if "at least" in note]
 
 
 def test_count_stays_exact_when_an_error_ends_the_loop(kernel):

@@ -97,6 +97,23 @@ def test_store_in_an_earlier_cell_comes_with_its_calls(kernel):
     assert [call["line"] for call in finding["calls"]] == [3]
 
 
+def test_small_objects_are_not_also_called_a_native_leak(fresh_kernel):
+    report = fresh_kernel.profile("kept = []\nfor i in range(3_000_000):\n    kept.append(i + 0.5)")
+    assert [finding["cause"] for finding in report["findings"] if finding["leak"]] == ["objects"]
+
+
+def test_leak_that_begins_late_in_a_long_quick_loop(fresh_kernel):
+    cell = "kept = []\nfor i in range(3000):\n    if i > 1700:\n        kept.append(np.ones(10_000))"
+    report = fresh_kernel.profile(cell)
+    assert (verdict(report), holder(report)) == ((True, "objects"), "kept[*]")
+
+
+def test_one_step_at_the_very_end_is_not_called_flat(fresh_kernel):
+    report = fresh_kernel.profile("for i in range(40):\n    if i == 39:\n        result = np.ones(10_000_000)")
+    assert report["leak"] is False
+    assert "flat" not in report["summary"]
+
+
 def test_leak_comes_with_a_forecast(kernel):
     forecast = kernel.profile(LEAK, "--limit 1GB")["forecast"]
     assert (forecast["limit"], forecast["finishes_first"]) == ("--limit", True)
