@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import cached_property
 
 from jupyter_memlens._diagnosis.assignments import written_by
@@ -77,13 +77,13 @@ class Uses:
     def _read_by_backward(self) -> set[str]:
         return _Slice(self._scopes).variables(self.trains)
 
-    def needs_tensors(self, names: set[str]) -> bool:
+    def needs_tensors(self, names: set[str], besides: Collection[ast.stmt] = ()) -> bool:
         """Other statements treat the values as tensors, so a Python number would break them."""
         statements = (node for scope in self._scopes for node in walk_scope(scope) if isinstance(node, ast.stmt))
         return any(
             _takes_tensor(call)
             for statement in statements
-            if statement is not self._store.statement
+            if statement not in (self._store.statement, *besides)
             and not hasattr(statement, "body")
             and variables_in(statement) & names
             for call in calls_in(statement)

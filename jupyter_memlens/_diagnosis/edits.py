@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from dataclasses import dataclass
 
-from jupyter_memlens._diagnosis.assignments import stored_values
+from jupyter_memlens._diagnosis.assignments import stored_values, written_by
 from jupyter_memlens._diagnosis.clues import Clues
 from jupyter_memlens._diagnosis.dataflow import Uses, holder_names
 from jupyter_memlens._diagnosis.slicing import Origin, Place, narrow
@@ -33,10 +33,18 @@ def detach_edit(holding: Holding, place: Place, uses: Uses, clues: Clues) -> tup
     fix = _after_the_states(holding, place, uses, clues, style)
     if fix is None:
         for is_narrow in (True, False):
-            if found := _at_the_origins(_origins(holding, place, uses, clues, is_narrow), clues, style):
+            origins = _origins(holding, place, uses, clues, is_narrow)
+            if found := _at_the_origins(origins, clues, _style_at(origins, place, uses, style)):
                 return found
         fix = _without_grad(place, source) if has_torch and not uses.trains else None
     return (fix, place) if fix else None
+
+
+def _style_at(origins: list[tuple[Origin, Leaf]], store: Place, uses: Uses, style: _Style) -> _Style:
+    """An edit ahead of the store also changes what the containers on the way hold."""
+    earlier = [origin.place.statement for origin, _ in origins if origin.place.statement is not store.statement]
+    names = {name for statement in earlier for name in written_by(statement)}
+    return _Style(style.as_number and not uses.needs_tensors(names, besides=earlier), style.has_torch)
 
 
 def _origins(holding: Holding, place: Place, uses: Uses, clues: Clues, is_narrow: bool) -> list[tuple[Origin, Leaf]]:

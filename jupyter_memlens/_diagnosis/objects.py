@@ -47,7 +47,7 @@ def objects_finding(pool: Pool, holding: Holding, unexplained: float) -> Finding
     rate = holding.rate + unexplained / max(1, pool.span)
     summary = f"`{holding.holder}` keeps growing{pool.where}: {pool.growth_text(rate, kept)}."
     finding = pool.held_finding("objects", True, summary, holding)
-    finding.evidence[:0] = _describe(holding)
+    finding.evidence[:0] = _describe(holding, holding.kept + unexplained)
     if unexplained:
         finding.kept_bytes, finding.bytes_per_iteration, finding.exact = round(kept), pool.per_iteration(rate), False
         finding.evidence.append(
@@ -68,9 +68,9 @@ def _is_of_views(holding: Holding) -> bool:
     return holding.slack > holding.kept / 2
 
 
-def _describe(holding: Holding) -> list[str]:
+def _describe(holding: Holding, size: float) -> list[str]:
     if holding.new_items > 0:
-        each = format_bytes(holding.kept / max(1, holding.items))
+        each = format_bytes(size / max(1, holding.items))
         evidence = [f"The {holding.type_name} has {plural(holding.items, 'item')}, of about {each} each."]
     else:
         evidence = ["The holder gains no items: its value is replaced by a larger one."]

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from jupyter_memlens._diagnosis.assignments import stored_values, written_by
 from jupyter_memlens._diagnosis.clues import Clues
 from jupyter_memlens._evidence import Activation, Moment, Path, Step, Trace
-from jupyter_memlens._sources.syntax import called_name, function_at, targets_of, walk_scope
+from jupyter_memlens._sources.syntax import called_name, function_at, targets_of, variable_of, walk_scope
 
 _LONGEST_CHAIN = 12
 
@@ -40,7 +40,8 @@ def narrow(
 ) -> list[Origin]:
     """`is_needed` tells whether a backward pass reads a variable. The search stops short of such a variable."""
     node = origin.expression
-    if not origin.steps or not budget or (isinstance(node, ast.Name) and is_needed(node.id)):
+    name = variable_of(node) if isinstance(node, ast.Name | ast.Attribute) else None
+    if not origin.steps or not budget or (name and is_needed(name)):
         return [origin]
     inner = _parts(origin) or _elsewhere(origin, clues)
     if not inner or any(_returns_to_backward(each.place, origin.place) for each in inner):
@@ -92,6 +93,8 @@ def _elsewhere(origin: Origin, clues: Clues) -> list[Origin]:
     node, place = origin.expression, origin.place
     if isinstance(node, ast.Name):
         return _assigned(origin, node.id, clues) or _passed(origin, node.id, clues)
+    if isinstance(node, ast.Attribute):
+        return _filled(origin, node.attr, clues)
     if not (isinstance(node, ast.Call) and place.moment):
         return []
     step = origin.steps[0]
@@ -144,6 +147,21 @@ def _assigned(origin: Origin, name: str, clues: Clues) -> list[Origin]:
         if makes_it:
             break
     return list(found.values())
+
+
+def _filled(origin: Origin, attribute: str, clues: Clues) -> list[Origin]:
+    """The one statement of the file that filled a container in an attribute. Of several, any may be another class's."""
+    filename, trace = origin.place.filename, origin.place.trace
+    moments = [moment for line, moment in trace.moments.items() if line[0] == filename] if trace else []
+    found = {
+        id(value): Origin(Place(filename, statement, moment, trace), value, left)
+        for moment in moments
+        for statement in clues.statements_of(moment)
+        if f".{attribute}" in written_by(statement)
+        for value, left in stored_values(statement, (Step("attribute", attribute),), origin.steps, by_name=True)
+        if len(left) < len(origin.steps)
+    }
+    return list(found.values()) if len(found) == 1 else []
 
 
 def _is_empty(value: ast.expr) -> bool:

@@ -16,6 +16,7 @@ from jupyter_memlens._evidence import MIN_ITERATIONS, Evidence
 from jupyter_memlens._model import Finding, ReportData, Timeline
 from jupyter_memlens._units import format_bytes, format_seconds, plural
 
+_PILES = ("cycles", "bounded")
 _ALWAYS_SHOWN = ("private", "peak", "file-backed")
 _ONLY_FOR_DIAGNOSIS = ("resident", "heap", "collected")
 
@@ -66,14 +67,20 @@ def _judge(report: ReportData, pools: list[Pool]) -> None:
 
 
 def _ranked(findings: list[Finding]) -> list[Finding]:
-    """Leaks first, then by size. Memory that is kept free after a large input is that input's doing."""
-    spiky = {finding.device for finding in findings if finding.cause == "input-size"}
+    """Leaks first, then by size."""
     leaky = {finding.device: finding.kept_bytes for finding in findings if finding.leak}
     findings = [
         each for each in findings if each.cause != "input-size" or each.kept_bytes > 2.5 * leaky.get(each.device, 0)
     ]
-    return sorted(
-        findings, key=lambda each: (not each.leak, each.cause == "allocator" and each.device in spiky, -each.kept_bytes)
+    return sorted(findings, key=lambda each: (not each.leak, _is_by_product(each, findings), -each.kept_bytes))
+
+
+def _is_by_product(finding: Finding, findings: list[Finding]) -> bool:
+    """Memory that is kept free after a large input, or around a pile of its own order of size, is their doing."""
+    return finding.cause == "allocator" and any(
+        other.cause == "input-size" or (other.cause in _PILES and finding.kept_bytes < 4 * other.kept_bytes)
+        for other in findings
+        if other.device == finding.device
     )
 
 

@@ -2,27 +2,39 @@
 
 from __future__ import annotations
 
+from time import perf_counter, thread_time
+
 from jupyter_memlens._evidence import WorkerGrowth
 from jupyter_memlens._probes.workers import Worker, read_workers
 from jupyter_memlens._recording.pacing import Pacer
 
+_CHEAP = 0.002
 _MOST_REMEMBERED = 256
 
 
 class Children:
     def __init__(self) -> None:
-        self._pacer = Pacer(0.12, 0.004)
-        self._idle_pacer = Pacer(0.01, 0.001)
+        self._busy_pacer, self._idle_pacer = Pacer(0.15, 0.004), Pacer(0.01, 0.001)
+        self._read_at = 0.0
         self._seen: dict[int, tuple[Worker, Worker]] = {}  # the first reading and the largest
         self.total = 0
 
-    def refresh(self, fresh: bool) -> None:
-        pacer = self._pacer if self.total else self._idle_pacer
-        if not (fresh or pacer.is_due()):
-            return
-        with pacer.timing():
-            workers = read_workers()
-        self.total = sum(worker.private for worker in workers)
+    @property
+    def _pacer(self) -> Pacer:
+        return self._busy_pacer if self.total else self._idle_pacer
+
+    def refresh_if_due(self, fresh: bool) -> None:
+        """A large worker takes milliseconds to read. Its few readings are spread out, and `fresh` gets none."""
+        pacer = self._pacer
+        has_paused = perf_counter() - self._read_at > 2 * pacer.last_cost
+        if (fresh and pacer.last_cost < _CHEAP) or (has_paused and pacer.is_due()):
+            self.refresh()
+
+    def refresh(self) -> None:
+        began = thread_time()
+        workers = read_workers()
+        self.total, self._read_at = sum(worker.private for worker in workers), perf_counter()
+        self._pacer.charge(thread_time() - began)
         for worker in workers:
             first, largest = self._seen.pop(worker.pid, (worker, worker))
             self._seen[worker.pid] = first, worker if worker.private > largest.private else largest

@@ -25,7 +25,7 @@ _CHEAP = 0.002
 _EARNED = 12  # how much more often growth gets the costly probes read
 _STILL = MB // 2
 _RECENT = 0.0005
-_OWN = ("private", "live", "resident", "heap", "workers")
+_OWN = ("private", "live", "resident", "heap")
 
 
 def pressure(levels: Levels) -> int:
@@ -118,7 +118,7 @@ class Meter:
     def read(self, fresh: bool = False) -> Levels:
         """`fresh` overrides the budgets of the probes that are cheap at present."""
         self.sense(fresh)
-        self.children.refresh(fresh)
+        self.children.refresh_if_due(fresh)
         memory = self._last_read = self.memory
         self.mapped.follow(memory)
         levels = {
@@ -149,6 +149,7 @@ class Meter:
     def settle(self) -> Levels:
         """A reading that verdicts rest on: if memory has moved, even a slow heap is read."""
         memory = self._process.read()
+        self.children.refresh()
         if not self.heap_is_cheap and abs(memory.private - self._heap[1]) > 10 * MB:
             self._refresh_heap(memory)
         return self.read(fresh=True)

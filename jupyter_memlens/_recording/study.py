@@ -39,6 +39,11 @@ _MOST_TRACED = 300
 _MOST_WATCHED = 4
 
 
+def _likely_rate(holding: Holding, of_process: float) -> float:
+    """Objects that own C memory may account for all the growth."""
+    return of_process if holding.unsized and holding.new_items > 0 else holding.rate
+
+
 class Study:
     def __init__(self, loop: Loop, lab: Lab) -> None:
         self.loop, self._lab = loop, lab
@@ -192,7 +197,7 @@ class Study:
             for holding in holdings
             if holding.is_owned
             and holding.pace != 0
-            and (holding.is_graph or (holding.rate > smallest and not holding.temporary))
+            and (holding.is_graph or (not holding.temporary and _likely_rate(holding, self._rate()) > smallest))
         ]
 
     def _begin_tracing(self, frame: FrameType) -> None:

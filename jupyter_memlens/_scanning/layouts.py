@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 import collections
 import functools
+import io
 import mmap
 import sys
 import types
@@ -104,12 +105,19 @@ def _is_written_in_python(cls: type) -> bool:
 
 def _sizer(cls: type, bases: tuple[type, ...], shape: Shape) -> Callable[[Any], int]:
     """The nearest `__sizeof__` that Python itself provides: anyone else's may do anything."""
+    if any(base is io.StringIO for base in bases):
+        return _size_of_text_buffer
     for base in bases if shape not in ("array", "tensor", "class") else ():
         method = class_variables(base).get("__sizeof__")
         if type(method) is types.MethodDescriptorType and class_module(base) in sys.stdlib_module_names:
             return method
     size = basic_size(cls)
     return lambda _: size
+
+
+def _size_of_text_buffer(buffer: io.StringIO) -> int:
+    """It does not tell its size. It has at least a byte for each character up to its position."""
+    return 0 if io.StringIO.closed.__get__(buffer) else io.StringIO.tell(buffer)  # type: ignore[attr-defined]
 
 
 def _slots_of(cls: type) -> dict[str, Any]:

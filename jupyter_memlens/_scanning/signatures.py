@@ -65,4 +65,4 @@ class Signatures:
             length = layout.base.__len__(value)
             items = dict.values(value) if layout.shape == "dict" else layout.base.__iter__(value)
             return id(value), length, hash(tuple(map(id, islice(items, 2000))))
-        return id(value), tuple(len(values) for _, values in references_of([value], layout))
+        return id(value), layout.size_of(value), tuple(len(values) for _, values in references_of([value], layout))

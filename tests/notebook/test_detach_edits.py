@@ -26,6 +26,12 @@ LEAKS = {  # cell, and what the edit has to use
         "kept = []\nfor i in range(40):\n    row = (i, net(x).mean())\n    kept.append(row)",
         (".item()", ".detach()", "no_grad"),
     ),
+    "attribute that is also read as tensors": (
+        "class Run:\n    def go(self):\n        self.scores = []\n        for _ in range(2):\n"
+        "            self.scores.append(net(x).mean())\n        torch.stack(self.scores)\n        return self.scores\n"
+        "kept = []\nfor i in range(40):\n    kept.append(Run().go())",
+        ("self.scores.append(net(x).mean().detach()",),
+    ),
     "tuple state": (
         "lstm, state = nn.LSTMCell(16, 128), None\nfor i in range(40):\n    state = lstm(x, state)",
         (".detach()", "no_grad"),
