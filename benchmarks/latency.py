@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import compileall
 import statistics
+from pathlib import Path
 
 from harness import Kernel, Profiler, Row, cells, megabytes, side_by_side
+
+import jupyter_memlens
 
 SHORT = "for i in range(30):\n    net(x[:8]).sum().item()"
 LOAD_TIME, LOAD_MEMORY = "%load_ext, time", "%load_ext, memory"
@@ -49,4 +53,6 @@ def figures(profiler: Profiler) -> dict[str, float]:
 
 
 def waits() -> list[Row]:
+    # pip compiles what it installs, but not a checkout, which may also be barred from caching its bytecode.
+    compileall.compile_dir(Path(jupyter_memlens.__file__).parent, quiet=1)
     return side_by_side(TARGETS, figures)
