@@ -29,10 +29,10 @@ FRAGMENT = "blocks = [bytes(600 + i % 7 * 100) for i in range(400_000)]\ndel blo
 CPU = "sum(sum(resource.getrusage(who)[:2]) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))"
 
 WORK = {  # label: cell, highest ratio allowed
-    "training loop": (f"for _ in range(4000):\n    {STEP}", 1.05),
-    "the same loop inside an imported fit()": ("loops.fit(net, opt, x, y, 4000)", 1.10),
-    "pure Python for": ("s = 0\nfor i in range(8_000_000):\n    s += i * i % 7", 1.20),
-    "pure Python while": ("s = i = 0\nwhile i < 8_000_000:\n    s += i * i % 7\n    i += 1", 1.50),
+    "training loop": (f"for _ in range(6000):\n    {STEP}", 1.05),
+    "the same loop inside an imported fit()": ("loops.fit(net, opt, x, y, 6000)", 1.10),
+    "pure Python for": ("s = 0\nfor i in range(12_000_000):\n    s += i * i % 7", 1.20),
+    "pure Python while": ("s = i = 0\nwhile i < 12_000_000:\n    s += i * i % 7\n    i += 1", 1.50),
 }
 
 

@@ -65,6 +65,9 @@ class Hooks:
         vars(builtins)[turnstile_name(index)] = self._new_gate(index, None).turnstile()
         return iterable
 
+    def forever(self, index: int) -> Iterator[Any]:
+        return self._new_gate(index, None).empty_tuples()
+
     def finish(self, index: int, result: Any = None) -> Any:
         """The loop has run to its end."""
         if gate := self._gates.pop(index, None):

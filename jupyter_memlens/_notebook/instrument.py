@@ -98,21 +98,30 @@ class Instrumenter(ast.NodeTransformer):
         self._around.append(index)
         node.body = [self.visit(statement) for statement in node.body]  # type: ignore[misc]
         self._around.pop()
-        node.orelse = [_statement(node, _hook("finish", index)), *map(self.visit, node.orelse)]  # type: ignore[list-item]
-        opening = []
-        if isinstance(node, ast.For):
-            node.iter = _around(index, node.iter)
-        else:
-            opening = [_statement(node, _hook("open", index))]
-            # As a condition, its value is not shown by a shell that shows every expression's.
-            passing = ast.IfExp(_call(turnstile_name(index)), ast.Constant(None), ast.Constant(None))
-            node.body.insert(0, _statement(node, passing))
+        node.orelse = [self.visit(statement) for statement in node.orelse]  # type: ignore[misc]
         # Unlike `finally`, a `with` leaves a failed frame on the line that failed, which is the one that IPython shows.
-        counted = _at(node, ast.With([ast.withitem(_hook("leaving", index))], [*opening, node]))
+        counted = _at(node, ast.With([ast.withitem(_hook("leaving", index))], _counted(node, index)))
         # Once the outer loop has iterations enough, an inner one runs as it was written, at no cost.
         return _at(node, ast.If(_switch(index), [counted], [original])) if original else counted
 
     visit_For = visit_AsyncFor = visit_While = _visit_statement
+
+
+def _counted(loop: LoopStatement, index: int) -> list[ast.stmt]:
+    finish = _statement(loop, _hook("finish", index))
+    if isinstance(loop, ast.While) and not loop.orelse:
+        ending = [finish, _on_first_line(loop, ast.Break())]
+        test = _at(loop.test, ast.If(ast.UnaryOp(ast.Not(), loop.test), ending, []))
+        passes = _statement(loop, _hook("forever", index)).value
+        return [_at(loop, ast.For(_on_first_line(loop, ast.Tuple([], ast.Store())), passes, [test, *loop.body], []))]
+    loop.orelse.insert(0, finish)
+    if isinstance(loop, ast.For):
+        loop.iter = _around(index, loop.iter)
+        return [loop]
+    # As a condition, its value is not shown by a shell that shows every expression's.
+    passing = ast.IfExp(_call(turnstile_name(index)), ast.Constant(None), ast.Constant(None))
+    loop.body.insert(0, _statement(loop, passing))
+    return [_statement(loop, _hook("open", index)), loop]
 
 
 def hook_statement(name: str, like: ast.stmt) -> ast.stmt:
@@ -140,12 +149,14 @@ def _around(index: int, iterable: ast.expr) -> ast.expr:
     return _hook("around", index, _at(iterable, iterator))
 
 
-def _statement(like: ast.stmt, call: ast.expr) -> ast.stmt:
-    """On the first line of `like` alone: a longer span would make it seem to run on the lines inside."""
-    statement = ast.Expr(
-        call, lineno=like.lineno, col_offset=like.col_offset, end_lineno=like.lineno, end_col_offset=like.col_offset
-    )
-    return ast.fix_missing_locations(statement)
+def _statement(like: ast.stmt, call: ast.expr) -> ast.Expr:
+    return _on_first_line(like, ast.Expr(call))
+
+
+def _on_first_line(like: ast.stmt, node: Node) -> Node:
+    """A longer span would make it seem to run on the lines inside."""
+    line, column = like.lineno, like.col_offset
+    return _at(ast.Pass(lineno=line, col_offset=column, end_lineno=line, end_col_offset=column), node)
 
 
 def _at(like: ast.AST, node: Node) -> Node:

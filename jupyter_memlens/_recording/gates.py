@@ -34,16 +34,19 @@ class Gate:
 
     def around(self, iterator: Iterator[Any]) -> Iterator[Any]:
         """The same items. Nothing here keeps an item, calls `__iter__` again or adds a frame to a traceback."""
-        if (
-            id(type(iterator)) in _PLAIN_ITERATORS
-        ):  # nobody can tell when these are advanced, and this is the fastest way
-            return compress(iterator, self._passes())
+        if id(type(iterator)) in _PLAIN_ITERATORS:
+            return compress(iterator, self._passes())  # the fastest way, and nobody can tell when these are advanced
         self._token = iterator
         return map(next, self._passes())
 
     def turnstile(self) -> Callable[[], object]:
         """To be called as each iteration begins."""
         return self._passes().__next__
+
+    def empty_tuples(self) -> Iterator[Any]:
+        """For `for () in ...`, which binds no name, in place of a `while`. It is quicker than a turnstile."""
+        self._token = ()
+        return self._passes()
 
     def _passes(self) -> Iterator[Any]:
         return chain.from_iterable(iter(self._next_stride, None))

@@ -29,6 +29,7 @@ from jupyter_memlens._scanning.roots import USERS_ONLY
 
 _MOST_TENSOR_GROUPS = 40
 _MOST_EXPLAINED = 6
+_OBJECTS_WHEN_HEALTHY = 5000
 
 
 class Gatherer:
@@ -136,6 +137,8 @@ class Gatherer:
         reach = study.reach if study and ledger and ledger.unowned_types() else USERS_ONLY
         scope = self._lab.scope(study.loop if study else None)
         budget = Budget(max(seconds, 1.5) if reach.unowned_types else seconds)
+        if study and study.loop.is_long and study.closed_at is None:  # nothing has grown
+            budget = replace(budget, objects=_OBJECTS_WHEN_HEALTHY)
         return self._lab.census(scope, budget, reach, ledger.paths() if ledger else ())
 
     def _final_holdings(self, study: Study, census: Census, evidence: Evidence) -> list[Holding]:

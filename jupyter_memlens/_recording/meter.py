@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from time import perf_counter
 
 from jupyter_memlens._probes.devices import DeviceMemory, read_devices
-from jupyter_memlens._probes.heap import Heap, read_heap
 from jupyter_memlens._probes.process import Memory, open_process_probe
 from jupyter_memlens._recording.children import Children
+from jupyter_memlens._recording.heap_gauge import EARNED, HeapGauge
 from jupyter_memlens._recording.mapped import MappedFiles
 from jupyter_memlens._recording.pacing import Pacer
 from jupyter_memlens._recording.windows import HEAP, RESIDENT, Window
@@ -21,8 +21,6 @@ from jupyter_memlens._units import MB
 Levels = dict[str, int]
 
 _BLOCK_BYTES = 64  # a typical small object; Python tells only their number
-_CHEAP = 0.002
-_EARNED = 12  # how much more often growth gets the costly probes read
 _STILL = MB // 2
 _RECENT = 0.0005
 _OWN = ("private", "live", "resident", "heap")
@@ -43,19 +41,17 @@ class Meter:
         self.windows: list[Window] = []
         self.devices: dict[str, DeviceMemory] = {}
         self.is_busy = False  # with work of its own, which the readings would show
-        self._heap_pacer, self._blocks_pacer = Pacer(0.02, 0.002), Pacer(0.002, 0.0003)
+        self._blocks_pacer = Pacer(0.002, 0.0003)
         self._devices_pacer = Pacer(0.05, 0.005)
         self._own: Counter[str] = Counter()
         self.memory = self._last_read = self._process.read()
         self.mapped = MappedFiles(self.memory)
         self._high_water = self.memory.high_water
-        self._heap: tuple[Heap | None, int] = None, 0  # with the private memory at that moment
+        self._heap = HeapGauge(self.memory.private)
         self._blocks = 0, 0
-        self._top = 0
         self.gauges: dict[str, int] = {}
         self._latest: tuple[float, Levels] = 0.0, {}
-        self._refresh_heap(self.memory)
-        self.sees_heap = self._heap[0] is not None
+        self.sees_heap = self._heap.at(self.memory.private) is not None
         self.read(fresh=True)
 
     def close(self) -> None:
@@ -65,10 +61,6 @@ class Meter:
     def used(self) -> int:
         """What counts against a limit, the profiler's share included."""
         return self.memory.private + self.memory.shared + self.children.total
-
-    @property
-    def heap_is_cheap(self) -> bool:
-        return self._heap_pacer.last_cost < _CHEAP
 
     def open_window(self) -> Window:
         window = Window(self.gauges)
@@ -83,11 +75,9 @@ class Meter:
         """The quick readings, which the open windows are told of."""
         self.memory = memory = self._process.read()
         gauges = {RESIDENT: memory.private + memory.shared}
-        is_record = memory.private > self._top + MB
-        if (fresh and self.heap_is_cheap) or self._heap_pacer.is_due(_EARNED if is_record else 1):
-            self._refresh_heap(memory)
-            if (heap := self._heap[0]) and self.heap_is_cheap:
-                gauges[HEAP] = heap.in_use + memory.shared
+        is_read = self._heap.refresh_if_due(memory.private, fresh)
+        if is_read and self._heap.is_cheap and (heap := self._heap.at(memory.private)):
+            gauges[HEAP] = heap.in_use + memory.shared
         records = self._sense_devices(gauges, fresh)
         if memory.high_water > self._high_water:
             self._high_water = memory.high_water
@@ -109,11 +99,6 @@ class Meter:
         return {
             name: now.peak for name, now in self.devices.items() if name in earlier and now.peak > earlier[name].peak
         }
-
-    def _refresh_heap(self, memory: Memory) -> None:
-        with self._heap_pacer.timing():
-            self._heap = read_heap(), memory.private
-        self._top = max(self._top, memory.private)
 
     def read(self, fresh: bool = False) -> Levels:
         """`fresh` overrides the budgets of the probes that are cheap at present."""
@@ -147,25 +132,22 @@ class Meter:
         return levels if perf_counter() - taken < _RECENT else self.read()
 
     def settle(self) -> Levels:
-        """A reading that verdicts rest on: if memory has moved, even a slow heap is read."""
-        memory = self._process.read()
+        """A reading that verdicts rest on, so the costly probes are read too."""
         self.children.refresh()
-        if not self.heap_is_cheap and abs(memory.private - self._heap[1]) > 10 * MB:
-            self._refresh_heap(memory)
+        self._heap.settle(self._process.read().private)
         return self.read(fresh=True)
 
     def _live_levels(self, memory: Memory, fresh: bool) -> Levels:
-        heap, private_then = self._heap
+        heap = self._heap.at(memory.private)
         if heap is None:
             return dict.fromkeys(("live", "resident", "heap"), memory.private + memory.shared)
-        outside_malloc = private_then - heap.in_use - heap.free
-        if fresh or self._blocks_pacer.is_due(_EARNED if abs(outside_malloc - self._blocks[1]) > MB // 4 else 1):
+        outside_malloc = memory.private - heap.in_use - heap.free
+        if fresh or self._blocks_pacer.is_due(EARNED if abs(outside_malloc - self._blocks[1]) > MB // 4 else 1):
             with self._blocks_pacer.timing():
                 self._blocks = sys.getallocatedblocks(), outside_malloc
-        in_use = heap.in_use + memory.private - private_then  # a stale reading moves with the process
         return {
-            "heap": in_use + memory.shared,
-            "live": in_use + memory.shared + min(_BLOCK_BYTES * self._blocks[0], max(0, outside_malloc)),
+            "heap": heap.in_use + memory.shared,
+            "live": heap.in_use + memory.shared + min(_BLOCK_BYTES * self._blocks[0], max(0, outside_malloc)),
             "resident": memory.private + memory.shared - heap.free,
         }
 

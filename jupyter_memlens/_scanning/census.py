@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from jupyter_memlens._evidence import HOST, Path, Step
+from jupyter_memlens._evidence import HOST, ITEM, Path, Step
 from jupyter_memlens._scanning.graphs import Graph, measure_graphs
 from jupyter_memlens._scanning.layouts import Layout, layout_of
 from jupyter_memlens._scanning.references import references_of
@@ -235,11 +235,23 @@ class _Walk:
             self._scales.weigh(node, group, layout, named)
             if layout.shape == "tensor":
                 self._note_history(node, list(filter(self._reader.has_history, group)))
+            if layout.base is list and len(group) == 1 and not layout.has_dict and not layout.slots:
+                group = [self._affordable_part(node, group[0])]
             for step, values in references_of(group, layout, named):
                 if values:
                     self._offer(node if _folds_into(node, step) else node.child(step), values)
         except Exception:  # a half-built object, or one that another thread is changing
             node.own.partial = True
+
+    def _affordable_part(self, node: Node, items: list[Any]) -> list[Any]:
+        """Even to copy a huge list takes time and memory, so what the budget would leave out is only counted."""
+        most = _FIRST_SHARE if self._budget.sample else self._budget.objects
+        left_out = list.__len__(items) - most
+        if left_out <= 0 or node.depth >= _DEEPEST_PATH:
+            return items
+        node.child(ITEM).offered += left_out
+        node.child(ITEM).skipped += left_out
+        return list.__getitem__(items, slice(-most, None))
 
     def _note_history(self, node: Node, tensors: list[Any]) -> None:
         if tensors:

@@ -117,7 +117,7 @@ def _sizer(cls: type, bases: tuple[type, ...], shape: Shape) -> Callable[[Any], 
 
 def _size_of_text_buffer(buffer: io.StringIO) -> int:
     """It does not tell its size. It has at least a byte for each character up to its position."""
-    return 0 if io.StringIO.closed.__get__(buffer) else io.StringIO.tell(buffer)  # type: ignore[attr-defined]
+    return 0 if io.StringIO.closed.__get__(buffer) else io.StringIO.tell(buffer)
 
 
 def _slots_of(cls: type) -> dict[str, Any]:
