@@ -175,6 +175,7 @@ class Evidence:
     has_searched: bool = False  # every library has been looked through for a holder
     names_files: bool = True  # the mapped files can be told by name
     sees_heap: bool = True  # malloc's own figures are available
+    hidden_growth: int = 0  # of all variables together, where freed memory may be taken again with no reading moving
     notes: list[str] = field(default_factory=list)
 
 

@@ -13,6 +13,7 @@ from jupyter_memlens._report import Report
 from jupyter_memlens._sources.files import Sources
 from jupyter_memlens._views.text import progress_line, render_text
 
+_SILENT_SECONDS = 1
 _CLEAR_LINE = "\r\x1b[K"
 
 
@@ -64,7 +65,7 @@ class ScanProgress:
 
     def __init__(self, host: Host) -> None:
         self._host = host
-        self._next = time.perf_counter() + 1
+        self._next = time.perf_counter() + _SILENT_SECONDS
         self._is_shown = False
 
     def __call__(self, objects: int) -> None:

@@ -30,6 +30,14 @@ def _is_in_place(call: ast.Call) -> bool:
     return called_name(call).endswith("_") and not called_name(call).endswith("__")
 
 
+def _operands(call: ast.Call) -> list[ast.expr]:
+    """Of an in-place tensor method."""
+    name = called_name(call)
+    if name.startswith(("index_", "scatter", "masked_", "put_")):
+        return call.args[-1:]
+    return call.args if name.startswith(("addc", "addm")) else call.args[:1]
+
+
 def _before_chained_calls(node: ast.expr) -> ast.expr:
     """`a` for `a.mul_(x)`."""
     while isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and _is_in_place(node):
@@ -47,7 +55,7 @@ def stored_values(
     if call := _filling_call(statement):
         assert isinstance(call.func, ast.Attribute)
         if _is_in_place(call):
-            return [(argument, ()) for argument in call.args[:1] if not isinstance(argument, ast.Constant)]
+            return [(argument, ()) for argument in _operands(call) if not isinstance(argument, ast.Constant)]
         left = _steps_left(call.func.value, path, steps, by_name, is_container=True)
         if left is None or not call.args:
             return [(each.value, left[1:]) for each in call.keywords if left and left[0].name in (each.arg, "")]

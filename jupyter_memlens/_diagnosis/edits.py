@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from jupyter_memlens._diagnosis.assignments import stored_values, written_by
 from jupyter_memlens._diagnosis.clues import Clues
@@ -12,7 +13,15 @@ from jupyter_memlens._diagnosis.slicing import Origin, Place, narrow
 from jupyter_memlens._evidence import Holding, Leaf
 from jupyter_memlens._model import Fix
 from jupyter_memlens._sources.files import Source, parse
-from jupyter_memlens._sources.syntax import called_name, calls_in, last_line, targets_of, variable_of, variables_in
+from jupyter_memlens._sources.syntax import (
+    called_name,
+    calls_in,
+    drained_by,
+    last_line,
+    targets_of,
+    variable_of,
+    variables_in,
+)
 
 _TAKES_A_METHOD = (ast.Name, ast.Attribute, ast.Subscript, ast.Call)
 _PLAIN_CONTAINERS = ("tuple", "list", "dict", "defaultdict", "OrderedDict")
@@ -25,18 +34,28 @@ class _Style:
     has_torch: bool
 
 
+class _State(NamedTuple):
+    statement: ast.stmt
+    target: ast.expr
+    holding: Holding
+
+
 def detach_edit(holding: Holding, place: Place, uses: Uses, clues: Clues) -> tuple[Fix, Place] | None:
     """The edit and the statement that it changes. The holder must be known not to feed a backward pass."""
     source = clues.sources[place.filename]
     has_torch = place.function.has_torch if place.function else "torch." in source.python
     style = _Style(not uses.needs_tensors(holder_names(holding)), has_torch)
-    fix = _after_the_states(holding, place, uses, clues, style)
-    if fix is None:
-        for is_narrow in (True, False):
-            origins = _origins(holding, place, uses, clues, is_narrow)
-            if found := _at_the_origins(origins, clues, _style_at(origins, place, uses, style)):
-                return found
-        fix = _without_grad(place, source) if has_torch and not uses.trains else None
+    states = _states_beside(holding, place, uses, clues)
+    if _is_among_states(holding, place, states) and (fix := _after_the_states(states, source, has_torch)):
+        return fix, place
+    # A recurrent state beside the holder would go on keeping the same graphs.
+    others = [state for state in states if not holder_names(state.holding) & holder_names(holding)]
+    for_others = _after_the_states(others, source, has_torch) if others else None
+    for is_narrow in (True, False):
+        origins = _origins(holding, place, uses, clues, is_narrow)
+        if found := _at_the_origins(origins, clues, _style_at(origins, place, uses, style)):
+            return _joined(found[0], for_others, source), found[1]
+    fix = _without_grad(place, source) if has_torch and not uses.trains else None
     return (fix, place) if fix else None
 
 
@@ -128,6 +147,8 @@ def _detached(text: str, node: ast.expr, leaves: list[Leaf], style: _Style, may_
     if depths == {1} and types[0][0] in ("tuple", "list", "dict"):
         is_uniform = all(leaf.among_tensors for leaf in leaves)
         each = f"v{method}" if is_uniform else 'v.detach() if hasattr(v, "detach") else v'
+        if isinstance(node, ast.Call) and called_name(node) in ("list", "tuple") and (items := drained_by(node)):
+            text = ast.unparse(items)  # so that each is detached as it is made
         forms = {"tuple": f"tuple({each} for v in {text})", "list": f"[{each} for v in {text}]"}
         return forms.get(types[0][0], f"{{k: {each} for k, v in {subject}.items()}}")
     if style.has_torch and all(name in _PLAIN_CONTAINERS for way in types for name in way):
@@ -135,35 +156,52 @@ def _detached(text: str, node: ast.expr, leaves: list[Leaf], style: _Style, may_
     return None
 
 
-def _after_the_states(holding: Holding, place: Place, uses: Uses, clues: Clues, style: _Style) -> Fix | None:
-    """States that are unpacked, or that share a history like `h` and `c`, are detached together on a new line."""
-    source = clues.sources[place.filename]
+def _states_beside(holding: Holding, place: Place, uses: Uses, clues: Clues) -> list[_State]:
+    """The tensors with history that the store's block hands from one iteration to the next."""
     carriers = {name: each for each in (*clues.carriers, holding) for name in holder_names(each)}
-    states: dict[str, tuple[ast.stmt, ast.expr, Holding]] = {}
-    for statement in _block_of(place.statement, source.tree):
+    states: dict[str, _State] = {}
+    for statement in _block_of(place.statement, clues.sources[place.filename].tree):
         for target in targets_of(statement) if isinstance(statement, ast.Assign) else ():
             name = variable_of(target) or ""
             if name in carriers and not isinstance(target, ast.Subscript) and not uses.feeds_backward({name}):
-                states[ast.unparse(target)] = statement, target, carriers[name]
-    is_unpacked = len(targets_of(place.statement)) > 1 and not isinstance(
-        getattr(place.statement, "value", None), ast.Tuple
-    )
-    if (
-        holding.new_items > 0
-        or not any(each is holding for *_, each in states.values())
-        or (len(states) < 2 and not is_unpacked)
-    ):
-        return None
+                states[ast.unparse(target)] = _State(statement, target, carriers[name])
+    return list(states.values())
+
+
+def _is_among_states(holding: Holding, place: Place, states: list[_State]) -> bool:
+    """It is unpacked, or shares a history as `h` and `c` do, so that no one expression can be detached."""
+    is_unpacked = len(targets_of(place.statement)) > 1
+    is_unpacked &= not isinstance(getattr(place.statement, "value", None), ast.Tuple)
+    is_state = holding.new_items <= 0 and any(state.holding is holding for state in states)
+    return is_state and (len(states) > 1 or is_unpacked)
+
+
+def _after_the_states(states: list[_State], source: Source, has_torch: bool) -> Fix | None:
+    """A new line that detaches them together."""
+    names = [ast.unparse(state.target) for state in states]
     values = [
-        _detached(text, target, each.leaves, _Style(False, style.has_torch))
-        for text, (_, target, each) in states.items()
+        _detached(name, state.target, state.holding.leaves, _Style(False, has_torch))
+        for name, state in zip(names, states, strict=True)
     ]
-    last = max((statement for statement, *_ in states.values()), key=last_line)
+    last = max((state.statement for state in states), key=last_line)
     old = source.text(last.lineno, last_line(last))
     if None in values or old[: last.col_offset].strip():
         return None
-    added = f"{old[: last.col_offset]}{', '.join(states)} = {', '.join(filter(None, values))}"
+    added = f"{old[: last.col_offset]}{', '.join(names)} = {', '.join(filter(None, values))}"
     return Fix(source.label, last.lineno, old, f"{old}\n{added}")
+
+
+def _joined(fix: Fix, other: Fix | None, source: Source) -> Fix:
+    """Both as one, where they touch different lines that are near each other. Otherwise the first."""
+    if other is None or other.file != fix.file:
+        return fix
+    upper, lower = sorted((fix, other), key=lambda each: each.line)
+    gap = range(upper.line + upper.old.count("\n") + 1, lower.line)
+    if gap.start > gap.stop or len(gap) > _LONGEST_EDIT:
+        return fix
+    between = [source.text(line, line) for line in gap]
+    old, new = ("\n".join([getattr(upper, side), *between, getattr(lower, side)]) for side in ("old", "new"))
+    return Fix(fix.file, upper.line, old, new)
 
 
 def _block_of(statement: ast.stmt, tree: ast.AST) -> list[ast.stmt]:

@@ -80,6 +80,8 @@ class Pool:
     def keeps_growing(self, holding: Holding) -> bool:
         """By the timeline where the holding is large enough to show in it, else by its own pace."""
         trend, grown, pace = self.trend, holding.rate * self.span, holding.pace
+        if self.is_host and self.evidence.hidden_growth > max(grown / 2, NOTABLE) and (pace or 0) >= 0.85:
+            return True
         if grown > NOTABLE and grown > 4 * (trend.grown + trend.swing + abs(trend.rise)):
             return False  # the process has not grown to match, so these objects were alive already
         shows = trend.is_growing and grown >= 0.25 * trend.grown and trend.grown >= 0.25 * grown

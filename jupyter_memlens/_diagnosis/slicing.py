@@ -65,6 +65,9 @@ def _parts(origin: Origin) -> list[Origin]:
         return [
             replace(origin, expression=part) for part in (node.body, node.orelse) if not isinstance(part, ast.Constant)
         ]
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add) and isinstance(node.right, ast.Tuple | ast.List):
+        is_appending = variable_of(node.left) in written_by(origin.place.statement)
+        return [replace(origin, expression=node.right)] if is_appending else []
     return [Origin(origin.place, part, origin.steps[1:]) for part in _select(node, step)]
 
 

@@ -19,6 +19,7 @@ from jupyter_memlens._sources.syntax import (
     LOOP_STATEMENTS,
     called_name,
     calls_in,
+    drained_by,
     function_at,
     targets_of,
     variables_in,
@@ -142,7 +143,7 @@ def _search_source(holding: Holding, clues: Clues) -> Place | None:
             for statement, is_repeated in _simple_statements(source.tree, False)
             if written_by(statement) & names and not _only_empties(statement)
         ]
-        repeated = [each for is_repeated, each in candidates if is_repeated or _is_comprehension(each)]
+        repeated = [each for is_repeated, each in candidates if is_repeated or _has_loop_expression(each)]
         if repeated:
             return Place(filename, max(repeated, key=lambda each: _fits(each, holding)))
     return None
@@ -155,8 +156,8 @@ def _fits(statement: ast.stmt, holding: Holding) -> tuple[bool, bool, bool]:
     return not (holding.is_graph and is_detached), gives_value, adds
 
 
-def _is_comprehension(statement: ast.stmt) -> bool:
-    return any(isinstance(node, COMPREHENSIONS) for node in ast.walk(statement))
+def _has_loop_expression(statement: ast.stmt) -> bool:
+    return any(isinstance(node, COMPREHENSIONS) or drained_by(node) for node in ast.walk(statement))
 
 
 def _simple_statements(node: ast.AST, is_repeated: bool) -> Iterator[tuple[ast.stmt, bool]]:

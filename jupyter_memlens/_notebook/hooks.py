@@ -6,7 +6,7 @@ import builtins
 import functools
 import sys
 from collections.abc import Callable, Iterator
-from types import FrameType
+from types import FrameType, GeneratorType
 from typing import Any
 
 from jupyter_memlens._notebook.instrument import HOOKS, CellLoop, switch_name, turnstile_name
@@ -14,6 +14,10 @@ from jupyter_memlens._recording.clock import Clock
 from jupyter_memlens._recording.gates import Gate
 from jupyter_memlens._recording.lengths import length_of
 from jupyter_memlens._recording.loop import Loop
+from jupyter_memlens._sources.syntax import DRAINS
+
+_LAZY = {id(cls) for cls in (GeneratorType, map, filter)}
+_CONSUMERS = {id(getattr(builtins, name)) for name in DRAINS}
 
 
 class _Exit:
@@ -60,6 +64,12 @@ class Hooks:
 
     def around(self, index: int, iterator: Iterator[Any]) -> Iterator[Any]:
         return self._gates[index].around(iterator)
+
+    def drain(self, index: int, items: Any, consumer: Any) -> Any:
+        """Only where nothing can tell: a built-in function that uses up an iterator of a built-in type."""
+        if id(type(items)) not in _LAZY or id(consumer) not in _CONSUMERS:
+            return items
+        return self._new_gate(index, None).around(items)
 
     def open(self, index: int, iterable: Any = None) -> Any:
         vars(builtins)[turnstile_name(index)] = self._new_gate(index, None).turnstile()

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from jupyter_memlens._sources.loops import LoopSite, describe_loop
-from jupyter_memlens._sources.syntax import COMPREHENSIONS, SCOPES, called_name
+from jupyter_memlens._sources.syntax import COMPREHENSIONS, SCOPES, called_name, drained_by
 
 HOOKS = "<memlens>"
 _DEEPEST = 4
@@ -59,6 +59,8 @@ class Instrumenter(ast.NodeTransformer):
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         """A generator expression is counted where a call is about to use it up, as in `sum(x for x in xs)`."""
+        if items := drained_by(node):
+            return self._count_drain(node, items)
         generator = node.args[0] if node.args else None
         if not isinstance(generator, ast.GeneratorExp) or called_name(node) in _MAY_STOP_EARLY:
             return self.generic_visit(node)
@@ -78,7 +80,7 @@ class Instrumenter(ast.NodeTransformer):
         return len(self.loops) - 1
 
     def _count_expression(self, node: ast.expr, loop: Comprehension) -> ast.AST:
-        index = self._begin(loop, self._result[1] if self._result and self._result[0] is node else None)
+        index = self._begin(loop, self._name_given_to(node))
         if index is None:
             return node
         original, head = copy.deepcopy(node), loop.generators[0]
@@ -87,6 +89,22 @@ class Instrumenter(ast.NodeTransformer):
             head.ifs.insert(0, _at(head.iter, _call(turnstile_name(index))))
         else:
             head.iter = _around(index, head.iter)
+        return self._finished(node, original, index)
+
+    def _count_drain(self, node: ast.Call, items: ast.expr) -> ast.AST:
+        has_own_loop = any(isinstance(part, COMPREHENSIONS) for part in ast.walk(node))
+        as_loop = _at(node, ast.GeneratorExp(items, [ast.comprehension(ast.Tuple([], ast.Store()), items, [], 0)]))
+        index = None if has_own_loop else self._begin(as_loop, self._name_given_to(node))
+        if index is None:
+            return self.generic_visit(node)
+        original = copy.deepcopy(node)
+        node.args[0] = _hook("drain", index, items, copy.copy(node.func))
+        return self._finished(node, original, index)
+
+    def _name_given_to(self, node: ast.expr) -> str | None:
+        return self._result[1] if self._result and self._result[0] is node else None
+
+    def _finished(self, node: ast.expr, original: ast.expr, index: int) -> ast.AST:
         counted = _at(node, _hook("finish", index, node))
         return _at(node, ast.IfExp(_switch(index), counted, original)) if self._around else counted
 

@@ -68,6 +68,7 @@ class Gatherer:
         evidence.holdings = self._holdings(study, chosen[1])
         if study:
             evidence.has_searched, evidence.unheld_store = study.has_searched, study.unheld_store
+            evidence.hidden_growth = study.hidden_growth
         return evidence, study
 
     def _notes(self) -> list[str]:

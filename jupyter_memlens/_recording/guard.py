@@ -40,7 +40,7 @@ class Guard:
         self._guards_real = real.kills and (limit is None or self._limit is not None)
         # The reserves leave room for the diagnosis. A run that begins inside one may still use half of what is left.
         self._real_reserve = min(max(48 * MB, real.total // 50), 400 * MB, real.headroom // 2)
-        self._reserve = min(max(16 * MB, self._limit // 50), (self._limit - meter.used) // 2) if self._limit else 0
+        self._reserve = min(max(32 * MB, self._limit // 50), (self._limit - meter.used) // 2) if self._limit else 0
         self._tripped_at: float | None = None
 
     def close(self) -> None:

@@ -38,6 +38,7 @@ class Ledger:
         self.first = first
         self.first_wide: Look | None = None
         self.holdings: dict[Key, Holding] = {}
+        self.net_growth = 0  # of all the variables together
         self._history: dict[Key, list[tuple[int, int]]] = {}  # iterations and bytes
 
     def paths(self) -> list[Path]:
@@ -57,6 +58,7 @@ class Ledger:
         return sum(each.rate for each in growing if self.first_wide or not (each.temporary and each.new_items > 0))
 
     def update(self, look: Look) -> None:
+        self.net_growth = look.census.root.total.everything - self.first.census.root.total.everything
         found = self._grown_since(self.first_wide, look) if self.first_wide and not look.census.sampled else {}
         found |= {key: pair for key, pair in self._grown_since(self.first, look).items() if not _is_far(key[0])}
         for key, holding in self.holdings.items():

@@ -62,6 +62,11 @@ class Meter:
         """What counts against a limit, the profiler's share included."""
         return self.memory.private + self.memory.shared + self.children.total
 
+    @property
+    def misses_reuse(self) -> bool:
+        """Memory that malloc had kept can be taken again with no reading moving."""
+        return not (self.sees_heap and self._heap.is_cheap)
+
     def open_window(self) -> Window:
         window = Window(self.gauges)
         self.windows.append(window)

@@ -55,16 +55,26 @@ def _comparable_children(old: Node, new: Node) -> tuple[dict[Step, Node], dict[S
     """A small dict's keys are steps of their own, until it turns out to be a dict that gains keys."""
     added = [step.name for step in new.children if step.kind == "key" and step not in old.children]
     gains_keys = len(added) > 1 or any(character.isdigit() for name in added for character in name)
+    if old.count and len(_numbered(new.children)) > len(_numbered(old.children)) + 1:  # as from setattr in a loop
+        return _folded(old.children, _numbered(old.children)), _folded(new.children, _numbered(new.children))
     if (gains_keys and old.count) or ITEM in new.children or ITEM in old.children:
-        return _folded(old.children), _folded(new.children)
+        return _folded(old.children, _entries(old.children)), _folded(new.children, _entries(new.children))
     return old.children, new.children
 
 
-def _folded(children: dict[Step, Node]) -> dict[Step, Node]:
-    items = [child for step, child in children.items() if step.kind in ("key", "index", "item")]
-    if all(item.step == ITEM for item in items):
+def _entries(children: dict[Step, Node]) -> set[Step]:
+    return {step for step in children if step.kind in ("key", "index", "item")}
+
+
+def _numbered(children: dict[Step, Node]) -> set[Step]:
+    return {step for step in children if step.kind == "attribute" and any(map(str.isdigit, step.name))}
+
+
+def _folded(children: dict[Step, Node], steps: set[Step]) -> dict[Step, Node]:
+    if steps <= {ITEM}:
         return children
-    return {step: child for step, child in children.items() if child not in items} | {ITEM: merged(ITEM, items)}
+    items = merged(ITEM, [child for step, child in children.items() if step in steps])
+    return {step: child for step, child in children.items() if step not in steps} | {ITEM: items}
 
 
 def _gained_items(old: Node, new: Node, old_parent: Node, new_parent: Node) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Hashable
 from itertools import islice
 from types import GeneratorType
@@ -16,6 +17,11 @@ from jupyter_memlens._scanning.tensors import TensorReader
 
 _WIDEST = 64
 _LARGEST_HASHED = 100_000
+
+
+def _is_opaque_generator(value: Any) -> bool:
+    """From Python 3.11, the collector sees into one only while it is suspended."""
+    return sys.version_info >= (3, 11) and type(value) is GeneratorType and value.gi_running
 
 
 class Signatures:
@@ -44,9 +50,7 @@ class Signatures:
         layout = self._layout(value)
         if step == ITEM and layout.shape in ("dict", "sequence", "tuple"):
             return list(islice(dict.values(value) if layout.shape == "dict" else layout.base.__iter__(value), _WIDEST))
-        if (
-            type(value) is GeneratorType and value.gi_frame and value.gi_running
-        ):  # the collector sees into it only while it is suspended
+        if _is_opaque_generator(value):
             return [each for each in frame_variables(value.gi_frame).values() if class_name(type(each)) == step.name]
         return next((values for name, values in references_of([value], layout) if name == step), [])
 

@@ -6,6 +6,7 @@ import ast
 from collections.abc import Iterator
 
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+DRAINS = ("list", "tuple", "set", "dict", "sorted", "sum", "min", "max")
 SCOPES = (*FUNCTIONS, ast.Lambda, ast.ClassDef)
 LOOP_STATEMENTS = (ast.For, ast.AsyncFor, ast.While)
 COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
@@ -90,3 +91,10 @@ def targets_of(statement: ast.AST) -> list[ast.expr]:
         else:
             flat.append(target)
     return flat
+
+
+def drained_by(node: ast.AST) -> ast.expr | None:
+    """`results` in `list(results)`: if that is a generator or a `map`, the call is a loop."""
+    if not (isinstance(node, ast.Call) and getattr(node.func, "id", None) in DRAINS and len(node.args) == 1):
+        return None
+    return node.args[0] if isinstance(node.args[0], ast.Name | ast.Call) else None

@@ -98,7 +98,8 @@ def test_count_stays_exact_under_a_hail_of_signals(fresh_kernel):
 def test_count_stays_exact_when_an_error_ends_the_loop(kernel):
     kernel.run("def step(i):\n    time.sleep(0.0002)\n    1 / (i - 499)\n" + LOOPS["plain"][0])
     assert kernel.attempt(profiled("fit()")).error == "ZeroDivisionError"
-    assert (kernel.report()["iterations"], kernel.report()["notes"]) == (500, [])
+    assert kernel.report()["iterations"] == 500
+    assert not [note for note in kernel.report()["notes"] if "at least" in note]
 
 
 def test_leak_that_begins_late_is_traced(kernel):

@@ -32,6 +32,11 @@ LEAKS = {  # cell, and what the edit has to use
         "kept = []\nfor i in range(40):\n    kept.append(Run().go())",
         ("self.scores.append(net(x).mean().detach()",),
     ),
+    "outputs beside a recurrent state": (
+        "gru, h, kept = nn.GRUCell(16, 128), torch.zeros(256, 128), []\nfor i in range(40):\n    h = gru(x, h)\n"
+        "    out = h.mean(1)\n    kept.append(out)",
+        ("h = h.detach()",),
+    ),
     "tuple state": (
         "lstm, state = nn.LSTMCell(16, 128), None\nfor i in range(40):\n    state = lstm(x, state)",
         (".detach()", "no_grad"),

@@ -19,6 +19,8 @@ LOOPS = {
     "filtered comprehension": ("odd = [i for i in range(37) if i % 2]", 37),
     "dict comprehension": ("squares = {i: i * i for i in range(37)}", 37),
     "set comprehension": ("digits = {i % 10 for i in range(37)}", 37),
+    "drained map": ("texts = list(map(str, range(37)))", 37),
+    "drained generator": ("evens = (i for i in range(74) if i % 2)\nsum(evens)", 37),
     "nested": ("for epoch in range(12):\n    for batch in range(7):\n        pass", 12),
     "comprehension in a loop": ("for epoch in range(12):\n    row = [i for i in range(50)]", 12),
     "in with and try": ("with memoryview(b''):\n  try:\n    for i in range(37):\n      pass\n  finally:\n    pass", 37),

@@ -134,3 +134,33 @@ def test_release_leaves_the_users_variables(kernel):
     kernel.run("mine = _private = np.ones(10)\nmine")
     kernel.run("%memlens release")
     assert kernel.value("[mine.size, _private.size, len(Out)]") == [10, 10, 0]
+
+
+BIG_HEAP = "heap = [[float(i)] for i in range(1_500_000)]\n"
+
+
+def test_long_scan_shows_progress_and_an_interrupt_leaves_lower_bounds(fresh_kernel):
+    fresh_kernel.run(BIG_HEAP + "import jupyter_memlens._api.host as host\nhost._SILENT_SECONDS = 0")
+
+    def interrupt(message):
+        if message["msg_type"] == "display_data" and "has scanned" in message["content"]["data"]["text/plain"]:
+            fresh_kernel.manager.interrupt_kernel()
+
+    assert fresh_kernel.attempt("found = jupyter_memlens.scan()", watcher=interrupt).error is None
+    report = fresh_kernel.report("found")
+    assert (report["status"], report["leak"]) == ("interrupted", None)
+    assert "lower bounds" in report["notes"][-1]
+
+
+def test_scan_past_its_budget_says_so_and_still_finds_a_small_pile(torch_kernel):
+    torch_kernel.run(BIG_HEAP + GRAPH_LEAK)
+    torch_kernel.run("""
+        from unittest import mock
+        from jupyter_memlens._scanning.census import Budget
+
+        with mock.patch("jupyter_memlens._api.scan.BUDGET", Budget(seconds=30, objects=50_000)):
+            found = jupyter_memlens.scan()
+    """)
+    report = torch_kernel.report("found")
+    assert holder(report) == "scores[*]"
+    assert "lower bounds" in report["notes"][-1]
