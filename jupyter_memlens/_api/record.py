@@ -10,6 +10,7 @@ from types import FrameType, TracebackType
 from typing import Any, TypeVar
 
 from jupyter_memlens._api.host import Process
+from jupyter_memlens._api.interrupts import interrupts_deferred
 from jupyter_memlens._api.session import Session
 from jupyter_memlens._recording.gates import Gate
 from jupyter_memlens._recording.lab import Setting
@@ -99,6 +100,20 @@ class Recording:
 
     def __enter__(self) -> Recording:
         frame, self._caller = self._caller or sys._getframe(1), None
+        earlier = self._session
+        try:
+            with interrupts_deferred():
+                self._begin(frame)
+        except BaseException as error:
+            if self._session is not earlier:
+                self._end(error, frame)
+            raise
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
+        self._end(error, sys._getframe(1))
+
+    def _begin(self, frame: FrameType) -> None:
         code, host = frame.f_code, Process.host
         sources = host.sources()
         source = sources[code.co_filename]
@@ -111,15 +126,17 @@ class Recording:
         session.start()
         with session.recorder.faults.noted("looking for a loop"):
             session.recorder.follow_hidden_loops(frame=frame, sites=sites)
-        return self
 
-    def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
-        session, frame = self._running("this"), sys._getframe(1)
-        session.recorder.stop_following(error, frame)
+    def _end(self, error: BaseException | None, frame: FrameType) -> None:
+        session = self._running("this")
         try:
-            self._report = session.finish(error, lambda: self._close_gate(frame))
+            session.recorder.stop_following(error, frame)
         finally:
-            self._session = self._loop = self._gate = self._step = None
+            try:
+                session.finish(error, lambda: self._close_gate(frame))
+            finally:
+                self._report = session.report
+                self._session = self._loop = self._gate = self._step = None
 
 
 class _Tracked(chain):  # type: ignore[type-arg]

@@ -7,6 +7,7 @@ import pathlib
 from collections.abc import Callable
 
 from jupyter_memlens._api.host import NoDisplay, Process
+from jupyter_memlens._api.interrupts import interrupts_deferred
 from jupyter_memlens._recording.lab import Setting
 from jupyter_memlens._recording.recorder import Options, Recorder, rank_of_process
 from jupyter_memlens._report import Report, as_report
@@ -24,6 +25,7 @@ class Session:
             check_writable(self._path)
         self._display = NoDisplay() if quiet else Process.host.display()
         self.recorder = Recorder(setting, options, self._display.update)
+        self.report: Report | None = None
 
     def start(self) -> None:
         Process.is_recording = True
@@ -31,11 +33,17 @@ class Session:
             self._display.open(self.recorder.so_far())
         self.recorder.start()
 
-    def finish(self, error: BaseException | None, close_loops: Callable[[], None]) -> Report:
+    def finish(self, error: BaseException | None, close_loops: Callable[[], None]) -> None:
+        """An interrupt cuts the diagnosis short, and goes on once there is a `report`."""
         try:
-            report = as_report(self.recorder.finish(error, close_loops))
+            self.recorder.conclude(error, close_loops)
         finally:
-            Process.is_recording = False
+            with interrupts_deferred():
+                self._close(error)
+
+    def _close(self, error: BaseException | None) -> None:
+        Process.is_recording = False
+        self.report = report = as_report(self.recorder.close(error))
         Process.runs.append(report)
         try:
             if self._path:
@@ -46,7 +54,6 @@ class Session:
             self._display.close(report)
         except Exception as problem:
             report.notes.append(f"The report could not be shown ({type(problem).__name__}: {problem}).")
-        return report
 
 
 def _path_for_this_rank(save: str | os.PathLike[str]) -> pathlib.Path:

@@ -68,11 +68,11 @@ class ProfiledCell:
 
     def finish(self, error: BaseException | None) -> None:
         try:
-            report = self._session.finish(error, self._hooks.leave_all)
+            self._session.finish(error, self._hooks.leave_all)
         finally:
             self._hooks.remove()
-        if self._arguments.output:
-            self._host.shell.user_ns[self._arguments.output] = report
+            if self._arguments.output:
+                self._host.shell.user_ns[self._arguments.output] = self._session.report
 
 
 def _is_only_a_cell_magic(tree: ast.Module) -> bool:

@@ -8,12 +8,14 @@ instruments the cell, and IPython's events tell when it has ended.
 from __future__ import annotations
 
 import ast
+import contextlib
 import re
 from typing import Any
 
 from IPython.core.error import UsageError
 
 from jupyter_memlens._api.host import Host, Process
+from jupyter_memlens._api.interrupts import interrupts_deferred
 from jupyter_memlens._notebook.cell import ProfiledCell
 from jupyter_memlens._notebook.display import preload
 from jupyter_memlens._notebook.host import NotebookHost
@@ -88,7 +90,8 @@ class _Extension:
         try:
             if self._cell:
                 raise UsageError("%%memlens: this cell is being profiled already. Use the magic once.")
-            self._cell, self._depth = ProfiledCell(self._host, magic[1] or "", tree, self._source(marker)), 0
+            with interrupts_deferred():
+                self._cell, self._depth = ProfiledCell(self._host, magic[1] or "", tree, self._source(marker)), 0
         except UsageError as error:
             return ast.parse(f"raise __import__('IPython').core.error.UsageError({str(error)!r})")
         return tree
@@ -109,7 +112,8 @@ class _Extension:
         self._depth -= 1
         if self._cell and self._depth < 0:
             result = self._shell.last_execution_result
-            self._finish(getattr(result, "error_in_exec", None) or getattr(result, "error_before_exec", None))
+            with contextlib.suppress(KeyboardInterrupt):  # the cell is over, and IPython would only print it
+                self._finish(getattr(result, "error_in_exec", None) or getattr(result, "error_before_exec", None))
 
     def _finish(self, error: BaseException | None) -> None:
         cell, self._cell = self._cell, None

@@ -47,6 +47,7 @@ class Recorder:
         self._started = datetime.datetime.now().astimezone().isoformat(timespec="seconds")
         self._journal = Journal(current_owner(setting.namespace))
         self._updates = 0
+        self._concluded: ReportData | None = None
         self._hidden: HiddenLoops | None = None
         self._follower: TracedFollower | MonitoredFollower | None = None
         with contextlib.ExitStack() as stack:
@@ -108,24 +109,25 @@ class Recorder:
         self._updates += 1
         self._on_update(report)
 
-    def finish(self, error: BaseException | None, close_loops: Callable[[], None]) -> ReportData:
-        """Always gives a report, and leaves nothing behind. An interrupt cuts the diagnosis short."""
-        status = _status_of(error)
+    def conclude(self, error: BaseException | None, close_loops: Callable[[], None]) -> None:
+        """The last looks and the diagnosis, which may be long. `close` has to follow, also after an interrupt."""
         places = traceback.walk_tb(error.__traceback__ if error else None)
         failed_in = users_lines((frame.f_code, line) for frame, line in places)
-        report = None
         try:
             with self.faults.noted("diagnosing the run"):
                 self._stop_watching(error, close_loops)
-                report = self._headed(diagnose(self._gatherer.conclude(status, failed_in)))
+                self._concluded = self._headed(diagnose(self._gatherer.conclude(_status_of(error), failed_in)))
         except KeyboardInterrupt:
             self.faults.note("The diagnosis was interrupted, so this is the verdict from before its last looks.")
-        finally:
+            raise
+
+    def close(self, error: BaseException | None) -> ReportData:
+        """Always gives a report, and leaves nothing behind."""
+        status, report = _status_of(error), self._concluded
+        with contextlib.closing(self._probes), self.faults.noted("writing the report"):
             self._halt()
-        with contextlib.closing(self._probes):
-            with self.faults.noted("writing the report"):
-                report = report or self.so_far(status)
-            report = report or self._headed(ReportData(status=status, summary="No verdict.", notes=self.faults.notes))
+            report = report or self.so_far(status)
+        report = report or self._headed(ReportData(status=status, summary="No verdict.", notes=self.faults.notes))
         report.ending = _ending_of(error)
         self._journal.write(report)
         return report

@@ -129,6 +129,44 @@ def test_interrupt_at_any_moment(unloaded):
     assert "kept" in holder(unloaded.profile(LEAK))
 
 
+RECORDED = "import jupyter_memlens\nwith jupyter_memlens.record():\n    pass"
+
+
+@pytest.mark.parametrize("cell", [profiled(HEALTHY), RECORDED], ids=["magic", "record"])
+@pytest.mark.parametrize("part", ["_recording.recorder.Guard", "_recording.recorder.HiddenLoops"])
+def test_interrupt_while_a_run_is_set_up(unloaded, cell, part):
+    unloaded.run("%load_ext jupyter_memlens")
+    before = unloaded.value(STATE)
+    unloaded.run(f"""
+        from unittest import mock
+
+        def interrupted(*arguments, real=__import__("jupyter_memlens").{part}):
+            signal.raise_signal(signal.SIGINT)
+            return real(*arguments)
+
+        mock.patch("jupyter_memlens.{part}", interrupted).start();
+    """)
+    assert unloaded.attempt(cell).error == "KeyboardInterrupt"
+    unloaded.run("mock.patch.stopall()")
+    assert unloaded.value(STATE) == before
+    assert unloaded.profile(HEALTHY)["iterations"] == 40
+
+
+def test_interrupted_diagnosis_gives_a_report_and_still_stops_the_code_after_the_block(fresh_kernel):
+    outcome = fresh_kernel.attempt("""
+        from unittest import mock
+
+        with mock.patch("jupyter_memlens._recording.gathering.Gatherer.conclude", side_effect=KeyboardInterrupt):
+            with jupyter_memlens.record() as run:
+                for i in range(20):
+                    pass
+    """)
+    assert outcome.error == "KeyboardInterrupt"
+    report = fresh_kernel.report("run.report")
+    assert report["iterations"] == 20
+    assert "interrupted" in report["notes"][0]
+
+
 def test_tracer_that_is_already_installed_is_left_alone(fresh_kernel):
     fresh_kernel.run("""
         calls = []

@@ -1,7 +1,7 @@
 """The scanner on its own, and `%memlens release`."""
 
 import pytest
-from support.cells import GRAPH_BYTES, GRAPH_LEAK
+from support.cells import GRAPH_BYTES, GRAPH_LEAK, holder
 
 
 def group_of(report, name):
