@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 from jupyter_memlens._model import Axis, Fix, Hop, Line, Location, Saved, Status, TensorGroup
 
 MIN_ITERATIONS = 8  # fewer cannot tell warm-up from growth
+PRINTED = "get_ipython().history_manager.outputs"  # where IPython 9 keeps all that cells have printed
 HOST = "cpu"
 
 StepKind = Literal["global", "local", "module", "unowned", "attribute", "key", "index", "item", "keys", "inner"]
@@ -175,7 +176,8 @@ class Evidence:
     has_searched: bool = False  # every library has been looked through for a holder
     names_files: bool = True  # the mapped files can be told by name
     sees_heap: bool = True  # malloc's own figures are available
-    hidden_growth: int = 0  # of all variables together, where freed memory may be taken again with no reading moving
+    misses_reuse: bool = False  # memory that malloc had kept can be taken again with no reading moving
+    net_growth: int = 0  # of all the variables together
     notes: list[str] = field(default_factory=list)
 
 

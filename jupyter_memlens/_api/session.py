@@ -35,6 +35,8 @@ class Session:
 
     def finish(self, error: BaseException | None, close_loops: Callable[[], None]) -> None:
         """An interrupt cuts the diagnosis short, and goes on once there is a `report`."""
+        if self.report:
+            return
         try:
             self.recorder.conclude(error, close_loops)
         finally:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from jupyter_memlens._diagnosis.pool import Pool
-from jupyter_memlens._evidence import Holding
+from jupyter_memlens._evidence import PRINTED, Holding
 from jupyter_memlens._model import Finding
 from jupyter_memlens._units import format_bytes, plural
 
@@ -93,6 +93,8 @@ def _advise(holding: Holding) -> str:
             "A slice keeps its whole base alive. Store a copy: .copy() for numpy and pandas, .clone() for a tensor. "
             "Detaching would not help."
         )
+    if holding.path[0].name == PRINTED:
+        return "IPython keeps all that a cell prints. Print less, or free it afterwards with %memlens release."
     if holding.path[0].name in _IN_HISTORY:
         return "IPython keeps cell results and the last traceback. %memlens release frees them."
     marks = {mark for hop in holding.hops for mark in (hop.step, hop.type)}

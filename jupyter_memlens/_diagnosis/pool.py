@@ -80,7 +80,7 @@ class Pool:
     def keeps_growing(self, holding: Holding) -> bool:
         """By the timeline where the holding is large enough to show in it, else by its own pace."""
         trend, grown, pace = self.trend, holding.rate * self.span, holding.pace
-        if self.is_host and self.evidence.hidden_growth > max(grown / 2, NOTABLE) and (pace or 0) >= 0.85:
+        if self.is_host and self._grows_unseen(holding):
             return True
         if grown > NOTABLE and grown > 4 * (trend.grown + trend.swing + abs(trend.rise)):
             return False  # the process has not grown to match, so these objects were alive already
@@ -90,6 +90,15 @@ class Pool:
         if pace is None:
             return trend.grown >= grown / 4 or (grown < NOTABLE and holding.new_items >= 3)
         return pace >= 0.85 or (pace >= 0.5 and trend.grown >= grown / 4)
+
+    def _grows_unseen(self, holding: Holding) -> bool:
+        """Into memory that malloc had kept, or by a result an iteration that other threads had made ahead."""
+        evidence = self.evidence
+        if not NOTABLE < holding.grown < 2 * evidence.net_growth:
+            return False
+        if holding.pace is None:
+            return 0.9 * evidence.steps <= holding.new_items <= evidence.steps
+        return evidence.misses_reuse and holding.pace >= 0.85
 
     def kept_now(self, holding: Holding) -> int:
         since = 0 if holding.seen_at is None or holding.pace == 0 else self.evidence.steps - holding.seen_at

@@ -5,7 +5,7 @@ from __future__ import annotations
 from jupyter_memlens._diagnosis.clues import Clues
 from jupyter_memlens._diagnosis.graph import advise_on_graphs, describe_graphs
 from jupyter_memlens._diagnosis.stores import find_store
-from jupyter_memlens._evidence import Holding
+from jupyter_memlens._evidence import PRINTED, Holding
 from jupyter_memlens._model import Finding, ReportData, TensorGroup
 from jupyter_memlens._units import MB, format_bytes, plural
 
@@ -52,11 +52,8 @@ def _pile(group: TensorGroup, holding: Holding, clues: Clues) -> Finding:
 
 
 def _kept_by_notebook(name: str, size: int) -> Finding:
-    what = (
-        "earlier cells' results"
-        if name.startswith(("Out", "_"))
-        else "the last error's traceback, with its frames' variables"
-    )
+    is_output = name.startswith(("Out", "_", PRINTED))
+    what = "earlier cells' output" if is_output else "the last error's traceback, with its frames' variables"
     finding = Finding("objects", False, f"IPython keeps {format_bytes(size)} alive through {what}.", size, holder=name)
     finding.advice = "%memlens release frees it."
     return finding

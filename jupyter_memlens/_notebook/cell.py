@@ -27,7 +27,7 @@ class ProfiledCell:
         self._arguments = arguments = parse_arguments(line)
         self._instrumenter = Instrumenter(arguments.loop)
         self.is_stacked = _is_only_a_cell_magic(tree)
-        self._has_begun = False
+        self._has_begun = self.is_finished = False
         lines = sorted({node.lineno for node in ast.walk(tree) if isinstance(node, LOOP_STATEMENTS)})
         self._instrumenter.visit(tree)
         if arguments.loop is not None and not (self._instrumenter.loops or self.is_stacked or arguments.loop in lines):
@@ -73,6 +73,7 @@ class ProfiledCell:
             self._hooks.remove()
             if self._arguments.output:
                 self._host.shell.user_ns[self._arguments.output] = self._session.report
+            self.is_finished = self._session.report is not None
 
 
 def _is_only_a_cell_magic(tree: ast.Module) -> bool:

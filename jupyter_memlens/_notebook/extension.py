@@ -10,6 +10,7 @@ from __future__ import annotations
 import ast
 import contextlib
 import re
+import threading
 from typing import Any
 
 from IPython.core.error import UsageError
@@ -44,11 +45,13 @@ class _Extension:
         self._typed: list[str] = []
         self._cell: ProfiledCell | None = None
         self._depth = 0  # of cells that the profiled one is running
+        self._thread = 0  # that runs it
         self._is_unloading = False
         shell.input_transformers_cleanup.append(self._mark)
         shell.ast_transformers.append(self)
-        shell.events.register("pre_execute", self._on_start)
-        shell.events.register("post_execute", self._on_end)
+        self._listeners = {"pre_run_cell": self._on_cell, "pre_execute": self._on_start, "post_execute": self._on_end}
+        for event, listener in self._listeners.items():
+            shell.events.register(event, listener)
         shell.register_magics(MemlensMagics(self._host, self._run_as_magic))
 
     def unload(self) -> None:
@@ -65,8 +68,8 @@ class _Extension:
             self._stop_listening()
 
     def _stop_listening(self) -> None:
-        self._shell.events.unregister("pre_execute", self._on_start)
-        self._shell.events.unregister("post_execute", self._on_end)
+        for event, listener in self._listeners.items():
+            self._shell.events.unregister(event, listener)
 
     def _mark(self, lines: list[str]) -> list[str]:
         if not (lines and _MAGIC.fullmatch(lines[0])):
@@ -92,6 +95,7 @@ class _Extension:
                 raise UsageError("%%memlens: this cell is being profiled already. Use the magic once.")
             with interrupts_deferred():
                 self._cell, self._depth = ProfiledCell(self._host, magic[1] or "", tree, self._source(marker)), 0
+                self._thread = threading.get_ident()
         except UsageError as error:
             return ast.parse(f"raise __import__('IPython').core.error.UsageError({str(error)!r})")
         return tree
@@ -105,6 +109,11 @@ class _Extension:
         python = "\n" * (skipped + blank) + shell.transform_cell(body)
         return Source(self._host.current_cell(), typed, python)
 
+    def _on_cell(self, info: object) -> None:
+        """An interrupt that hits IPython's events can leave a profiled cell unfinished."""
+        if self._cell and self._thread == threading.get_ident() and self._host.running_cell() is None:
+            self._finish(KeyboardInterrupt())
+
     def _on_start(self) -> None:
         self._depth += 1
 
@@ -116,11 +125,15 @@ class _Extension:
                 self._finish(getattr(result, "error_in_exec", None) or getattr(result, "error_before_exec", None))
 
     def _finish(self, error: BaseException | None) -> None:
-        cell, self._cell = self._cell, None
-        if self._is_unloading:
-            self._stop_listening()
-        if cell:
-            cell.finish(error)
+        cell = self._cell
+        try:
+            if cell:
+                cell.finish(error)
+        finally:
+            if cell is None or cell.is_finished:
+                self._cell = None
+                if self._is_unloading:
+                    self._stop_listening()
 
     def _run_as_magic(self, line: str, body: str) -> Any:
         """For `run_cell_magic`, which has no cell of its own to transform."""

@@ -12,6 +12,7 @@ from typing import Any
 from IPython.display import DisplayHandle, Pretty
 
 from jupyter_memlens._api.host import Display, Host
+from jupyter_memlens._evidence import PRINTED
 from jupyter_memlens._notebook.display import CellDisplay
 from jupyter_memlens._probes.heap import trim_heap
 from jupyter_memlens._scanning.raw import frames_from
@@ -41,10 +42,13 @@ class NotebookHost(Host):
 
     def current_cell(self) -> str:
         """The one whose magic is running, or else the one that has just been compiled."""
+        return self.running_cell() or next(reversed(self._cells().values()), f"In[{self.shell.execution_count}]")
+
+    def running_cell(self) -> str | None:
+        """The outermost on this thread's stack."""
         cells = self._cells()
         running = [frame.f_code.co_filename for frame in frames_from(sys._getframe())]
-        outermost = next((cells[name] for name in reversed(running) if name in cells), None)
-        return outermost or next(reversed(cells.values()), f"In[{self.shell.execution_count}]")
+        return next((cells[name] for name in reversed(running) if name in cells), None)
 
     def remember(self, filename: str, source: Source) -> None:
         self._profiled[filename] = Source(source.label, source.lines, source.python)
@@ -72,10 +76,14 @@ class NotebookHost(Host):
             self._progress = None
 
     def history(self) -> Mapping[str, Any]:
-        return {**super().history(), "the last traceback": getattr(self.shell.InteractiveTB, "tb", None)}
+        traceback = getattr(self.shell.InteractiveTB, "tb", None)
+        return {**super().history(), "the last traceback": traceback, PRINTED: self._printed()}
+
+    def _printed(self) -> dict[int, Any]:
+        return getattr(self.shell.history_manager, "outputs", {})
 
     def release(self) -> None:
-        """Drops results and the last error. A variable that the user has given one of those names stays."""
+        """Drops outputs and the last error. A variable that the user has given one of their names stays."""
         shell, hook = self.shell, self.shell.displayhook
         results = {id(value) for value in (*shell.user_ns.get("_oh", {}).values(), hook._, hook.__, hook.___)}
         for name in list(filter(_RESULT.fullmatch, filter(lambda name: type(name) is str, shell.user_ns))):
@@ -86,6 +94,7 @@ class NotebookHost(Host):
             del shell.user_ns_hidden[name]
         hook._ = hook.__ = hook.___ = ""
         shell.user_ns.get("_oh", {}).clear()
+        self._printed().clear()
         self._release_error()
         gc.collect()
         trim_heap()

@@ -102,4 +102,4 @@ class MemlensMagics(Magics):
             before = meter.settle()
             self._host.release()
             freed = pressure(before) - pressure(meter.settle())
-        return f"Dropped Out, _ and the last traceback: {format_bytes(max(0, freed))} came back."
+        return f"Dropped Out, _, printed text and the last traceback: {format_bytes(max(0, freed))} came back."

@@ -25,7 +25,7 @@ from jupyter_memlens._recording.study import Study
 from jupyter_memlens._scanning.census import Budget, Census
 from jupyter_memlens._scanning.listing import list_tensors
 from jupyter_memlens._scanning.raw import function_of
-from jupyter_memlens._scanning.roots import USERS_ONLY
+from jupyter_memlens._scanning.roots import USERS_ONLY, Reach
 
 _MOST_TENSOR_GROUPS = 40
 _MOST_EXPLAINED = 6
@@ -58,6 +58,7 @@ class Gatherer:
             machine_bytes=self._guard.machine_bytes,
             names_files=meter.blind_spots is None,
             sees_heap=meter.sees_heap,
+            misses_reuse=meter.misses_reuse,
             notes=self._notes(),
         )
         chosen = choose_loops(self._clock, seconds)
@@ -68,7 +69,7 @@ class Gatherer:
         evidence.holdings = self._holdings(study, chosen[1])
         if study:
             evidence.has_searched, evidence.unheld_store = study.has_searched, study.unheld_store
-            evidence.hidden_growth = study.hidden_growth
+            evidence.net_growth = study.ledger.net_growth if study.ledger else 0
         return evidence, study
 
     def _notes(self) -> list[str]:
@@ -120,9 +121,12 @@ class Gatherer:
         assert evidence.cleanup
         if needs_collection(evidence):
             cleanup.collect(self._lab.meter, evidence.cleanup, evidence.rows[-1].levels)
-        census = self._last_census(study)
+        has_unowned = bool(study and study.ledger and study.ledger.unowned_types())
+        census = self._last_census(study, study.reach if study and has_unowned else USERS_ONLY)
         if study and study.ledger:
             evidence.holdings = self._final_holdings(study, census, evidence)
+        if has_unowned:
+            census = self._last_census(study, USERS_ONLY)  # unowned tensors have claimed what the graphs saved
         if needs_trim(evidence):
             cleanup.trim(self._lab.meter, evidence.cleanup)
         clues = study.clues() if study else Clues(self._sources, self._lab.setting.origin[0])
@@ -132,10 +136,9 @@ class Gatherer:
         evidence.largest = sorted(sizes, key=lambda pair: -pair[1])[:_MOST_EXPLAINED]
         return evidence
 
-    def _last_census(self, study: Study | None) -> Census:
+    def _last_census(self, study: Study | None, reach: Reach) -> Census:
         ledger = study.ledger if study else None
         seconds = 0.06 + 1.5 * (study.closing_seconds if study else 0)
-        reach = study.reach if study and ledger and ledger.unowned_types() else USERS_ONLY
         scope = self._lab.scope(study.loop if study else None)
         budget = Budget(max(seconds, 1.5) if reach.unowned_types else seconds)
         if study and study.loop.is_long and study.closed_at is None:  # nothing has grown
@@ -152,7 +155,8 @@ class Gatherer:
         holdings = self._holdings(study, study.loop)
         for holding in holdings:
             node = census.root.find(holding.path)
-            if holding.path[0].kind == "global" and not (node and node.total.partial):
+            is_variable = holding.path[0].kind == "global" and holding.path[0].name.isidentifier()
+            if is_variable and not (node and node.total.partial):
                 now = 0 if node is None else node.total.graph_size if holding.is_graph else node.total.size
                 holding.released = now < holding.kept / 2
         return holdings

@@ -76,10 +76,6 @@ class Study:
     def keeps_graphs(self) -> bool:
         return any(each.is_graph and not each.temporary and each.pace != 0 for each in self.holdings)
 
-    @property
-    def hidden_growth(self) -> int:
-        return self.ledger.net_growth if self.ledger and self._lab.meter.misses_reuse else 0
-
     def abandon(self) -> None:
         self._is_abandoned = True
         self.stop_tracing()
@@ -196,8 +192,8 @@ class Study:
         """The holdings whose storing line is worth knowing, the largest first."""
         holdings = sorted(self.holdings, key=lambda holding: -holding.rate)
         smallest = 0.02 * self._rate() if self._is_growing() else float("inf")
-        if self.hidden_growth > MB:
-            smallest = min(smallest, 0.02 * self.hidden_growth / self.loop.count)
+        if self._lab.meter.misses_reuse and self.ledger and self.ledger.net_growth > MB:
+            smallest = min(smallest, 0.02 * self.ledger.net_growth / self.loop.count)
         return [
             holding
             for holding in holdings

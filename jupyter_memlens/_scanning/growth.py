@@ -15,19 +15,33 @@ from jupyter_memlens._scanning.tree import Node, Totals, merged
 _NOTHING = Node(ITEM)
 _CONTENTS = ("item", "keys")
 _MOST_HOLDINGS = 40
+_FEWEST_NUMBERED = 8
+_NAMESPACE = Step("global", "globals()")
 
 
 def find_growth(before: Census, after: Census, known: Collection[Path]) -> list[Holding]:
     """The largest first. Where the two censuses have seen different parts of a container, only `known` paths count."""
     prefixes = {path[:end] for path in known for end in range(len(path) + 1)}
-    holdings = [
-        holding
-        for step, node in after.root.children.items()
-        for holding in _grown(before.root.children.get(step, _NOTHING), [node], prefixes)
-    ]
+    olds, news = _comparable_roots(before.root.children, after.root.children)
+    holdings = [each for step, node in news.items() for each in _grown(olds.get(step, _NOTHING), [node], prefixes)]
     for holding in holdings:
         holding.temporary = holding.path[0] in after.temporaries
     return sorted(holdings, key=lambda holding: -holding.grown)[:_MOST_HOLDINGS]
+
+
+def _comparable_roots(olds: dict[Step, Node], news: dict[Step, Node]) -> tuple[dict[Step, Node], dict[Step, Node]]:
+    """Variables that a loop makes under numbered names are taken as the items of `globals()`."""
+    added = {step for step in news.keys() - olds.keys() if step.kind == "global" and _has_digit(step)}
+    if len(added) < _FEWEST_NUMBERED:
+        return olds, news
+    namespace = merged(_NAMESPACE, [])
+    namespace.type_name, namespace.children[ITEM] = "dict", merged(ITEM, [news[step] for step in added])
+    namespace.total = namespace.children[ITEM].total
+    return olds, {step: node for step, node in news.items() if step not in added} | {_NAMESPACE: namespace}
+
+
+def _has_digit(step: Step) -> bool:
+    return any(map(str.isdigit, step.name))
 
 
 def _grown(old: Node, trail: list[Node], known: set[Path]) -> Iterator[Holding]:
@@ -67,7 +81,7 @@ def _entries(children: dict[Step, Node]) -> set[Step]:
 
 
 def _numbered(children: dict[Step, Node]) -> set[Step]:
-    return {step for step in children if step.kind == "attribute" and any(map(str.isdigit, step.name))}
+    return {step for step in children if step.kind == "attribute" and _has_digit(step)}
 
 
 def _folded(children: dict[Step, Node], steps: set[Step]) -> dict[Step, Node]:

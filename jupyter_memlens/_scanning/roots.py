@@ -68,6 +68,8 @@ class Scope:
             return next((frame_variables(frame).get(root.name) for frame in frames), None)
         if root.kind == "module":
             return sys.modules.get(root.name)
+        if not root.name.isidentifier() and root.name not in self.extra:
+            return self.history().get(root.name)
         return self.extra.get(root.name, self.namespace.get(root.name))
 
     def globals(self) -> Named:

@@ -167,6 +167,14 @@ def test_interrupted_diagnosis_gives_a_report_and_still_stops_the_code_after_the
     assert "interrupted" in report["notes"][0]
 
 
+def test_run_whose_ending_was_missed_is_finished_by_the_next_cell(unloaded):
+    unloaded.run("%load_ext jupyter_memlens")
+    before = unloaded.value(STATE)
+    unloaded.run(profiled(HEALTHY + "get_ipython().events.trigger('pre_execute')"))  # hides its end
+    assert unloaded.value(STATE) == before
+    assert unloaded.report()["iterations"] == 40
+
+
 def test_tracer_that_is_already_installed_is_left_alone(fresh_kernel):
     fresh_kernel.run("""
         calls = []

@@ -2,6 +2,7 @@
 
 import pytest
 from support.cells import LEAK
+from support.kernel import profiled
 
 PARTS = [
     "_recording.lab.take_census",
@@ -22,6 +23,6 @@ def test_loop_finishes_and_the_report_says_what_failed(fresh_kernel, part):
         from unittest import mock
         mock.patch("jupyter_memlens.{part}", side_effect=ZeroDivisionError("planted")).start();
     """)
-    report = fresh_kernel.profile(LEAK)
+    fresh_kernel.run(profiled(LEAK))
     assert fresh_kernel.value("[len(kept), sys.gettrace() is None]") == [40, True]
-    assert any("planted" in note for note in report["notes"])
+    assert any("planted" in note for note in fresh_kernel.report()["notes"])

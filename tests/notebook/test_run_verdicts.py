@@ -102,6 +102,26 @@ def test_small_objects_are_not_also_called_a_native_leak(fresh_kernel):
     assert [finding["cause"] for finding in report["findings"] if finding["leak"]] == ["objects"]
 
 
+def test_numbered_globals_are_one_holder(fresh_kernel):
+    report = fresh_kernel.profile("for i in range(60):\n    globals()[f'array{i}'] = np.ones(125_000)")
+    assert [finding["holder"] for finding in report["findings"] if finding["leak"]] == ["globals()[*]"]
+
+
+def test_results_that_threads_have_made_ahead_do_not_level_off(fresh_kernel):
+    fresh_kernel.run("from concurrent.futures import ThreadPoolExecutor\npool = ThreadPoolExecutor(2)")
+    report = fresh_kernel.profile("kept = list(pool.map(np.ones, [125_000] * 100))")
+    assert (verdict(report), holder(report)) == ((True, "objects"), "kept[*]")
+
+
+def test_printed_text_that_ipython_keeps_is_named_and_released(fresh_kernel):
+    if not fresh_kernel.value("hasattr(get_ipython().history_manager, 'outputs')"):
+        pytest.skip("only IPython 9 keeps it")
+    report = fresh_kernel.profile("for i in range(40):\n    print(str(i) * 500_000, flush=True)")
+    assert "history_manager.outputs" in holder(report)
+    fresh_kernel.run("%memlens release")
+    assert fresh_kernel.scan()["findings"] == []
+
+
 def test_leak_that_begins_late_in_a_long_quick_loop(fresh_kernel):
     cell = "kept = []\nfor i in range(3000):\n    if i > 1700:\n        kept.append(np.ones(10_000))"
     report = fresh_kernel.profile(cell)

@@ -75,6 +75,11 @@ def test_profiled_cell_ends_with_the_scan(torch_kernel):
     assert group_of(torch_kernel.profile(GRAPH_LEAK), "scores")["count"] == 40
 
 
+def test_listing_after_a_comprehension_has_what_the_graphs_saved(torch_kernel):
+    report = torch_kernel.profile("scores = [net(x).mean() for _ in range(40)]")
+    assert group_of(report, "scores")["pinned_bytes"] == pytest.approx(40 * GRAPH_BYTES, rel=0.1)
+
+
 def test_scan_changes_no_tensor_and_keeps_none_alive(torch_kernel):
     gradient = "torch.autograd.grad(sum(scores), net[0].weight, retain_graph=True)[0].sum().item()"
     torch_kernel.run(GRAPH_LEAK + "import weakref\nwatched = [weakref.ref(score) for score in scores]")

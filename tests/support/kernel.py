@@ -152,9 +152,11 @@ class Kernel:
         return self.value(f"{name}.to_dict()")
 
     def profile(self, cell: str, flags: str = "") -> Json:
-        """The report on a cell that has to succeed."""
+        """The report on a cell that has to succeed, with no fault of the profiler's."""
         self.run(profiled(cell, flags))
-        return self.report()
+        report = self.report()
+        assert not [note for note in report["notes"] if "memlens failed" in note], report["notes"]
+        return report
 
     def scan(self, arguments: str = "") -> Json:
         return self.report(f"__import__('jupyter_memlens').scan({arguments})")
