@@ -67,7 +67,6 @@ class Holding:
     items: int
     new_items: int
     type_name: str  # of the holder
-    item_type: str
     hops: list[Hop] = field(default_factory=list)
     device: str = HOST
     exact: bool = True

@@ -156,7 +156,6 @@ def _common(old: Node, trail: list[Node], is_graph: bool) -> Holding:
         items=_items(new),
         new_items=_items(new) - _items(old) if new.children else new.count - old.count,
         type_name=new.type_name,
-        item_type=new.type_name,
         device=new.device if 2 * new.total.on_device >= kept else HOST,
         exact=not new.total.partial,
         max_items=max_items,
@@ -171,7 +170,6 @@ def _of_objects(old: Node, trail: list[Node]) -> Holding:
     while len(shown) < len(below) and _is_public(below[len(shown)].step):
         shown.append(below[len(shown)])
     holding.holder = path_text((*holding.path, *(node.step for node in shown)))
-    holding.item_type = [new, *shown][-1].type_name
     holding.hops = hops_of([*trail, *below], of_graphs=False)
     holding.slack = new.total.slack
     holding.unsized = new.total.unsized > old.total.unsized
@@ -203,7 +201,7 @@ def _of_graphs(old: Node, trail: list[Node]) -> Holding:
     alike = [steps for steps in in_order if len(steps) == len(holding.leaves[0].steps)]
     holding.holder = path_text(*((*holding.path, *steps) for steps in alike or [()]))
     holding.hops = hops_of([*trail[:-1], *ways[0]], of_graphs=True)
-    holding.items, holding.item_type = sum(tensors.count for tensors in groups), "Tensor"
+    holding.items = sum(tensors.count for tensors in groups)
     holding.own_bytes = sum(tensors.own_bytes for tensors in groups)
     holding.saved = graph.operations()
     holding.new_nodes = new.total.graph_nodes - old.total.graph_nodes

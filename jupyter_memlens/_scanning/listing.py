@@ -79,7 +79,6 @@ def _as_holding(group: TensorGroup, trail: list[Node]) -> Holding:
         items=group.count,
         new_items=group.count if many else 0,
         type_name=holder.type_name,
-        item_type="Tensor",
         hops=group.path,
         device=trail[-1].device,
         exact=group.exact,
