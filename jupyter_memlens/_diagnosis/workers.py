@@ -16,7 +16,21 @@ def _trend(pool: Pool) -> Trend:
         fresh.append(points[-1])
     while len(fresh) > 1 and fresh[-1][1] < 0.7 * fresh[-2][1]:  # they were shutting down
         fresh.pop()
+    fresh = _bridged(fresh)
     return find_trend([x for x, _ in fresh], [size for _, size in fresh])
+
+
+def _bridged(points: list[tuple[float, int]]) -> list[tuple[float, int]]:
+    """A long gap would pass for a single step. It is filled in where it keeps up the pace of the readings before it."""
+    if len(points) < 3:
+        return points
+    at = max(range(2, len(points)), key=lambda at: points[at][0] - points[at - 1][0])
+    (first_x, first), (start_x, start), (end_x, end) = points[0], points[at - 1], points[at]
+    before, across = (start - first) / (start_x - first_x), (end - start) / (end_x - start_x)
+    if not 0 < before / 4 < across < 4 * before:
+        return points
+    between = [(start_x + (end_x - start_x) * part / 8, start + (end - start) * part // 8) for part in range(1, 8)]
+    return [*points[:at], *between, *points[at:]]
 
 
 def find_workers(pool: Pool) -> Finding | None:

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from jupyter_memlens._diagnosis.verdict import diagnose
-from jupyter_memlens._evidence import Cleanup, Evidence, Headroom, Holding, Peak, Row, Step
+from jupyter_memlens._evidence import Cleanup, Evidence, Headroom, Holding, Peak, Row, Step, WorkerGrowth
 
 MB = 10**6
 GPU = "cuda:0"
@@ -27,9 +27,7 @@ def on_gpu(allocated, reserved):
 
 
 def kept_on_gpu(*, is_graph):
-    holding = Holding(
-        (Step("global", "outputs"),), "outputs[*]", is_graph, 500 * MB, 480 * MB, 50, 48, "list", "Tensor"
-    )
+    holding = Holding((Step("global", "outputs"),), "outputs[*]", is_graph, 500 * MB, 480 * MB, 50, 48, "list")
     return replace(holding, device=GPU, rate=10 * MB, pace=1, seen_at=50)
 
 
@@ -83,3 +81,11 @@ def test_a_mapped_file_on_a_tmpfs_is_not_a_native_leak():
     levels = lambda x: {"shared": 4 * x * MB, "live": (500 + 4 * x) * MB, "resident": (500 + 4 * x) * MB}  # noqa: E731
     report = run(levels, mapped={"/dev/shm/data.bin": 200 * MB})
     assert (report.leak, report.cause) == (False, "file-backed")
+
+
+@pytest.mark.parametrize(("early_pace", "leak"), [(1.5, True), (0.05, False)])
+def test_long_gap_between_worker_readings_is_growth_only_if_it_keeps_the_early_pace(early_pace, leak):
+    def workers(x):
+        return {"workers": round((30 + early_pace * min(x, 8) if x < 100 else 170) * MB)}
+
+    assert run(workers, steps=100, workers=[WorkerGrowth(1, "worker", 140 * MB, 0)]).leak is leak
