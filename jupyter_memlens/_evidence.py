@@ -75,6 +75,7 @@ class Holding:
     slack: int = 0  # bytes of base arrays beyond the views that pin them
     capacity: int | None = None  # the most that it can ever keep
     max_items: int | None = None
+    container: int | None = None  # the id of the one that was first seen gaining items
     leaves: list[Leaf] = field(default_factory=list)
     own_bytes: int = 0  # of the tensors in `leaves`
     saved: list[Saved] = field(default_factory=list)

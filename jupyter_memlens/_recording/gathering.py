@@ -143,7 +143,7 @@ class Gatherer:
         budget = Budget(max(seconds, 1.5) if reach.unowned_types else seconds)
         if study and study.loop.is_long and study.closed_at is None:  # nothing has grown
             budget = replace(budget, objects=_OBJECTS_WHEN_HEALTHY)
-        return self._lab.census(scope, budget, reach, ledger.paths() if ledger else ())
+        return self._lab.census(scope, budget, reach, ledger.suspects() if ledger else None)
 
     def _final_holdings(self, study: Study, census: Census, evidence: Evidence) -> list[Holding]:
         """Unowned objects count only if they outlive the collection. Others may have been let go since the loop."""

@@ -20,6 +20,7 @@ from jupyter_memlens._scanning.census import Budget, Census, collector_paused, t
 from jupyter_memlens._scanning.raw import frames_from
 from jupyter_memlens._scanning.roots import USERS_ONLY, Reach, Scope, current_modules
 from jupyter_memlens._scanning.survey import SURVEY_BYTES, Survey, changes_since, reach_for, take_survey
+from jupyter_memlens._scanning.suspects import Suspects
 from jupyter_memlens._sources.files import Sources, library_of
 
 GLANCE = Budget(seconds=0.05, objects=40_000, sample=True)
@@ -71,7 +72,7 @@ class Lab:
         with pacer.timing(), self.tracing.paused(), collector_paused(), self.meter.own_work():
             yield
 
-    def census(self, scope: Scope, budget: Budget, reach: Reach = USERS_ONLY, last: Collection[Path] = ()) -> Census:
+    def census(self, scope: Scope, budget: Budget, reach: Reach = USERS_ONLY, last: Suspects | None = None) -> Census:
         affordable = budget.within(self._guard.headroom().size)
         return take_census(scope, affordable, reach=reach, last=last)
 

@@ -10,6 +10,7 @@ from jupyter_memlens._scanning.census import Census
 from jupyter_memlens._scanning.growth import find_growth
 from jupyter_memlens._scanning.raw import instance_variables
 from jupyter_memlens._scanning.roots import Reach
+from jupyter_memlens._scanning.suspects import Suspects
 from jupyter_memlens._sources.files import is_users_module
 
 _SMALLEST = 1000
@@ -41,8 +42,8 @@ class Ledger:
         self.net_growth = 0  # of all the variables together
         self._history: dict[Key, list[tuple[int, int]]] = {}  # iterations and bytes
 
-    def paths(self) -> list[Path]:
-        return [holding.path for holding in self.holdings.values() if holding.is_owned]
+    def suspects(self) -> Suspects:
+        return {holding.path: holding.container for holding in self.holdings.values() if holding.is_owned}
 
     def unowned_types(self) -> frozenset[str]:
         return frozenset(holding.path[0].name for holding in self.holdings.values() if not holding.is_owned)
@@ -73,13 +74,14 @@ class Ledger:
         self.holdings = {key: each for key, each in self.holdings.items() if each.is_owned} | survivors
 
     def _grown_since(self, first: Look, look: Look) -> dict[Key, tuple[Holding, int]]:
-        holdings = find_growth(first.census, look.census, self.paths())
+        holdings = find_growth(first.census, look.census, self.suspects())
         return {each.key: (each, first.count) for each in holdings if each.is_graph or each.grown >= _SMALLEST}
 
     def _noted(self, holding: Holding, since: int, count: int) -> Holding:
         history = self._history.setdefault(holding.key, [(since, holding.kept - holding.grown)])
         holding.rate, holding.seen_at = holding.grown / max(1, count - since), count
         earlier = self.holdings.get(holding.key)
+        holding.container = earlier.container if earlier else holding.container
         holding.top_rate = max(holding.rate, earlier.top_rate if earlier else 0)
         holding.spans_passes |= not holding.exact and earlier is not None and earlier.spans_passes
         # Its pace since the latest look that leaves a fair stretch to judge by.

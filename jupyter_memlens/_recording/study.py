@@ -116,7 +116,7 @@ class Study:
 
     def _look(self, frame: FrameType | None, budget: Budget, reach: Reach, result: Any = None) -> Look:
         scope = self._lab.scope(self.loop, frame, result)
-        census = self._lab.census(scope, budget, reach, self.ledger.paths() if self.ledger else ())
+        census = self._lab.census(scope, budget, reach, self.ledger.suspects() if self.ledger else None)
         self._note_carriers(census)
         return Look(census, self.loop.count, self._level(), reach, has_locals=frame is not None)
 

@@ -7,7 +7,7 @@ import contextlib
 import gc
 import sys
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +17,7 @@ from jupyter_memlens._scanning.layouts import Layout, layout_of
 from jupyter_memlens._scanning.references import references_of
 from jupyter_memlens._scanning.roots import USERS_ONLY, Modules, Named, Reach, Scope, current_modules, unowned
 from jupyter_memlens._scanning.sizes import Scales
+from jupyter_memlens._scanning.suspects import HeldBack, Suspects
 from jupyter_memlens._scanning.tensors import TensorReader, plain_tensors
 from jupyter_memlens._scanning.tree import Node, Tensors
 
@@ -53,7 +54,7 @@ def take_census(
     budget: Budget,
     *,
     reach: Reach = USERS_ONLY,
-    last: Collection[Path] = (),
+    last: Suspects | None = None,
     progress: Callable[[int], None] | None = None,
 ) -> Census:
     """The paths in `last` are charged only with what nothing else keeps.
@@ -61,7 +62,7 @@ def take_census(
     With `progress`, the census is a command of its own, and an interrupt ends it with lower bounds.
     """
     with collector_paused(), plain_tensors():
-        walk = _Walk(scope, budget, reach, last, current_modules(), progress)
+        walk = _Walk(scope, budget, reach, last or {}, current_modules(), progress)
         try:
             return walk.run()
         finally:
@@ -86,13 +87,13 @@ class _Walk:
         scope: Scope,
         budget: Budget,
         reach: Reach,
-        last: Collection[Path],
+        last: Suspects,
         modules: Modules,
         progress: Callable[[int], None] | None,
     ) -> None:
         self._scope, self._budget, self._reach, self._modules, self._progress = scope, budget, reach, modules, progress
         self._root = Node(Step("global"))
-        self._held_back: dict[Node, list[tuple[Layout, list[Any]]]] = {self._node_at(path): [] for path in last}
+        self._held_back = HeldBack({self._node_at(path): container for path, container in last.items()})
         self._queue: collections.deque[tuple[Node, list[Any]]] = collections.deque()
         self._rest: collections.deque[tuple[Node, list[Any]]] = collections.deque()
         # A module's globals are reached through the module, not through each function and frame.
@@ -151,11 +152,10 @@ class _Walk:
             self._walk(roots)
 
     def _release_held_back(self) -> None:
-        held_back, self._held_back = self._held_back, {}
-        for node, groups in held_back.items():
-            for layout, group in groups:
+        for release in (self._held_back.release, self._held_back.release_cursors):
+            for node, group, layout in release():
                 self._expand(node, group, layout)
-        self._walk({})
+            self._walk({})
 
     def _walk(self, roots: Named) -> None:
         for step, values in roots.items():
@@ -197,14 +197,14 @@ class _Walk:
             if len(group) > node.count or not node.type_name:
                 node.type_name = layout.name
             node.count += len(group)
-            if node in self._held_back:
-                self._held_back[node].append((layout, group))
-            elif group:
-                self._expand(node, group, layout)
+            if group:
+                node.identity = id(group[0]) if node.count == 1 else None
+                if not self._held_back.hold(node, group, layout):
+                    self._expand(node, group, layout)
 
     def _claim(self, node: Node, values: list[Any]) -> dict[int, list[Any]]:
         """The objects that are new, by type. One with a single owner cannot come up again, and needs no record."""
-        seen, references = self._seen, sys.getrefcount
+        seen, references, ways_to_cursors = self._seen, sys.getrefcount, self._held_back.ways_to_cursors
         one_owner = 0 if self._reach.unowned_types else _ONE_OWNER
         groups: dict[int, list[Any]] = {}
         for value in values:
@@ -212,6 +212,8 @@ class _Walk:
                 if id(value) in seen:
                     if id(value) in self._with_history:
                         self._note_history(node, [value])
+                    elif id(value) in ways_to_cursors:
+                        ways_to_cursors[id(value)].append(node)
                     continue
                 seen.add(id(value))
             kind = id(type(value))
@@ -304,7 +306,7 @@ def _take(values: list[Any], count: int) -> list[Any]:
 
 def _folds_into(node: Node, step: Step) -> bool:
     """A linked list is one path, however long."""
-    return node.depth >= _DEEPEST_PATH or (step == node.step and step.kind == "attribute")
+    return node.depth >= _DEEPEST_PATH or (step == node.step and step.kind in ("attribute", "inner"))
 
 
 def _descendants(node: Node) -> Iterator[Node]:

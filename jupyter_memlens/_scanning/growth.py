@@ -115,6 +115,7 @@ def _part(node: Node, children: dict[Step, Node], steps: list[Step]) -> Node:
     part = Node(node.step)
     part.type_name, part.count, part.offered = node.type_name, node.count, node.offered
     part.max_items, part.device, part.tensors, part.own = node.max_items, node.device, node.tensors, node.own
+    part.identity = node.identity
     part.children = {step: children[step] for step in steps if step in children}
     part.total = Totals()
     for totals in (node.own, *(child.total for child in part.children.values())):
@@ -147,6 +148,7 @@ def _common(old: Node, trail: list[Node], is_graph: bool) -> Holding:
     new = trail[-1]
     kept, earlier = (node.total.graph_size if is_graph else node.total.size for node in (new, old))
     max_items = next((node.max_items for node in reversed(trail[-2:]) if node.max_items), None)
+    new_items = _items(new) - _items(old) if new.children else new.count - old.count
     return Holding(
         path=tuple(node.step for node in trail),
         holder="",
@@ -154,11 +156,12 @@ def _common(old: Node, trail: list[Node], is_graph: bool) -> Holding:
         kept=kept,
         grown=max(0, kept - earlier),
         items=_items(new),
-        new_items=_items(new) - _items(old) if new.children else new.count - old.count,
+        new_items=new_items,
         type_name=new.type_name,
         device=new.device if 2 * new.total.on_device >= kept else HOST,
         exact=not new.total.partial,
         max_items=max_items,
+        container=new.identity if new_items > 0 else None,
         capacity=kept * max_items // max(1, _items(new)) if max_items else None,
     )
 

@@ -59,6 +59,7 @@ class Node:
     offered: int = 0  # references that lead here
     count: int = 0  # objects that no shorter path has claimed
     skipped: int = 0  # references that the budget left out
+    identity: int | None = None  # the id of its object, where it has just one
     max_items: int | None = None
     device: str = HOST
     tensors: Tensors | None = None

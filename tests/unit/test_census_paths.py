@@ -1,6 +1,7 @@
 """Tiny heaps, and the exact paths and sizes found in them."""
 
 import functools
+import itertools
 import types
 from collections import deque, namedtuple
 from dataclasses import dataclass
@@ -10,9 +11,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from jupyter_memlens._recording.ledger import Ledger, Look
 from jupyter_memlens._scanning.census import Budget, take_census
 from jupyter_memlens._scanning.growth import find_growth
-from jupyter_memlens._scanning.roots import Scope
+from jupyter_memlens._scanning.roots import USERS_ONLY, Scope
 
 MB = 10**6
 Pair = namedtuple("Pair", "key value")
@@ -23,7 +25,7 @@ class Slotted:
     kept: list
 
 
-def census(variables, budget=None, last=()):
+def census(variables, budget=None, last=None):
     return take_census(Scope(variables, only=set(variables)), budget or Budget(10), last=last)
 
 
@@ -71,7 +73,44 @@ def test_a_suspect_is_not_charged_with_what_others_keep():
     dataset = {"deep": {"down": [bytes([n]) * MB for n in range(5)]}}
     variables = {"chosen": list(dataset["deep"]["down"]), "dataset": dataset}
     (chosen, _) = census(variables).root.children
-    assert census(variables, last=[(chosen,)]).root.children[chosen].total.size < 1000
+    assert census(variables, last={(chosen,): None}).root.children[chosen].total.size < 1000
+
+
+def paged():
+    variables = {"page": (page := []), "pages": [page]}
+    for number in itertools.count():
+        if len(variables["page"]) == 57:
+            variables["page"] = []
+            variables["pages"].append(variables["page"])
+        variables["page"].append(bytes([number]) * MB)
+        yield variables
+
+
+def teed():
+    ahead, behind = itertools.tee(bytes([number]) * MB for number in itertools.count())
+    for _ in ahead:
+        yield {"ahead": ahead, "behind": behind}
+
+
+def rebuilt_and_aliased():
+    variables = {"items": [], "state": {}}
+    for number in itertools.count():
+        variables["state"]["items"] = variables["items"] = [*variables["items"], bytes([number]) * MB]
+        yield variables
+
+
+@pytest.mark.parametrize("middle", [30, 57, 58, 70])
+@pytest.mark.parametrize(("loop", "root"), [(paged, "pages"), (teed, "behind"), (rebuilt_and_aliased, "items")])
+def test_the_holder_of_a_series_does_not_depend_on_when_the_looks_fall(loop, root, middle):
+    ledger = None
+    for count, variables in enumerate(itertools.islice(loop(), 100), 1):
+        if count in (2, 5, middle, 100):
+            look = Look(census(variables, last=ledger and ledger.suspects()), count, 0, USERS_ONLY, has_locals=True)
+            ledger = ledger or Ledger(look)
+            ledger.update(look)
+    (growing,) = [each for each in ledger.holdings.values() if each.pace != 0]
+    assert growing.path[0].name == root
+    assert growing.kept == pytest.approx(100 * MB, rel=0.01)
 
 
 def test_past_its_budget_a_huge_container_does_not_hide_its_neighbour():
