@@ -9,11 +9,13 @@ from typing import NamedTuple
 from jupyter_memlens._diagnosis.assignments import stored_values, written_by
 from jupyter_memlens._diagnosis.clues import Clues
 from jupyter_memlens._diagnosis.dataflow import Uses, holder_names
+from jupyter_memlens._diagnosis.late_fills import is_unfinished
 from jupyter_memlens._diagnosis.slicing import Origin, Place, narrow
 from jupyter_memlens._evidence import Holding, Leaf
 from jupyter_memlens._model import Fix
 from jupyter_memlens._sources.files import Source, parse
 from jupyter_memlens._sources.syntax import (
+    block_of,
     called_name,
     calls_in,
     drained_by,
@@ -53,10 +55,17 @@ def detach_edit(holding: Holding, place: Place, uses: Uses, clues: Clues) -> tup
     for_others = _after_the_states(others, source, has_torch) if others else None
     for is_narrow in (True, False):
         origins = _origins(holding, place, uses, clues, is_narrow)
+        if any(_is_filled_later(origin, clues) for origin, _ in origins):
+            return None
         if found := _at_the_origins(origins, clues, _style_at(origins, place, uses, style)):
             return _joined(found[0], for_others, source), found[1]
     fix = _without_grad(place, source) if has_torch and not uses.trains else None
     return (fix, place) if fix else None
+
+
+def _is_filled_later(origin: Origin, clues: Clues) -> bool:
+    tree = clues.sources[origin.place.filename].tree
+    return bool(origin.steps) and is_unfinished(origin.expression, origin.place.statement, tree)
 
 
 def _style_at(origins: list[tuple[Origin, Leaf]], store: Place, uses: Uses, style: _Style) -> _Style:
@@ -160,7 +169,7 @@ def _states_beside(holding: Holding, place: Place, uses: Uses, clues: Clues) -> 
     """The tensors with history that the store's block hands from one iteration to the next."""
     carriers = {name: each for each in (*clues.carriers, holding) for name in holder_names(each)}
     states: dict[str, _State] = {}
-    for statement in _block_of(place.statement, clues.sources[place.filename].tree):
+    for statement in block_of(place.statement, clues.sources[place.filename].tree):
         for target in targets_of(statement) if isinstance(statement, ast.Assign) else ():
             name = variable_of(target) or ""
             if name in carriers and not isinstance(target, ast.Subscript) and not uses.feeds_backward({name}):
@@ -204,14 +213,9 @@ def _joined(fix: Fix, other: Fix | None, source: Source) -> Fix:
     return Fix(fix.file, upper.line, old, new)
 
 
-def _block_of(statement: ast.stmt, tree: ast.AST) -> list[ast.stmt]:
-    blocks = (getattr(node, field, None) for node in ast.walk(tree) for field in ("body", "orelse", "finalbody"))
-    return next((block for block in blocks if isinstance(block, list) and statement in block), [statement])
-
-
 def _without_grad(place: Place, source: Source) -> Fix | None:
     """For evaluation whose results are stored in a form that no expression can detach."""
-    block = _block_of(place.statement, source.tree)
+    block = block_of(place.statement, source.tree)
     inputs, first = variables_in(place.statement), place.statement
     for statement in reversed(block[: block.index(place.statement)]):
         if any(variable_of(target) in inputs for target in targets_of(statement)) and calls_in(statement):

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 from jupyter_memlens._diagnosis.assignments import stored_values, written_by
 from jupyter_memlens._diagnosis.clues import Clues
+from jupyter_memlens._diagnosis.late_fills import is_empty, later_fills
 from jupyter_memlens._evidence import Activation, Moment, Path, Step, Trace
 from jupyter_memlens._sources.syntax import called_name, function_at, targets_of, variable_of, walk_scope
 
@@ -95,7 +96,10 @@ def _select(node: ast.expr, step: Step) -> list[ast.expr]:
 def _elsewhere(origin: Origin, clues: Clues) -> list[Origin]:
     node, place = origin.expression, origin.place
     if isinstance(node, ast.Name):
-        return _assigned(origin, node.id, clues) or _passed(origin, node.id, clues)
+        earlier = _assigned(origin, node.id, clues) or _passed(origin, node.id, clues)
+        if later := _filled_later(origin, node.id, clues):
+            return later + [each for each in earlier if len(each.steps) < len(origin.steps) or _parts(each)]
+        return earlier
     if isinstance(node, ast.Attribute):
         return _filled(origin, node.attr, clues)
     if not (isinstance(node, ast.Call) and place.moment):
@@ -145,7 +149,7 @@ def _assigned(origin: Origin, name: str, clues: Clues) -> list[Origin]:
         makes_it = any(isinstance(each, ast.Name) for each in targets_of(place.statement))
         makes_it &= not isinstance(place.statement, ast.AugAssign)
         for value, left in stored_values(place.statement, root, origin.steps, by_name=True):
-            if not (makes_it and (found or _is_empty(value))):
+            if not (makes_it and (found or is_empty(value))):
                 found.setdefault(id(value), Origin(place, value, left))
         if makes_it:
             break
@@ -167,8 +171,14 @@ def _filled(origin: Origin, attribute: str, clues: Clues) -> list[Origin]:
     return list(found.values()) if len(found) == 1 else []
 
 
-def _is_empty(value: ast.expr) -> bool:
-    return (isinstance(value, ast.List) and not value.elts) or (isinstance(value, ast.Dict) and not value.keys)
+def _filled_later(origin: Origin, name: str, clues: Clues) -> list[Origin]:
+    place = origin.place
+    moments = place.trace.moments if place.trace else {}
+    return [
+        Origin(Place(place.filename, statement, moments.get((place.filename, statement.lineno)), place.trace), *found)
+        for statement in later_fills(origin.expression, place.statement, clues.sources[place.filename].tree)
+        for found in stored_values(statement, (Step("global", name),), origin.steps, by_name=True)
+    ]
 
 
 def _earlier_places(place: Place, clues: Clues) -> list[Place]:

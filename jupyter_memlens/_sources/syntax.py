@@ -36,6 +36,11 @@ def statements_at(tree: ast.AST, line: int) -> list[ast.stmt]:
     return found
 
 
+def block_of(statement: ast.stmt, tree: ast.AST) -> list[ast.stmt]:
+    blocks = (getattr(node, field, None) for node in ast.walk(tree) for field in ("body", "orelse", "finalbody"))
+    return next((block for block in blocks if isinstance(block, list) and statement in block), [statement])
+
+
 def function_at(tree: ast.AST, line: int) -> ast.FunctionDef | ast.AsyncFunctionDef | None:
     around = [node for node in ast.walk(tree) if isinstance(node, FUNCTIONS) and node.lineno <= line <= last_line(node)]
     return around[-1] if around else None

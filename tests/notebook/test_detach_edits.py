@@ -47,6 +47,40 @@ LEAKS = {  # cell, and what the edit has to use
     ),
 }
 
+FILLED_AFTER_THE_STORE = {  # each leaves 40 scores in the containers of `kept`
+    "a new page when the last is full": """
+        kept = [page := []]
+        for i in range(40):
+            if len(page) == 3:
+                page = []
+                kept.append(page)
+            page.append(net(x).mean())
+    """,
+    "a page filled in the next iterations": """
+        kept = [page := []]
+        for i in range(40):
+            page.append(net(x).mean())
+            if len(page) == 3:
+                page = []
+                kept.append(page)
+    """,
+    "a list for each epoch": """
+        kept = []
+        for epoch in range(20):
+            scores = []
+            kept.append(scores)
+            for step in range(2):
+                scores.append(net(x).mean())
+    """,
+    "fields set on a stored record": """
+        kept = []
+        for i in range(20):
+            row = {"mean": net(x).mean()}
+            kept.append(row)
+            row["sum"] = net(x).sum()
+    """,
+}
+
 NEEDED_LATER = {
     "backward after the loop": f"""
         losses = []
@@ -93,6 +127,32 @@ def test_edit_stops_the_leak_and_trains_the_same(torch_kernel, name):
     torch_kernel.run(TORCH_SETUP)
     assert torch_kernel.profile(with_fix(cell, fix))["leak"] is False
     assert torch_kernel.value(WEIGHTS) == weights
+
+
+@pytest.mark.parametrize("name", FILLED_AFTER_THE_STORE)
+def test_edit_keeps_the_results_of_a_container_that_is_filled_after_the_store(torch_kernel, name):
+    cell = source(FILLED_AFTER_THE_STORE[name])
+    fix = torch_kernel.profile(cell)["findings"][0]["fix"]
+
+    torch_kernel.run(TORCH_SETUP)
+    assert torch_kernel.profile(with_fix(cell, fix))["leak"] is False
+    assert torch_kernel.value("sum(map(len, kept))") == 40
+
+
+def test_container_that_is_filled_out_of_sight_is_not_copied(torch_kernel):
+    report = torch_kernel.profile(
+        source("""
+            def evaluate(into):
+                into["score"] = net(x).mean()
+
+            kept = []
+            for i in range(40):
+                row = {}
+                kept.append(row)
+                evaluate(row)
+        """)
+    )
+    assert (report["cause"], report["findings"][0]["fix"]) == ("graph", None)
 
 
 @pytest.mark.parametrize("name", NEEDED_LATER)
