@@ -67,8 +67,8 @@ def _saw_the_same(old: Node, new: Node) -> bool:
 
 def _comparable_children(old: Node, new: Node) -> tuple[dict[Step, Node], dict[Step, Node]]:
     """A small dict's keys are steps of their own, until it turns out to be a dict that gains keys."""
-    added = [step.name for step in new.children if step.kind == "key" and step not in old.children]
-    gains_keys = len(added) > 1 or any(character.isdigit() for name in added for character in name)
+    added = [step for step in new.children if step.kind == "key" and step not in old.children]
+    gains_keys = len(added) > 1 or any(map(_has_digit, added))
     if old.count and len(_numbered(new.children)) > len(_numbered(old.children)) + 1:  # as from setattr in a loop
         return _folded(old.children, _numbered(old.children)), _folded(new.children, _numbered(new.children))
     if (gains_keys and old.count) or ITEM in new.children or ITEM in old.children:
