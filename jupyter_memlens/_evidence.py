@@ -100,8 +100,12 @@ class Holding:
 
 @dataclass(slots=True)
 class Row:
-    """One point of a timeline. `levels` has the series of `_model.Timeline`, and two that only the diagnosis reads:
-    "resident", which is private and shared memory less what malloc has free, and "collected", the collector's tally.
+    """One point of a timeline. `levels` has the series of `_model.Timeline`, and some that only the diagnosis reads:
+
+    - "heap": what malloc has in use, and shared memory
+    - "resident": private and shared memory, less what malloc has free
+    - "claimed": the same for address space, touched or not
+    - "collected": the collector's tally
     """
 
     x: float

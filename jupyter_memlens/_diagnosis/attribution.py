@@ -25,7 +25,8 @@ def needs_collection(evidence: Evidence) -> bool:
 
 
 def needs_trim(evidence: Evidence) -> bool:
-    return kept_by_allocator(pools_of(evidence)[0]) > NOTABLE
+    host = pools_of(evidence)[0]
+    return max(kept_by_allocator(host), host.retouched) > NOTABLE
 
 
 class Attribution:
@@ -69,8 +70,8 @@ class Attribution:
         """Growth that goes on, and that no holder, garbage or free memory accounts for."""
         pool, cleanup = self.pool, self.pool.evidence.cleanup
         missing = min(pool.trend.grown - self._held, self.unheld_rise + pool.trend.swing) - self._garbage
-        if pool.is_host and cleanup and (pool.series == "resident" or not pool.evidence.sees_heap):
-            missing -= cleanup.trimmed or 0
+        if pool.is_host and cleanup and cleanup.trimmed:
+            missing -= min(cleanup.trimmed, pool.retouched) if pool.evidence.sees_heap else cleanup.trimmed
         if pool.series == "live":
             missing -= min(self._held, pool.overestimate)
         if pool.is_host:  # a mapped file on a tmpfs counts as shared memory
@@ -134,7 +135,8 @@ class Attribution:
                 if is_after_collection and (is_alarming or of_graphs)
                 else []
             )
-        return [native_finding(pool, size)] if is_alarming and pool.evidence.has_searched else []
+        awaits_trim = not is_after_collection and pool.retouched > size / 2
+        return [native_finding(pool, size)] if is_alarming and pool.evidence.has_searched and not awaits_trim else []
 
     def open_question(self) -> float:
         """The rate of alarming growth whose cause is not known yet."""

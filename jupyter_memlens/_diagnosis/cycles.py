@@ -17,6 +17,8 @@ def collected_during_run(pool: Pool) -> float:
     largest, climbed = 0.0, 0
     for earlier, later in pairwise(row.levels for row in pool.rows):
         fall = earlier.get(pool.series, 0) - later.get(pool.series, 0)
+        if pool.series == "resident":  # a heap trim lowers that too, and frees nothing
+            fall = min(fall, max(0, earlier["claimed"] - later["claimed"]))
         if fall > NOTABLE and climbed >= _SHORTEST_TOOTH and later["collected"] > earlier["collected"]:
             largest = max(largest, fall)
         climbed = climbed + 1 if fall < -pool.trend.swing / 1000 else 0

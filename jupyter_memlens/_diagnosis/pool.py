@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 
 from jupyter_memlens._diagnosis.trend import Trend, find_trend
@@ -25,6 +26,10 @@ def can_judge(evidence: Evidence) -> bool:
     """Growth that has used up the memory needs fewer iterations to be believed."""
     ran_out = evidence.status in ("limit", "out-of-memory")
     return evidence.steps >= (_FEWEST_WHEN_STOPPED if ran_out else MIN_ITERATIONS)
+
+
+def malloc_free(levels: dict[str, int]) -> int:
+    return levels["private"] + levels["shared"] - levels["resident"]
 
 
 def place_at(finding: Finding, stack: list[Location]) -> None:
@@ -54,8 +59,15 @@ class Pool:
             last["live"] - first["live"]
         )
         if self.is_host and beyond > max(NOTABLE, 0.3 * live.grown):
-            return "resident", self.trend_of(lambda levels: levels["resident"])
+            return "resident", self._resident_trend()
         return name, live
+
+    def _resident_trend(self) -> Trend:
+        """That level also rises as trimmed pages leave the heap, so memory or address space has to have risen too."""
+        trend, first, last = self.trend_of(lambda levels: levels["resident"]), self.rows[0].levels, self.rows[-1].levels
+        most = max(self._newly_claimed, sum(last[name] - first[name] for name in ("private", "shared")))
+        share = most / trend.grown if trend.grown > most else 1
+        return replace(trend, rise=min(trend.rise, most), grown=share * trend.grown, rate=share * trend.rate)
 
     @property
     def series(self) -> str:
@@ -71,6 +83,19 @@ class Pool:
         first, last = self.rows[0].levels, self.rows[-1].levels
         live, heap, resident = (last[name] - first[name] for name in ("live", "heap", "resident"))
         return max(0, min(live - resident, 0.75 * (live - heap)))
+
+    @cached_property
+    def _newly_claimed(self) -> float:
+        """Steady growth that took new address space, and so cannot be memory that malloc had free."""
+        return self.trend_of(lambda levels: levels["claimed"]).grown
+
+    @property
+    def retouched(self) -> float:
+        """The most of the series' rise that can be malloc's free pages, resident again after a trim."""
+        if self.series != "resident":
+            return 0
+        first, last = self.rows[0].levels, self.rows[-1].levels
+        return max(0, min(malloc_free(last), last["resident"] - first["resident"] - self._newly_claimed))
 
     def is_alarming(self, grown: float, rate: float, *, at_least: float = MB) -> bool:
         """It has passed the mark, or will over the loop's known length."""

@@ -18,7 +18,7 @@ from jupyter_memlens._units import format_bytes, format_seconds, plural
 
 _PILES = ("cycles", "bounded")
 _ALWAYS_SHOWN = ("private", "peak", "file-backed")
-_ONLY_FOR_DIAGNOSIS = ("resident", "heap", "collected")
+_ONLY_FOR_DIAGNOSIS = ("resident", "claimed", "heap", "collected")
 
 
 def diagnose(evidence: Evidence) -> ReportData:

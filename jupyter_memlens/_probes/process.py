@@ -13,7 +13,9 @@ from jupyter_memlens._probes import darwin
 from jupyter_memlens._probes.procfs import KIB, OpenFile, linux_readers
 
 _STATUS = re.compile(
-    rb"\nVmHWM:\s*(\d+).*?\nRssAnon:\s*(\d+) kB\nRssFile:\s*(\d+) kB\nRssShmem:\s*(\d+).*?\nVmSwap:\s*(\d+)", re.DOTALL
+    rb"\nVmHWM:\s*(\d+).*?\nRssAnon:\s*(\d+) kB\nRssFile:\s*(\d+) kB\nRssShmem:\s*(\d+)"
+    rb".*?\nVmData:\s*(\d+).*?\nVmSwap:\s*(\d+)",
+    re.DOTALL,
 )
 
 
@@ -22,6 +24,7 @@ class Memory(NamedTuple):
     shared: int
     file_backed: int
     high_water: int  # of the resident set, so with shared and file-backed pages; 0 where unknown
+    address_space: int = 0  # private and writable, touched or not; 0 where unknown
 
 
 class ProcessProbe(Protocol):
@@ -64,8 +67,8 @@ class _LinuxProbe:
         match = _STATUS.search(self._status.read())
         if match is None:
             return self._last
-        high_water, anonymous, file_backed, shared, swapped = map(int, match.groups())
-        self._last = memory = Memory((anonymous + swapped) * KIB, shared * KIB, file_backed * KIB, high_water * KIB)
+        high_water, anonymous, file_backed, shared, data, swapped = (int(size) * KIB for size in match.groups())
+        self._last = memory = Memory(anonymous + swapped, shared, file_backed, high_water, data)
         return memory
 
     def close(self) -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import gc
-import sys
 from collections import Counter
 from collections.abc import Iterator
 from time import perf_counter
@@ -12,18 +11,18 @@ from time import perf_counter
 from jupyter_memlens._probes.devices import DeviceMemory, read_devices
 from jupyter_memlens._probes.process import Memory, open_process_probe
 from jupyter_memlens._recording.children import Children
-from jupyter_memlens._recording.heap_gauge import EARNED, HeapGauge
+from jupyter_memlens._recording.heap_gauge import HeapGauge
 from jupyter_memlens._recording.mapped import MappedFiles
 from jupyter_memlens._recording.pacing import Pacer
+from jupyter_memlens._recording.small_objects import SmallObjects
 from jupyter_memlens._recording.windows import HEAP, RESIDENT, Window
 from jupyter_memlens._units import MB
 
 Levels = dict[str, int]
 
-_BLOCK_BYTES = 64  # a typical small object; Python tells only their number
 _STILL = MB // 2
 _RECENT = 0.0005
-_OWN = ("private", "live", "resident", "heap")
+_OWN = ("private", "live", "resident", "claimed", "heap")
 
 
 def pressure(levels: Levels) -> int:
@@ -41,14 +40,13 @@ class Meter:
         self.windows: list[Window] = []
         self.devices: dict[str, DeviceMemory] = {}
         self.is_busy = False  # with work of its own, which the readings would show
-        self._blocks_pacer = Pacer(0.002, 0.0003)
         self._devices_pacer = Pacer(0.05, 0.005)
         self._own: Counter[str] = Counter()
         self.memory = self._last_read = self._process.read()
         self.mapped = MappedFiles(self.memory)
         self._high_water = self.memory.high_water
         self._heap = HeapGauge(self.memory.private)
-        self._blocks = 0, 0
+        self._small_objects = SmallObjects()
         self.gauges: dict[str, int] = {}
         self._latest: tuple[float, Levels] = 0.0, {}
         self.sees_heap = self._heap.at(self.memory.private) is not None
@@ -120,7 +118,8 @@ class Meter:
             **self._live_levels(memory, fresh),
         }
         for name in _OWN:
-            levels[name] = max(0, levels[name] - self._own[name])
+            levels[name] -= self._own[name]
+        levels["private"] = max(0, levels["private"])  # of the others only the changes count, also below zero
         for name, device in self.devices.items():
             levels[f"{name} allocated"], levels[f"{name} reserved"] = device.allocated, device.reserved
         self._latest = perf_counter(), levels
@@ -145,15 +144,13 @@ class Meter:
     def _live_levels(self, memory: Memory, fresh: bool) -> Levels:
         heap = self._heap.at(memory.private)
         if heap is None:
-            return dict.fromkeys(("live", "resident", "heap"), memory.private + memory.shared)
+            return dict.fromkeys(("live", "resident", "claimed", "heap"), memory.private + memory.shared)
         outside_malloc = memory.private - heap.in_use - heap.free
-        if fresh or self._blocks_pacer.is_due(EARNED if abs(outside_malloc - self._blocks[1]) > MB // 4 else 1):
-            with self._blocks_pacer.timing():
-                self._blocks = sys.getallocatedblocks(), outside_malloc
         return {
             "heap": heap.in_use + memory.shared,
-            "live": heap.in_use + memory.shared + min(_BLOCK_BYTES * self._blocks[0], max(0, outside_malloc)),
+            "live": heap.in_use + memory.shared + self._small_objects.size(outside_malloc, fresh),
             "resident": memory.private + memory.shared - heap.free,
+            "claimed": memory.address_space + memory.shared - heap.free,
         }
 
     @contextlib.contextmanager

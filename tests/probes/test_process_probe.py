@@ -81,7 +81,7 @@ def test_portable_probe_says_what_it_cannot_see(monkeypatch):
     ids=["windows", "windows-paged-out", "macos", "others"],
 )
 def test_other_systems_figures(info, footprint, expected):
-    assert split_memory(SimpleNamespace(**info), footprint) == expected
+    assert split_memory(SimpleNamespace(**info), footprint) == Memory(*expected)
 
 
 def test_threads_can_read_while_the_probe_closes(probe):

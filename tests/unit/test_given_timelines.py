@@ -10,7 +10,7 @@ from jupyter_memlens._evidence import Cleanup, Evidence, Headroom, Holding, Peak
 MB = 10**6
 GPU = "cuda:0"
 HOST_AT_REST = {
-    **dict.fromkeys(("private", "peak", "live", "resident", "heap"), 500 * MB),
+    **dict.fromkeys(("private", "peak", "live", "resident", "claimed", "heap"), 500 * MB),
     **dict.fromkeys(("shared", "file-backed", "workers", "collected"), 0),
 }
 
@@ -19,7 +19,8 @@ def run(levels, steps=50, **known):
     rows = [Row(x, x / 10, HOST_AT_REST | levels(x)) for x in range(steps + 1)]
     headrooms = [Headroom("the machine", "cpu", 8000 * MB), Headroom(GPU, GPU, 1000 * MB)]
     evidence = Evidence("finished", "iteration", rows, steps / 10, iterations=steps, steps=steps, headrooms=headrooms)
-    return diagnose(replace(evidence, cleanup=Cleanup(), has_searched=True, machine_bytes=16_000 * MB, **known))
+    known = {"cleanup": Cleanup(), "has_searched": True, "machine_bytes": 16_000 * MB} | known
+    return diagnose(replace(evidence, **known))
 
 
 def on_gpu(allocated, reserved):
@@ -89,3 +90,36 @@ def test_long_gap_between_worker_readings_is_growth_only_if_it_keeps_the_early_p
         return {"workers": round((30 + early_pace * min(x, 8) if x < 100 else 170) * MB)}
 
     assert run(workers, steps=100, workers=[WorkerGrowth(1, "worker", 140 * MB, 0)]).leak is leak
+
+
+def beside_free_heap(touched, claimed=0):
+    """Memory rises by `touched` MB, with malloc's tally unchanged and 200 MB of it free."""
+    return {"private": (500 + touched) * MB, "resident": (300 + touched) * MB, "claimed": (900 + claimed) * MB}
+
+
+@pytest.mark.parametrize(
+    ("levels", "leak"),
+    [
+        (lambda x: beside_free_heap(2 * x), None),
+        (lambda x: beside_free_heap(2 * x, claimed=128 * (x > 20)), None),
+        (lambda x: beside_free_heap(2 * x, claimed=2 * x), True),
+        (lambda x: beside_free_heap(10 * x), True),
+    ],
+    ids=["may be trimmed pages", "threads start meanwhile", "takes new address space", "more than malloc has free"],
+)
+def test_a_running_loop_is_called_a_native_leak_only_where_trimmed_pages_cannot_explain_it(levels, leak):
+    assert run(levels, status="running", cleanup=None).leak is leak
+
+
+@pytest.mark.parametrize("is_unmapped", [True, False])
+def test_a_fall_beside_a_collection_is_garbage_only_if_memory_was_freed(is_unmapped):
+    report = run(lambda x: beside_free_heap(3 * (x % 17), 3 * (x % 17) * is_unmapped) | {"collected": x // 17})
+    assert (report.leak, report.cause == "cycles") == (False, is_unmapped)
+
+
+@pytest.mark.parametrize("at", [10, 25, 48])
+def test_trimmed_pages_that_leave_the_heap_are_no_growth(at):
+    def levels(x):
+        return beside_free_heap(x / 2) | {"resident": (300 + x / 2 + 170 * (x >= at)) * MB}
+
+    assert run(levels, cleanup=Cleanup(trimmed=25 * MB)).leak is False
