@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from jupyter_memlens._diagnosis.pool import ALARM, Pool, malloc_free
+from jupyter_memlens._diagnosis.pool import ALARM, Pool
 from jupyter_memlens._model import Finding
 from jupyter_memlens._units import format_bytes
 
@@ -22,8 +22,7 @@ def kept_by_allocator(pool: Pool) -> float:
 def find_allocator(pool: Pool) -> Finding | None:
     size, cleanup = kept_by_allocator(pool), pool.evidence.cleanup
     if pool.is_host and pool.series == "resident":  # then most of that is alive, outside malloc
-        first, last = (row.levels for row in (pool.rows[0], pool.rows[-1]))
-        freed = malloc_free(last) - malloc_free(first)
+        freed = pool.change("private", "shared") - pool.change("resident")
         size = min(size, cleanup.trimmed or 0, freed + pool.retouched) if cleanup else 0
     # Room for an iteration's temporaries is in use again at the next one.
     working_room = max((peak.size for peak in pool.evidence.peaks if peak.device == pool.device), default=0)

@@ -52,8 +52,8 @@ class Attribution:
     @cached_property
     def unheld_rise(self) -> float:
         """From the end of warm-up to the last reading."""
-        first, last = (row.levels.get(self.pool.series, 0) for row in (self.pool.rows[0], self.pool.rows[-1]))
-        return last - first - self._held - sum(each.grown for each in self._settled if not each.released)
+        rise = self.pool.change(self.pool.series)
+        return rise - self._held - sum(each.grown for each in self._settled if not each.released)
 
     @cached_property
     def _garbage(self) -> float:

@@ -16,7 +16,7 @@ def peak_of(pool: Pool) -> int:
 def flat_finding(pool: Pool) -> Finding:
     trend, rows = pool.trend, pool.evidence.rows
     over, peak = pool.moment_text(rows[-1].x), format_bytes(peak_of(pool))
-    step = pool.rows[-1].levels[pool.series] - pool.rows[0].levels[pool.series]
+    step = pool.change(pool.series)
     if trend.grown > MB:
         summary = (
             f"Memory grows only {pool.growth_text(trend.rate, trend.grown).removeprefix('+')}, and peaks at {peak}."

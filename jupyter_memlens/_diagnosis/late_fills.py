@@ -9,6 +9,7 @@ from jupyter_memlens._diagnosis.assignments import written_by
 from jupyter_memlens._sources.syntax import (
     LOOP_STATEMENTS,
     block_of,
+    called_name,
     function_at,
     last_line,
     targets_of,
@@ -35,7 +36,7 @@ def is_unfinished(container: ast.expr, store: ast.stmt, tree: ast.AST) -> bool:
 
 def is_empty(value: ast.expr) -> bool:
     if isinstance(value, ast.Call):
-        name = getattr(value.func, "id", getattr(value.func, "attr", ""))
+        name = called_name(value)
         return name == "defaultdict" or (name in ("list", "dict", "OrderedDict") and not (value.args or value.keywords))
     return (isinstance(value, ast.List) and not value.elts) or (isinstance(value, ast.Dict) and not value.keys)
 

@@ -28,10 +28,6 @@ def can_judge(evidence: Evidence) -> bool:
     return evidence.steps >= (_FEWEST_WHEN_STOPPED if ran_out else MIN_ITERATIONS)
 
 
-def malloc_free(levels: dict[str, int]) -> int:
-    return levels["private"] + levels["shared"] - levels["resident"]
-
-
 def place_at(finding: Finding, stack: list[Location]) -> None:
     if stack:
         *finding.calls, finding.location = stack
@@ -46,6 +42,11 @@ class Pool:
         self.holdings = [holding for holding in evidence.holdings if holding.device == device]
         self.where = "" if self.is_host else f" on {device}"
 
+    def change(self, *names: str) -> int:
+        """Of these series together, from the end of warm-up to the last reading."""
+        first, last = self.rows[0].levels, self.rows[-1].levels
+        return sum(last.get(name, 0) - first.get(name, 0) for name in names)
+
     def trend_of(self, level: Callable[[dict[str, int]], float]) -> Trend:
         return find_trend([row.x for row in self.rows], [level(row.levels) for row in self.rows])
 
@@ -54,18 +55,15 @@ class Pool:
         """Live bytes, unless memory that bypasses malloc, or is touched late, shows more growth."""
         name = "live" if self.is_host else f"{self.device} allocated"
         live = self.trend_of(lambda levels: levels.get(name, 0))
-        first, last = self.rows[0].levels, self.rows[-1].levels
-        beyond = min(last[series] - first[series] for series in ("resident", "private")) - (
-            last["live"] - first["live"]
-        )
+        beyond = min(self.change("resident"), self.change("private")) - self.change("live")
         if self.is_host and beyond > max(NOTABLE, 0.3 * live.grown):
             return "resident", self._resident_trend()
         return name, live
 
     def _resident_trend(self) -> Trend:
         """That level also rises as trimmed pages leave the heap, so memory or address space has to have risen too."""
-        trend, first, last = self.trend_of(lambda levels: levels["resident"]), self.rows[0].levels, self.rows[-1].levels
-        most = max(self._newly_claimed, sum(last[name] - first[name] for name in ("private", "shared")))
+        trend = self.trend_of(lambda levels: levels["resident"])
+        most = max(self._newly_claimed, self.change("private", "shared"))
         share = most / trend.grown if trend.grown > most else 1
         return replace(trend, rise=min(trend.rise, most), grown=share * trend.grown, rate=share * trend.rate)
 
@@ -80,8 +78,7 @@ class Pool:
     @property
     def overestimate(self) -> float:
         """Python's small objects are counted at a typical size. They may be smaller, as the resident set then shows."""
-        first, last = self.rows[0].levels, self.rows[-1].levels
-        live, heap, resident = (last[name] - first[name] for name in ("live", "heap", "resident"))
+        live, heap, resident = map(self.change, ("live", "heap", "resident"))
         return max(0, min(live - resident, 0.75 * (live - heap)))
 
     @cached_property
@@ -94,8 +91,9 @@ class Pool:
         """The most of the series' rise that can be malloc's free pages, resident again after a trim."""
         if self.series != "resident":
             return 0
-        first, last = self.rows[0].levels, self.rows[-1].levels
-        return max(0, min(malloc_free(last), last["resident"] - first["resident"] - self._newly_claimed))
+        last = self.rows[-1].levels
+        free = last["private"] + last["shared"] - last["resident"]
+        return max(0, min(free, self.change("resident") - self._newly_claimed))
 
     def is_alarming(self, grown: float, rate: float, *, at_least: float = MB) -> bool:
         """It has passed the mark, or will over the loop's known length."""

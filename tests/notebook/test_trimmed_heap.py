@@ -5,9 +5,7 @@ import platform
 import pytest
 from support.cells import MB, verdict
 
-from jupyter_memlens._probes.procfs import linux_readers
-
-pytestmark = pytest.mark.skipif(not linux_readers() or platform.libc_ver()[0] != "glibc", reason="needs glibc's tally")
+pytestmark = [pytest.mark.linux_probes, pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc")]
 
 # Each size fits one hole best, so a loop over `sizes` touches other pages at each iteration and keeps nothing.
 HOLES = """
