@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 from jupyter_memlens._model import ReportData
 from jupyter_memlens._report import Report
-from jupyter_memlens._sources.files import Sources
+from jupyter_memlens._source.files import Sources
 from jupyter_memlens._views.text import progress_line, render_text
 
 _SILENT_SECONDS = 1

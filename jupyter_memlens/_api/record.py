@@ -12,13 +12,13 @@ from typing import Any, TypeVar
 from jupyter_memlens._api.host import Process
 from jupyter_memlens._api.interrupts import interrupts_deferred
 from jupyter_memlens._api.session import Session
-from jupyter_memlens._recording.gates import Gate
-from jupyter_memlens._recording.lab import Setting
-from jupyter_memlens._recording.lengths import length_of
-from jupyter_memlens._recording.loop import Loop
+from jupyter_memlens._investigation.inspector import Setting
+from jupyter_memlens._loops.counter import Gate
+from jupyter_memlens._loops.lengths import length_of
+from jupyter_memlens._loops.loop import Loop
 from jupyter_memlens._recording.recorder import Options
 from jupyter_memlens._report import Report, as_report
-from jupyter_memlens._sources.loops import LoopSite, loops_around, loops_beside
+from jupyter_memlens._source.loops import LoopSite, loops_around, loops_beside
 
 T = TypeVar("T")
 

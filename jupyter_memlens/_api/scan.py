@@ -9,15 +9,15 @@ import time
 from types import FrameType
 
 from jupyter_memlens._api.host import Process, ScanProgress
-from jupyter_memlens._diagnosis.clues import Clues
 from jupyter_memlens._diagnosis.snapshot import diagnose_snapshot
+from jupyter_memlens._heap.census import Budget, Census, take_census
+from jupyter_memlens._heap.listing import list_tensors
+from jupyter_memlens._heap.roots import Scope
 from jupyter_memlens._probes.heap import trim_heap
 from jupyter_memlens._probes.limits import LimitProbe
 from jupyter_memlens._report import Report, as_report
-from jupyter_memlens._scanning.census import Budget, Census, take_census
-from jupyter_memlens._scanning.listing import list_tensors
-from jupyter_memlens._scanning.raw import frame_variables
-from jupyter_memlens._scanning.roots import Scope
+from jupyter_memlens._runtime.objects import frame_variables
+from jupyter_memlens._stores.facts import Clues
 
 BUDGET = Budget(seconds=30)
 _LARGE = 200_000  # objects

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from jupyter_memlens._api.host import NoDisplay, Process
 from jupyter_memlens._api.interrupts import interrupts_deferred
-from jupyter_memlens._recording.lab import Setting
+from jupyter_memlens._investigation.inspector import Setting
 from jupyter_memlens._recording.recorder import Options, Recorder, rank_of_process
 from jupyter_memlens._report import Report, as_report
 from jupyter_memlens._storage.files import check_writable

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from functools import cached_property
 
-from jupyter_memlens._diagnosis.allocator import kept_by_allocator
-from jupyter_memlens._diagnosis.bounded import filling, find_plateau, freed_by_backward, has_room_to_fill
-from jupyter_memlens._diagnosis.cycles import collected_during_run, cycles_finding
-from jupyter_memlens._diagnosis.graph import graph_finding, piles_up
-from jupyter_memlens._diagnosis.native import native_finding, unowned_finding
-from jupyter_memlens._diagnosis.objects import objects_finding, small_growth
+from jupyter_memlens._diagnosis.causes.allocator import kept_by_allocator
+from jupyter_memlens._diagnosis.causes.bounded import filling, find_plateau, freed_by_backward, has_room_to_fill
+from jupyter_memlens._diagnosis.causes.cycles import collected_during_run, cycles_finding
+from jupyter_memlens._diagnosis.causes.graph import graph_finding, piles_up
+from jupyter_memlens._diagnosis.causes.native import native_finding, unowned_finding
+from jupyter_memlens._diagnosis.causes.objects import objects_finding, small_growth
 from jupyter_memlens._diagnosis.pool import ALARM, NOTABLE, Pool, pools_of
 from jupyter_memlens._evidence import Evidence, Holding
 from jupyter_memlens._model import Finding

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from jupyter_memlens._diagnosis.clues import Clues
-from jupyter_memlens._diagnosis.graph import advise_on_graphs, describe_graphs
-from jupyter_memlens._diagnosis.stores import find_store
+from jupyter_memlens._diagnosis.causes.graph import advise_on_graphs, describe_graphs
 from jupyter_memlens._evidence import PRINTED, Holding
 from jupyter_memlens._model import Finding, ReportData, TensorGroup
+from jupyter_memlens._stores.facts import Clues
+from jupyter_memlens._stores.held import find_store
 from jupyter_memlens._units import MB, format_bytes, plural
 
 _MOST_FINDINGS = 12

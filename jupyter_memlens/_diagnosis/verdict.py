@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from itertools import pairwise
 
-from jupyter_memlens._diagnosis.allocator import find_allocator
 from jupyter_memlens._diagnosis.attribution import Attribution
-from jupyter_memlens._diagnosis.file_backed import find_file_backed
-from jupyter_memlens._diagnosis.flat import flat_finding, peak_of, ran_out_finding
+from jupyter_memlens._diagnosis.causes.allocator import find_allocator
+from jupyter_memlens._diagnosis.causes.file_backed import find_file_backed
+from jupyter_memlens._diagnosis.causes.flat import flat_finding, peak_of, ran_out_finding
+from jupyter_memlens._diagnosis.causes.input_size import find_input_size
+from jupyter_memlens._diagnosis.causes.workers import find_workers
 from jupyter_memlens._diagnosis.forecast import forecast
-from jupyter_memlens._diagnosis.input_size import find_input_size
 from jupyter_memlens._diagnosis.pool import NOTABLE, Pool, can_judge, pools_of
-from jupyter_memlens._diagnosis.workers import find_workers
 from jupyter_memlens._evidence import MIN_ITERATIONS, Evidence
 from jupyter_memlens._model import Finding, ReportData, Timeline
 from jupyter_memlens._units import format_bytes, format_seconds, plural

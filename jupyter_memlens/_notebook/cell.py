@@ -9,14 +9,14 @@ from typing import Any
 from IPython.core.error import UsageError
 
 from jupyter_memlens._api.session import Session
+from jupyter_memlens._investigation.inspector import Setting
+from jupyter_memlens._loops.rewriting import Instrumenter, hook_statement
+from jupyter_memlens._loops.rewritten import Hooks
 from jupyter_memlens._notebook.arguments import parse_arguments
-from jupyter_memlens._notebook.hooks import Hooks
 from jupyter_memlens._notebook.host import NotebookHost
-from jupyter_memlens._notebook.instrument import Instrumenter, hook_statement
-from jupyter_memlens._recording.lab import Setting
 from jupyter_memlens._recording.recorder import Options
-from jupyter_memlens._sources.files import Source
-from jupyter_memlens._sources.syntax import LOOP_STATEMENTS
+from jupyter_memlens._source.files import Source
+from jupyter_memlens._source.syntax import LOOP_STATEMENTS
 
 
 class ProfiledCell:

@@ -21,7 +21,7 @@ from jupyter_memlens._notebook.cell import ProfiledCell
 from jupyter_memlens._notebook.display import preload
 from jupyter_memlens._notebook.host import NotebookHost
 from jupyter_memlens._notebook.magics import MemlensMagics
-from jupyter_memlens._sources.files import Source
+from jupyter_memlens._source.files import Source
 
 _MAGIC = re.compile(r"%%memlens(?:\s+(.*?))?\s*")
 _ATTRIBUTE = "_memlens_extension"

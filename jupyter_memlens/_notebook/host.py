@@ -15,8 +15,8 @@ from jupyter_memlens._api.host import Display, Host
 from jupyter_memlens._evidence import PRINTED
 from jupyter_memlens._notebook.display import CellDisplay
 from jupyter_memlens._probes.heap import trim_heap
-from jupyter_memlens._scanning.raw import frames_from
-from jupyter_memlens._sources.files import Source, Sources
+from jupyter_memlens._runtime.objects import frames_from
+from jupyter_memlens._source.files import Source, Sources
 
 _RESULT = re.compile(r"_{1,3}|_\d+")
 _MOST_REMEMBERED = 100

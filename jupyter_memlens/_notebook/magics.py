@@ -12,11 +12,11 @@ from IPython.display import Pretty, display
 
 from jupyter_memlens._api.reports import compare, last, load
 from jupyter_memlens._api.scan import scan_scope
+from jupyter_memlens._heap.roots import Scope
+from jupyter_memlens._metering.meter import Meter, pressure
 from jupyter_memlens._notebook.arguments import split_line
 from jupyter_memlens._notebook.host import NotebookHost
-from jupyter_memlens._recording.meter import Meter, pressure
 from jupyter_memlens._report import Report
-from jupyter_memlens._scanning.roots import Scope
 from jupyter_memlens._units import format_bytes
 
 _COMMANDS = "scan [NAME], last, compare [A B], load FILE, release"

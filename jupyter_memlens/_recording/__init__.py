@@ -1,1 +1,1 @@
-"""Watching a run: loop clocks, sampling, looks at the heap, line tracing and the guard."""
+"""The life of one run: start, sample, stop at the limit, finish."""

@@ -20,13 +20,13 @@ from types import FrameType
 from typing import Any
 
 from jupyter_memlens._evidence import MIN_ITERATIONS
-from jupyter_memlens._recording.clock import Clock
-from jupyter_memlens._recording.dynamo import never_compiled
-from jupyter_memlens._recording.faults import Faults
-from jupyter_memlens._recording.hidden_loops import HiddenLoops
-from jupyter_memlens._recording.main_thread import run_in_main
-from jupyter_memlens._recording.tracing import Tracing
-from jupyter_memlens._scanning.raw import frames_from
+from jupyter_memlens._loops.called import HiddenLoops
+from jupyter_memlens._loops.tracker import Clock
+from jupyter_memlens._runtime.dynamo import never_compiled
+from jupyter_memlens._runtime.faults import Faults
+from jupyter_memlens._runtime.main_thread import run_in_main
+from jupyter_memlens._runtime.objects import frames_from
+from jupyter_memlens._runtime.tracing import Tracing
 
 _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _YIELDS = {dis.opmap[name] for name in ("YIELD_VALUE", "YIELD_FROM") if name in dis.opmap}

@@ -6,9 +6,9 @@ import statistics
 from time import perf_counter
 
 from jupyter_memlens._evidence import HOST, Headroom
+from jupyter_memlens._loops.loop import Loop
+from jupyter_memlens._metering.meter import Meter
 from jupyter_memlens._probes.limits import LimitProbe
-from jupyter_memlens._recording.loop import Loop
-from jupyter_memlens._recording.meter import Meter
 from jupyter_memlens._sizes import parse_limit
 from jupyter_memlens._units import MB, format_bytes
 

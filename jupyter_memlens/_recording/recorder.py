@@ -11,21 +11,21 @@ from dataclasses import dataclass, field, replace
 from types import CodeType, FrameType
 
 from jupyter_memlens._diagnosis.verdict import diagnose
+from jupyter_memlens._investigation.gathering import Gatherer
+from jupyter_memlens._investigation.inspector import Lab, Setting
+from jupyter_memlens._loops.called import HiddenLoops
+from jupyter_memlens._loops.tracker import Clock
+from jupyter_memlens._metering.meter import Meter
 from jupyter_memlens._model import ReportData, Status
-from jupyter_memlens._recording.brake import Brake
-from jupyter_memlens._recording.clock import Clock
-from jupyter_memlens._recording.faults import Faults
 from jupyter_memlens._recording.following import TracedFollower
-from jupyter_memlens._recording.gathering import Gatherer
 from jupyter_memlens._recording.guard import Guard, MemoryLimitExceeded
-from jupyter_memlens._recording.hidden_loops import HiddenLoops
-from jupyter_memlens._recording.lab import Lab, Setting
-from jupyter_memlens._recording.meter import Meter
-from jupyter_memlens._recording.monitoring import MonitoredFollower, free_tool
 from jupyter_memlens._recording.sampler import Sampler
-from jupyter_memlens._recording.tracing import Tracing
-from jupyter_memlens._scanning.raw import class_name, users_lines
-from jupyter_memlens._sources.loops import LoopSite
+from jupyter_memlens._recording.stopper import Brake
+from jupyter_memlens._runtime.faults import Faults
+from jupyter_memlens._runtime.monitoring import MonitoredFollower, free_tool
+from jupyter_memlens._runtime.objects import class_name, users_lines
+from jupyter_memlens._runtime.tracing import Tracing
+from jupyter_memlens._source.loops import LoopSite
 from jupyter_memlens._storage.journal import Journal, current_owner
 
 _LONGEST_ENDING = 600

@@ -7,16 +7,16 @@ from collections.abc import Callable
 from time import perf_counter
 
 from jupyter_memlens._evidence import CodeLine, Row
-from jupyter_memlens._recording.brake import Brake
-from jupyter_memlens._recording.clock import Clock
-from jupyter_memlens._recording.dynamo import mark_callbacks
-from jupyter_memlens._recording.faults import Faults
+from jupyter_memlens._loops.tracker import Clock
+from jupyter_memlens._metering.budget import Pacer
+from jupyter_memlens._metering.meter import Meter
+from jupyter_memlens._metering.peaks import SMALLEST_SPIKE
+from jupyter_memlens._metering.timeline import Timeline, with_peaks
 from jupyter_memlens._recording.guard import Guard
-from jupyter_memlens._recording.meter import Meter
-from jupyter_memlens._recording.pacing import Pacer
-from jupyter_memlens._recording.peaks import SMALLEST_SPIKE
-from jupyter_memlens._recording.timeline import Timeline, with_peaks
-from jupyter_memlens._scanning.raw import places_of, users_lines
+from jupyter_memlens._recording.stopper import Brake
+from jupyter_memlens._runtime.dynamo import mark_callbacks
+from jupyter_memlens._runtime.faults import Faults
+from jupyter_memlens._runtime.objects import places_of, users_lines
 from jupyter_memlens._units import GB
 
 _SHORTEST_WAIT = 0.002

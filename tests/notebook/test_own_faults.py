@@ -5,13 +5,13 @@ from support.cells import LEAK
 from support.kernel import profiled
 
 PARTS = [
-    "_recording.lab.take_census",
-    "_recording.clock.describe_iteration",
-    "_recording.clock.with_peaks",
-    "_recording.tracer.Signatures.of",
-    "_recording.study.find_store",
+    "_investigation.inspector.take_census",
+    "_loops.tracker.describe_iteration",
+    "_loops.tracker.with_peaks",
+    "_investigation.line_tracer.Signatures.of",
+    "_investigation.investigation.find_store",
     "_recording.recorder.diagnose",
-    "_recording.gathering.tabulate_lines",
+    "_investigation.gathering.tabulate_lines",
     "_notebook.display.CellDisplay.open",
     "_notebook.display.mime_bundle",
 ]

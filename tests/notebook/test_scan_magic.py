@@ -161,7 +161,7 @@ def test_scan_past_its_budget_says_so_and_still_finds_a_small_pile(torch_kernel)
     torch_kernel.run(BIG_HEAP + GRAPH_LEAK)
     torch_kernel.run("""
         from unittest import mock
-        from jupyter_memlens._scanning.census import Budget
+        from jupyter_memlens._heap.census import Budget
 
         with mock.patch("jupyter_memlens._api.scan.BUDGET", Budget(seconds=30, objects=50_000)):
             found = jupyter_memlens.scan()

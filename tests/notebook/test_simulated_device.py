@@ -18,7 +18,7 @@ DEVICE = """
             return {"cuda:0": DeviceMemory(self.allocated, self.reserved, self.peak, 0, 2_000_000_000)}
 
     device = Device()
-    mock.patch("jupyter_memlens._recording.meter.read_devices", device.read).start();
+    mock.patch("jupyter_memlens._metering.meter.read_devices", device.read).start();
 """
 
 

@@ -11,10 +11,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jupyter_memlens._recording.ledger import Ledger, Look
-from jupyter_memlens._scanning.census import Budget, take_census
-from jupyter_memlens._scanning.growth import find_growth
-from jupyter_memlens._scanning.roots import USERS_ONLY, Scope
+from jupyter_memlens._heap.census import Budget, take_census
+from jupyter_memlens._heap.growth import find_growth
+from jupyter_memlens._heap.roots import USERS_ONLY, Scope
+from jupyter_memlens._investigation.history import Ledger, Look
 
 MB = 10**6
 Pair = namedtuple("Pair", "key value")

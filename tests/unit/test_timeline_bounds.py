@@ -2,7 +2,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jupyter_memlens._evidence import Row
-from jupyter_memlens._recording.timeline import MOST_ROWS, Timeline
+from jupyter_memlens._metering.timeline import MOST_ROWS, Timeline
 
 
 @settings(derandomize=True, max_examples=25, deadline=None)

@@ -1,0 +1,1 @@
+"""The causes of growth, one file each. `verdict` has their list."""

@@ -1,0 +1,61 @@
+"""Containers that are stored first and filled afterwards. A detached copy made at the store would stay empty."""
+
+from __future__ import annotations
+
+import ast
+from itertools import takewhile
+
+from jupyter_memlens._source.syntax import (
+    LOOP_STATEMENTS,
+    block_of,
+    called_name,
+    function_at,
+    last_line,
+    targets_of,
+    variable_of,
+    walk_scope,
+)
+from jupyter_memlens._stores.assignments import written_by
+
+
+def later_fills(container: ast.expr, store: ast.stmt, tree: ast.AST) -> list[ast.stmt]:
+    """The statements that fill it between the store and its next replacement."""
+    name = _name_of(container)
+    writes = (each for each in _statements_after(store, tree) if name in written_by(each))
+    return list(takewhile(lambda each: not _replaces(each, name), writes))
+
+
+def is_unfinished(container: ast.expr, store: ast.stmt, tree: ast.AST) -> bool:
+    """Also where it has just been made empty, and so must be filled out of sight."""
+    block = block_of(store, tree)
+    at = block.index(store)
+    is_new = at > 0 and _replaces(block[at - 1], _name_of(container))
+    value = getattr(block[at - 1], "value", container) if is_new else container
+    return is_empty(value) or bool(later_fills(container, store, tree))
+
+
+def is_empty(value: ast.expr) -> bool:
+    if isinstance(value, ast.Call):
+        name = called_name(value)
+        return name == "defaultdict" or (name in ("list", "dict", "OrderedDict") and not (value.args or value.keywords))
+    return (isinstance(value, ast.List) and not value.elts) or (isinstance(value, ast.Dict) and not value.keys)
+
+
+def _name_of(node: ast.expr) -> str | None:
+    return variable_of(node) if isinstance(node, ast.Name | ast.Attribute) else None
+
+
+def _replaces(statement: ast.stmt, name: str | None) -> bool:
+    return bool(name) and not isinstance(statement, ast.AugAssign) and name in map(_name_of, targets_of(statement))
+
+
+def _statements_after(store: ast.stmt, tree: ast.AST) -> list[ast.stmt]:
+    """Once round the outermost loop, or else to the end of the function."""
+    scope = function_at(tree, store.lineno) or tree
+    loops = (node for node in walk_scope(scope) if isinstance(node, LOOP_STATEMENTS))
+    loop = next((node for node in loops if node.lineno <= store.lineno <= last_line(node)), None)
+    statements = [node for node in walk_scope(loop or scope) if isinstance(node, ast.stmt)]
+    if store not in statements:
+        return []
+    at = statements.index(store)
+    return statements[at + 1 :] + (statements[:at] if loop else [])

@@ -1,0 +1,1 @@
+"""Who holds what: reference paths, sizes and autograd graphs."""

@@ -1,0 +1,315 @@
+"""A breadth-first walk from the user's variables that charges every object to the first path that reaches it."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import gc
+import sys
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from jupyter_memlens._evidence import HOST, ITEM, Path, Step
+from jupyter_memlens._heap.graphs import Graph, measure_graphs
+from jupyter_memlens._heap.layouts import Layout, layout_of
+from jupyter_memlens._heap.references import references_of
+from jupyter_memlens._heap.roots import USERS_ONLY, Modules, Named, Reach, Scope, current_modules, unowned
+from jupyter_memlens._heap.sizes import Scales
+from jupyter_memlens._heap.suspects import HeldBack, Suspects
+from jupyter_memlens._heap.tree import Node, Tensors
+from jupyter_memlens._runtime.tensors import TensorReader, plain_tensors
+
+WORKING_BYTES = 150  # of the walk itself, an object, at worst
+_DEEPEST_PATH = 30
+_FIRST_SHARE = 500  # objects of a path that are visited before any path gets more
+_CHUNK = 20_000
+_MOST_NAMED = 5000
+_ONE_OWNER = 4  # references to an object with one owner while `_claim` looks at it
+
+
+@dataclass(frozen=True)
+class Budget:
+    seconds: float
+    objects: int = 30_000_000
+    sample: bool = False  # follow only the first share of each path, and extrapolate
+
+    def within(self, headroom: int) -> Budget:
+        affordable = max(20_000, headroom // (3 * WORKING_BYTES))
+        return Budget(self.seconds, min(self.objects, affordable), self.sample)
+
+
+@dataclass
+class Census:
+    root: Node
+    temporaries: frozenset[Step]
+    sampled: bool
+    objects: int
+    interrupted: bool = False
+
+
+def take_census(
+    scope: Scope,
+    budget: Budget,
+    *,
+    reach: Reach = USERS_ONLY,
+    last: Suspects | None = None,
+    progress: Callable[[int], None] | None = None,
+) -> Census:
+    """The paths in `last` are charged only with what nothing else keeps.
+
+    With `progress`, the census is a command of its own, and an interrupt ends it with lower bounds.
+    """
+    with collector_paused(), plain_tensors():
+        walk = _Walk(scope, budget, reach, last or {}, current_modules(), progress)
+        try:
+            return walk.run()
+        finally:
+            walk.let_go()  # a traceback would keep the walk, and the walk the user's objects
+
+
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    """The walk's own allocations would set off collections, and with them the user's finalisers."""
+    was_enabled = gc.isenabled()
+    try:
+        gc.disable()
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+class _Walk:
+    def __init__(
+        self,
+        scope: Scope,
+        budget: Budget,
+        reach: Reach,
+        last: Suspects,
+        modules: Modules,
+        progress: Callable[[int], None] | None,
+    ) -> None:
+        self._scope, self._budget, self._reach, self._modules, self._progress = scope, budget, reach, modules, progress
+        self._root = Node(Step("global"))
+        self._held_back = HeldBack({self._node_at(path): container for path, container in last.items()})
+        self._queue: collections.deque[tuple[Node, list[Any]]] = collections.deque()
+        self._rest: collections.deque[tuple[Node, list[Any]]] = collections.deque()
+        # A module's globals are reached through the module, not through each function and frame.
+        self._seen = modules.ids_of_globals | {id(scope.namespace)}
+        self._layouts: dict[int, Layout] = {}
+        self._scales = Scales()
+        self._reader = TensorReader()
+        self._histories: dict[Node, dict[int, Any]] = {}
+        self._with_history: set[int] = set()
+        self._temporaries: set[Step] = set()
+        self._library_roots: set[Node] = set()
+        self._visited = 0
+        self._deadline = time.thread_time() + budget.seconds
+
+    def let_go(self) -> None:
+        self.__dict__.clear()
+
+    def _node_at(self, path: Path) -> Node:
+        node = self._root
+        for step in path:
+            node = node.child(step)
+        return node
+
+    def run(self) -> Census:
+        interrupted = False
+        try:
+            self._walk_all()
+            self._measure_graphs()
+        except KeyboardInterrupt:
+            if self._progress is None:
+                raise
+            interrupted = True
+            self._skip_all()
+            self._record_graphs([Graph(partial=True) for _ in self._histories], list(self._histories))
+        self._root.sum_up(self._budget.sample)
+        return Census(self._root, frozenset(self._temporaries), self._budget.sample, self._visited, interrupted)
+
+    def _walk_all(self) -> None:
+        temporaries: Named = {}
+        for roots in (self._scope.globals(), self._scope.locals()):
+            temporaries |= {step: roots.pop(step) for step in list(roots) if self._scope.is_temporary(step)}
+            self._walk(roots)
+        self._temporaries = set(temporaries)
+        if self._scope.only is None:
+            self._walk(self._modules.of_user())
+        self._walk(self._scope.kept_by_notebook())
+        self._release_held_back()
+        for (module, name), value in self._modules.variables(self._reach.libraries).items():
+            node = self._node_at((Step("module", module), Step("attribute", name)))
+            self._library_roots.add(node)
+            self._offer(node, [value])
+        self._walk({})
+        self._walk({Step("unowned", str(at)): [value] for at, value in enumerate(self._scope.strays)})
+        self._walk(temporaries)
+        for roots in unowned(self._seen, self._modules, self._reach.unowned_types):
+            self._walk(roots)
+
+    def _release_held_back(self) -> None:
+        for release in (self._held_back.release, self._held_back.release_cursors):
+            for node, group, layout in release():
+                self._expand(node, group, layout)
+            self._walk({})
+
+    def _walk(self, roots: Named) -> None:
+        for step, values in roots.items():
+            self._offer(self._root.child(step), values)
+        # Each kind of root gets a start, however much the earlier ones took.
+        deadline = max(self._deadline, time.thread_time() + self._budget.seconds / 8)
+        most = max(self._budget.objects, self._visited + self._budget.objects // 8)
+        while self._queue or (self._rest and not self._budget.sample):
+            if self._visited > most or time.thread_time() > deadline:
+                break
+            queue, share = (self._queue, _FIRST_SHARE) if self._queue else (self._rest, _CHUNK)
+            node, values = queue.popleft()
+            if len(values) > share:
+                self._rest.append((node, values))
+                values = _take(values, share)
+            self._visit(node, values)
+        self._skip_all()
+
+    def _skip_all(self) -> None:
+        for queue in (self._queue, self._rest):
+            while queue:
+                node, values = queue.pop()
+                node.skipped += len(values)
+
+    def _offer(self, node: Node, values: list[Any]) -> None:
+        node.offered += len(values)
+        self._queue.append((node, values))
+
+    def _visit(self, node: Node, values: list[Any]) -> None:
+        self._visited += len(values)
+        if self._progress and len(values) > _FIRST_SHARE:
+            self._progress(self._visited)
+        for kind, group in self._claim(node, values).items():
+            if kind not in self._layouts:
+                self._layouts[kind] = layout_of(type(group[0]))
+            layout = self._layouts[kind]
+            if layout.shape in ("class", "module"):
+                group = self._worth_entering(node, group, layout)
+            if len(group) > node.count or not node.type_name:
+                node.type_name = layout.name
+            node.count += len(group)
+            if group:
+                node.identity = id(group[0]) if node.count == 1 else None
+                if not self._held_back.hold(node, group, layout):
+                    self._expand(node, group, layout)
+
+    def _claim(self, node: Node, values: list[Any]) -> dict[int, list[Any]]:
+        """The objects that are new, by type. One with a single owner cannot come up again, and needs no record."""
+        seen, references, ways_to_cursors = self._seen, sys.getrefcount, self._held_back.ways_to_cursors
+        one_owner = 0 if self._reach.unowned_types else _ONE_OWNER
+        groups: dict[int, list[Any]] = {}
+        for value in values:
+            if references(value) > one_owner:
+                if id(value) in seen:
+                    if id(value) in self._with_history:
+                        self._note_history(node, [value])
+                    elif id(value) in ways_to_cursors:
+                        ways_to_cursors[id(value)].append(node)
+                    continue
+                seen.add(id(value))
+            kind = id(type(value))
+            if kind in groups:
+                groups[kind].append(value)
+            else:
+                groups[kind] = [value]
+        return groups
+
+    def _worth_entering(self, node: Node, group: list[Any], layout: Layout) -> list[Any]:
+        """Libraries' classes and modules lead everywhere, so they are entered only where they are the root."""
+        if node.step.kind == "module" or node in self._library_roots:
+            return group
+        wanted = self._modules.is_users_class if layout.shape == "class" else self._modules.is_users_module
+        self._seen.difference_update(id(value) for value in group if not wanted(value))
+        return list(filter(wanted, group))
+
+    def _expand(self, node: Node, group: list[Any], layout: Layout) -> None:
+        named = node.count <= _MOST_NAMED or any(child in self._histories for child in node.children.values())
+        try:
+            self._scales.weigh(node, group, layout, named)
+            if layout.shape == "tensor":
+                self._note_history(node, list(filter(self._reader.has_history, group)))
+            if layout.base is list and len(group) == 1 and not layout.has_dict and not layout.slots:
+                group = [self._affordable_part(node, group[0])]
+            for step, values in references_of(group, layout, named):
+                if values:
+                    self._offer(node if _folds_into(node, step) else node.child(step), values)
+        except Exception:  # a half-built object, or one that another thread is changing
+            node.own.partial = True
+
+    def _affordable_part(self, node: Node, items: list[Any]) -> list[Any]:
+        """Even to copy a huge list takes time and memory, so what the budget would leave out is only counted."""
+        most = _FIRST_SHARE if self._budget.sample else self._budget.objects
+        left_out = list.__len__(items) - most
+        if left_out <= 0 or node.depth >= _DEEPEST_PATH:
+            return items
+        node.child(ITEM).offered += left_out
+        node.child(ITEM).skipped += left_out
+        return list.__getitem__(items, slice(-most, None))
+
+    def _note_history(self, node: Node, tensors: list[Any]) -> None:
+        if tensors:
+            self._histories.setdefault(node, {}).update((id(tensor), tensor) for tensor in tensors)
+            self._with_history.update(map(id, tensors))
+            self._seen.update(map(id, tensors))
+
+    def _measure_graphs(self) -> None:
+        """Piles first and temporaries last, so that the latest `loss` is not charged with the pile behind it."""
+        late = {
+            node
+            for step, root in self._root.children.items()
+            if step in self._temporaries or step.kind == "unowned"
+            for node in _descendants(root)
+        }
+        order = sorted(self._histories, key=lambda node: (node in late, len(self._histories[node]) < 3))
+        groups = [list(self._histories[node].values()) for node in order]
+        seconds = max(self._deadline - time.thread_time(), self._budget.seconds / 2)
+        graphs = measure_graphs(groups, self._scales.buffers, seconds=seconds, nodes=self._budget.objects // 3)
+        self._record_graphs(graphs, order)
+
+    def _record_graphs(self, graphs: list[Graph], nodes: list[Node]) -> None:
+        reader = self._reader
+        for node, graph in zip(nodes, graphs, strict=True):
+            tensors = list(self._histories[node].values())
+            shapes = [reader.shape(tensor) for tensor in tensors[:_FIRST_SHARE]]
+            node.tensors = Tensors(
+                count=len(tensors),
+                shape=shapes[0] if shapes.count(shapes[0]) == len(shapes) else None,
+                dtype=str(reader.field(tensors[0], "dtype")).removeprefix("torch."),
+                device=str(reader.field(tensors[0], "device")),
+                own_bytes=sum(map(reader.own_bytes, tensors)),
+                graph=graph,
+            )
+            node.own.graph_size += max(1, graph.size)
+            node.own.graph_nodes += graph.nodes
+            node.own.partial |= graph.partial
+            for device, size in graph.on_devices.items():
+                if device != HOST:
+                    node.device = device
+                    node.own.on_device += size
+
+
+def _take(values: list[Any], count: int) -> list[Any]:
+    """From the end, where a container that grows has its newest items."""
+    taken = values[-count:]
+    del values[-count:]
+    return taken
+
+
+def _folds_into(node: Node, step: Step) -> bool:
+    """A linked list is one path, however long."""
+    return node.depth >= _DEEPEST_PATH or (step == node.step and step.kind in ("attribute", "inner"))
+
+
+def _descendants(node: Node) -> Iterator[Node]:
+    yield node
+    for child in node.children.values():
+        yield from _descendants(child)

@@ -1,0 +1,213 @@
+"""Which reference paths grew between two censuses."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Collection, Iterator
+
+from jupyter_memlens._evidence import HOST, ITEM, Holding, Path, Step
+from jupyter_memlens._heap.census import Census
+from jupyter_memlens._heap.graphs import Graph
+from jupyter_memlens._heap.listing import leaf_of, piles_up
+from jupyter_memlens._heap.paths import hops_of, path_text
+from jupyter_memlens._heap.tree import Node, Totals, merged
+
+_NOTHING = Node(ITEM)
+_CONTENTS = ("item", "keys")
+_MOST_HOLDINGS = 40
+_FEWEST_NUMBERED = 8
+_NAMESPACE = Step("global", "globals()")
+
+
+def find_growth(before: Census, after: Census, known: Collection[Path]) -> list[Holding]:
+    """The largest first. Where the two censuses have seen different parts of a container, only `known` paths count."""
+    prefixes = {path[:end] for path in known for end in range(len(path) + 1)}
+    olds, news = _comparable_roots(before.root.children, after.root.children)
+    holdings = [each for step, node in news.items() for each in _grown(olds.get(step, _NOTHING), [node], prefixes)]
+    for holding in holdings:
+        holding.temporary = holding.path[0] in after.temporaries
+    return sorted(holdings, key=lambda holding: -holding.grown)[:_MOST_HOLDINGS]
+
+
+def _comparable_roots(olds: dict[Step, Node], news: dict[Step, Node]) -> tuple[dict[Step, Node], dict[Step, Node]]:
+    """Variables that a loop makes under numbered names are taken as the items of `globals()`."""
+    added = {step for step in news.keys() - olds.keys() if step.kind == "global" and _has_digit(step)}
+    if len(added) < _FEWEST_NUMBERED:
+        return olds, news
+    namespace = merged(_NAMESPACE, [])
+    namespace.type_name, namespace.children[ITEM] = "dict", merged(ITEM, [news[step] for step in added])
+    namespace.total = namespace.children[ITEM].total
+    return olds, {step: node for step, node in news.items() if step not in added} | {_NAMESPACE: namespace}
+
+
+def _has_digit(step: Step) -> bool:
+    return any(map(str.isdigit, step.name))
+
+
+def _grown(old: Node, trail: list[Node], known: set[Path]) -> Iterator[Holding]:
+    new = trail[-1]
+    if old.total == new.total and not (new.total.partial and new.total.graph_size):
+        return
+    if not _saw_the_same(old, new) and tuple(node.step for node in trail) not in known:
+        return
+    olds, news = _comparable_children(old, new)
+    contents = [step for step, child in news.items() if _gained_items(olds.get(step, _NOTHING), child, old, new)]
+    if contents:
+        contents = [step for step in news if step.kind in _CONTENTS or step in contents]
+    elif _is_a_state(new) or _is_longer_chain(old, trail):
+        contents = list(news)
+    yield from _holdings(_part(old, olds, contents), [*trail[:-1], _part(new, news, contents)])
+    for step in news.keys() - contents:
+        yield from _grown(olds.get(step, _NOTHING), [*trail, news[step]], known)
+
+
+def _saw_the_same(old: Node, new: Node) -> bool:
+    return not (old.skipped or new.skipped) or old.offered - old.skipped == new.offered - new.skipped
+
+
+def _comparable_children(old: Node, new: Node) -> tuple[dict[Step, Node], dict[Step, Node]]:
+    """A small dict's keys are steps of their own, until it turns out to be a dict that gains keys."""
+    added = [step for step in new.children if step.kind == "key" and step not in old.children]
+    gains_keys = len(added) > 1 or any(map(_has_digit, added))
+    if old.count and len(_numbered(new.children)) > len(_numbered(old.children)) + 1:  # as from setattr in a loop
+        return _folded(old.children, _numbered(old.children)), _folded(new.children, _numbered(new.children))
+    if (gains_keys and old.count) or ITEM in new.children or ITEM in old.children:
+        return _folded(old.children, _entries(old.children)), _folded(new.children, _entries(new.children))
+    return old.children, new.children
+
+
+def _entries(children: dict[Step, Node]) -> set[Step]:
+    return {step for step in children if step.kind in ("key", "index", "item")}
+
+
+def _numbered(children: dict[Step, Node]) -> set[Step]:
+    return {step for step in children if step.kind == "attribute" and _has_digit(step)}
+
+
+def _folded(children: dict[Step, Node], steps: set[Step]) -> dict[Step, Node]:
+    if steps <= {ITEM}:
+        return children
+    items = merged(ITEM, [child for step, child in children.items() if step in steps])
+    return {step: child for step, child in children.items() if step not in steps} | {ITEM: items}
+
+
+def _gained_items(old: Node, new: Node, old_parent: Node, new_parent: Node) -> bool:
+    if new.step.kind == "inner":
+        return new.offered - old.offered > max(0, new_parent.offered - old_parent.offered)
+    return new.step.kind in _CONTENTS and (new.offered > old.offered or new.count > old.count + old.skipped)
+
+
+def _is_a_state(node: Node) -> bool:
+    """Tensors that are replaced together, like an LSTM's `(h, c)`, share one history and need one edit."""
+    if node.step.kind == "unowned":
+        return True
+    return node.type_name in ("tuple", "list") and any(child.tensors for child in node.children.values())
+
+
+def _is_longer_chain(old: Node, trail: list[Node]) -> bool:
+    """A linked list folds into one node, which has more objects than lead to it."""
+    new = trail[-1]
+    return new.step.kind == "attribute" and trail[-2].offered == 1 and new.offered > max(old.offered, 1)
+
+
+def _part(node: Node, children: dict[Step, Node], steps: list[Step]) -> Node:
+    """The node with only some of its children."""
+    part = Node(node.step)
+    part.type_name, part.count, part.offered = node.type_name, node.count, node.offered
+    part.max_items, part.device, part.tensors, part.own = node.max_items, node.device, node.tensors, node.own
+    part.identity = node.identity
+    part.children = {step: children[step] for step in steps if step in children}
+    part.total = Totals()
+    for totals in (node.own, *(child.total for child in part.children.values())):
+        part.total.add(totals)
+    return part
+
+
+def _holdings(old: Node, trail: list[Node]) -> Iterator[Holding]:
+    new = trail[-1]
+    if new.total.graph_nodes > old.total.graph_nodes or (new.total.graph_size and _has_unmeasured_graph(new)):
+        yield _of_graphs(old, trail)
+    touched = old.total.untouched - new.total.untouched
+    if new.total.size > old.total.size:
+        yield _of_objects(old, trail)
+    elif touched > 0 and new.total.size == old.total.size:
+        holding = _of_objects(old, trail)
+        holding.kept, holding.grown, holding.capacity = new.total.size - new.total.untouched, touched, new.total.size
+        yield holding
+
+
+def _has_unmeasured_graph(node: Node) -> bool:
+    return any(trail[-1].tensors and trail[-1].tensors.graph.partial for trail in node.tensor_trails())
+
+
+def _items(node: Node) -> int:
+    return max((child.count + child.skipped for child in node.children.values()), default=node.count)
+
+
+def _common(old: Node, trail: list[Node], is_graph: bool) -> Holding:
+    new = trail[-1]
+    kept, earlier = (node.total.graph_size if is_graph else node.total.size for node in (new, old))
+    max_items = next((node.max_items for node in reversed(trail[-2:]) if node.max_items), None)
+    new_items = _items(new) - _items(old) if new.children else new.count - old.count
+    return Holding(
+        path=tuple(node.step for node in trail),
+        holder="",
+        is_graph=is_graph,
+        kept=kept,
+        grown=max(0, kept - earlier),
+        items=_items(new),
+        new_items=new_items,
+        type_name=new.type_name,
+        device=new.device if 2 * new.total.on_device >= kept else HOST,
+        exact=not new.total.partial,
+        max_items=max_items,
+        container=new.identity if new_items > 0 else None,
+        capacity=kept * max_items // max(1, _items(new)) if max_items else None,
+    )
+
+
+def _of_objects(old: Node, trail: list[Node]) -> Holding:
+    holding, new = _common(old, trail, is_graph=False), trail[-1]
+    below = _heaviest_trail(new)
+    shown = below[:1]
+    while len(shown) < len(below) and _is_public(below[len(shown)].step):
+        shown.append(below[len(shown)])
+    holding.holder = path_text((*holding.path, *(node.step for node in shown)))
+    holding.hops = hops_of([*trail, *below], of_graphs=False)
+    holding.slack = new.total.slack
+    holding.unsized = new.total.unsized > old.total.unsized
+    return holding
+
+
+def _heaviest_trail(node: Node) -> list[Node]:
+    trail: list[Node] = []
+    while node.children:
+        child = max(node.children.values(), key=lambda child: child.total.size)
+        if trail and child.total.size < 0.7 * node.total.size:
+            break
+        trail.append(node := child)
+    return trail
+
+
+def _is_public(step: Step) -> bool:
+    is_private = step.name.startswith("_") and step.name != "__self__"
+    return step.kind != "inner" and not (step.kind == "attribute" and (is_private or step.name in ("base", "*")))
+
+
+def _of_graphs(old: Node, trail: list[Node]) -> Holding:
+    holding, new = _common(old, trail, is_graph=True), trail[-1]
+    ways = sorted(new.tensor_trails(), key=lambda way: -way[-1].own.graph_size)
+    groups = [tensors for way in ways if (tensors := way[-1].tensors)]
+    graph = functools.reduce(Graph.plus, (tensors.graph for tensors in groups), Graph())
+    holding.leaves = [leaf_of(trail[:-1], way) for way in ways]
+    in_order = [tuple(node.step for node in way[1:]) for way in new.tensor_trails()]
+    alike = [steps for steps in in_order if len(steps) == len(holding.leaves[0].steps)]
+    holding.holder = path_text(*((*holding.path, *steps) for steps in alike or [()]))
+    holding.hops = hops_of([*trail[:-1], *ways[0]], of_graphs=True)
+    holding.items = sum(tensors.count for tensors in groups)
+    holding.own_bytes = sum(tensors.own_bytes for tensors in groups)
+    holding.saved = graph.operations()
+    holding.new_nodes = new.total.graph_nodes - old.total.graph_nodes
+    holding.spans_passes = any(piles_up(tensors) for tensors in groups)
+    holding.unsized = graph.unsized or graph.partial
+    return holding

@@ -1,0 +1,77 @@
+"""Reference paths as the user would type them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from jupyter_memlens._evidence import Path, Step
+from jupyter_memlens._heap.tree import Node
+from jupyter_memlens._model import Hop
+
+_MODULE_TABLES = ("_modules", "_buffers", "_parameters")  # torch shows their entries as attributes
+_PANDAS_INSIDES = ("_mgr", "blocks", "values", "base", "_ndarray")
+_MOST_ALTERNATIVES = 4
+
+
+def step_text(step: Step) -> str:
+    match step.kind:
+        case "attribute":
+            return f".{step.name}"
+        case "key":
+            return f"[{step.name!r}]"
+        case "index":
+            return f"[{step.position}]"
+        case "item":
+            return "[*]"
+        case "keys":
+            return ".keys()"
+        case "inner":
+            return f".<{step.name}>"
+        case "unowned":
+            return f"<{step.name}>"
+    return step.name
+
+
+def path_text(*paths: Path) -> str:
+    """Several paths that differ in one key or index are shown as one: `scores['rmse' | 'mae'][*]`."""
+    spelled = [_spelled(path) for path in paths]
+    columns = [list(dict.fromkeys(column)) for column in zip(*spelled, strict=False)]
+    differing = [column for column in columns if len(column) > 1]
+    if len(set(map(len, spelled))) > 1 or len(differing) > 1:
+        columns = [[part] for part in spelled[0]]
+    root = paths[0][0]
+    return "".join(map(_alternatives, columns)) + (f" in {root.scope}()" if root.kind == "local" else "")
+
+
+def _alternatives(parts: list[str]) -> str:
+    if len(parts) == 1:
+        return parts[0]
+    if not all(part.startswith("[") for part in parts):
+        return f".({' | '.join(part.lstrip('.') for part in parts[:_MOST_ALTERNATIVES])})"
+    return "[*]" if len(parts) > _MOST_ALTERNATIVES else f"[{' | '.join(part[1:-1] for part in parts)}]"
+
+
+def _spelled(path: Path) -> list[str]:
+    parts: list[str] = []
+    in_pandas = False
+    for before, step in zip((None, *path), path, strict=False):
+        in_pandas = step.name == "_mgr" or (
+            in_pandas and (step.name in _PANDAS_INSIDES or (before is not None and before.name == "blocks"))
+        )
+        if before and before.name in _MODULE_TABLES and step.kind == "key":
+            parts[-1] = f"[{step.name}]" if step.name.isdigit() else f".{step.name}"
+        elif not in_pandas:
+            parts.append(step_text(step))
+    return parts
+
+
+def hops_of(trail: Sequence[Node], of_graphs: bool) -> list[Hop]:
+    return [
+        Hop(
+            step_text(node.step),
+            node.type_name,
+            max(1, node.count),
+            node.total.graph_size if of_graphs else node.total.size,
+        )
+        for node in trail
+    ]

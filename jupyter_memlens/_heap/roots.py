@@ -1,0 +1,156 @@
+"""Where reference paths start, in the order in which they get to claim objects."""
+
+from __future__ import annotations
+
+import functools
+import gc
+import re
+import sys
+import types
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import compress
+from types import FrameType
+from typing import Any
+
+from jupyter_memlens._evidence import Step
+from jupyter_memlens._runtime.objects import (
+    class_module,
+    class_name,
+    frame_variables,
+    function_of,
+    instance_variables,
+    is_a,
+)
+from jupyter_memlens._runtime.tensors import tensor_class
+from jupyter_memlens._source.files import is_users, is_users_module, loaded_modules
+
+Named = dict[Step, list[Any]]
+
+_HISTORY = re.compile(r"_{1,3}|_\d+|_oh|Out")
+_INPUT_HISTORY = re.compile(r"_i{1,3}|_i\d+|_ih|_dh|In|exit|quit|get_ipython|__\w+__")
+
+
+@dataclass(frozen=True)
+class Reach:
+    """How far beyond the user's variables a census goes."""
+
+    libraries: frozenset[tuple[str, str]] = frozenset()  # modules and their variables
+    unowned_types: frozenset[str] = frozenset()
+
+
+USERS_ONLY = Reach()
+
+
+@dataclass
+class Scope:
+    """The variables that the user knows. It holds frames, so it is never kept beyond their running."""
+
+    namespace: Mapping[str, Any]
+    frames: list[FrameType] = field(default_factory=list)  # outermost first; the last one runs the loop
+    temporaries: Collection[str] = ()  # of that last frame
+    extra: Mapping[str, Any] = field(default_factory=dict)
+    history: Callable[[], Mapping[str, Any]] = dict  # what the notebook keeps outside the namespace
+    only: Collection[str] | None = None  # the globals to look at
+    strays: Sequence[Any] = ()  # objects to be sized after the lasting variables, each under its position
+
+    def is_temporary(self, root: Step) -> bool:
+        if root.name not in self.temporaries or root.name in self.extra:
+            return False
+        runs_in_function = bool(self.frames) and self.frames[-1].f_code.co_name != "<module>"
+        if runs_in_function:
+            return root.kind == "local" and root.scope == function_of(self.frames[-1].f_code)
+        return root.kind == "global"
+
+    def value_of(self, root: Step) -> Any:
+        if root.kind == "local":
+            frames = (frame for frame in self.frames if function_of(frame.f_code) == root.scope)
+            return next((frame_variables(frame).get(root.name) for frame in frames), None)
+        if root.kind == "module":
+            return sys.modules.get(root.name)
+        if not root.name.isidentifier() and root.name not in self.extra:
+            return self.history().get(root.name)
+        return self.extra.get(root.name, self.namespace.get(root.name))
+
+    def globals(self) -> Named:
+        variables = {**self.namespace, **self.extra}
+        return {
+            Step("global", name): [value]
+            for name, value in variables.items()
+            if type(name) is str and self._is_wanted(name)
+        }
+
+    def _is_wanted(self, name: str) -> bool:
+        if self.only is not None:
+            return name in self.only
+        return not _HISTORY.fullmatch(name) and not _INPUT_HISTORY.fullmatch(name)
+
+    def locals(self) -> Named:
+        roots: Named = {}
+        for frame in self.frames:
+            for name, value in frame_variables(frame).items():
+                if type(name) is str and name.isidentifier():
+                    roots.setdefault(Step("local", name, scope=function_of(frame.f_code)), [value])
+        return roots
+
+    def kept_by_notebook(self) -> Named:
+        if self.only is not None:
+            return {}
+        variables = {name: self.namespace[name] for name in ("Out", "_", "__", "___") if name in self.namespace}
+        return {Step("global", name): [value] for name, value in {**variables, **self.history()}.items()}
+
+
+class Modules:
+    """The loaded modules, told apart into the user's and the libraries'. It keeps none of them alive."""
+
+    def __init__(self) -> None:
+        loaded = loaded_modules()
+        self.users = {name for name, variables in loaded.items() if is_users_module(variables)}
+        self.ids_of_globals = set(map(id, loaded.values()))
+
+    def of_user(self) -> Named:
+        names = sorted(self.users - {"__main__", "__mp_main__"})
+        return {Step("module", name): [module] for name in names if (module := sys.modules.get(name)) is not None}
+
+    def variables(self, names: Collection[tuple[str, str]]) -> dict[tuple[str, str], Any]:
+        loaded = loaded_modules() if names else {}
+        return {(module, name): loaded.get(module, {}).get(name) for module, name in sorted(names)}
+
+    def is_users_class(self, cls: type) -> bool:
+        module = class_module(cls)
+        return module == "__main__" or module in self.users
+
+    def is_users_module(self, module: object) -> bool:
+        name = instance_variables(module).get("__name__")
+        return type(name) is str and name in self.users and name != "__main__"
+
+
+def current_modules() -> Modules:
+    return _modules_while(tuple(map(id, sys.modules.copy().values())))
+
+
+@functools.lru_cache(maxsize=1)
+def _modules_while(loaded: tuple[int, ...]) -> Modules:
+    """Sorting thousands of modules costs more than a glance at the user's variables."""
+    return Modules()
+
+
+def unowned(seen: set[int], modules: Modules, names: Collection[str]) -> Iterator[Named]:
+    """The objects of the named types that no path has reached: the user's classes, then tensors, then the rest."""
+    if not names:
+        return
+    objects = gc.get_objects()
+    kinds = list(map(id, map(type, objects)))
+    wanted = {
+        kind for kind, example in dict(zip(kinds, objects, strict=True)).items() if class_name(type(example)) in names
+    }
+    groups: dict[tuple[int, str], list[Any]] = {}
+    for value in compress(objects, map(wanted.__contains__, kinds)):
+        cls = type(value)
+        is_wanted = cls is not types.FunctionType or (value.__closure__ and is_users(value.__code__.co_filename))
+        if is_wanted and id(value) not in seen:
+            rank = 0 if modules.is_users_class(cls) else 1 if is_a(value, tensor_class()) else 2
+            groups.setdefault((rank, class_name(cls)), []).append(value)
+    del objects, kinds
+    for key in sorted(groups):
+        yield {Step("unowned", key[1]): groups.pop(key)}

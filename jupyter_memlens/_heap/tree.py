@@ -1,0 +1,135 @@
+"""The tree of reference paths that a census fills: plain numbers, and none of the user's objects."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from jupyter_memlens._evidence import HOST, Path, Step
+from jupyter_memlens._heap.graphs import Graph
+
+
+@dataclass
+class Tensors:
+    """The tensors with history that lie on one path."""
+
+    count: int
+    shape: list[int] | None
+    dtype: str
+    device: str
+    own_bytes: int
+    graph: Graph
+
+
+@dataclass(slots=True)
+class Totals:
+    size: int = 0  # without the graphs and the tensors that carry them
+    graph_size: int = 0
+    graph_nodes: int = 0
+    references: int = 0
+    on_device: int = 0
+    slack: int = 0
+    untouched: int = 0
+    unsized: int = 0
+    partial: bool = False
+
+    @property
+    def everything(self) -> int:
+        return self.size + self.graph_size
+
+    def add(self, other: Totals, weight: float = 1) -> None:
+        self.size += round(weight * other.size)
+        self.graph_size += round(weight * other.graph_size)
+        self.graph_nodes += round(weight * other.graph_nodes)
+        self.references += round(weight * other.references)
+        self.on_device += round(weight * other.on_device)
+        self.slack += round(weight * other.slack)
+        self.untouched += other.untouched
+        self.unsized += other.unsized
+        self.partial |= other.partial
+
+
+@dataclass(slots=True, eq=False)
+class Node:
+    """All the objects at the end of one path, indices folded."""
+
+    step: Step
+    depth: int = 0
+    type_name: str = ""
+    offered: int = 0  # references that lead here
+    count: int = 0  # objects that no shorter path has claimed
+    skipped: int = 0  # references that the budget left out
+    identity: int | None = None  # the id of its object, where it has just one
+    max_items: int | None = None
+    device: str = HOST
+    tensors: Tensors | None = None
+    own: Totals = field(default_factory=Totals)
+    total: Totals = field(init=False)
+    children: dict[Step, Node] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.total = self.own
+
+    def child(self, step: Step) -> Node:
+        if step not in self.children:
+            self.children[step] = Node(step, self.depth + 1)
+        return self.children[step]
+
+    def find(self, path: Path) -> Node | None:
+        node: Node | None = self
+        for step in path:
+            node = node.children.get(step) if node else None
+        return node
+
+    def sum_up(self, extrapolate: bool) -> None:
+        """With `extrapolate`, the references that were left out count like those that were followed."""
+        self.own.references = self.offered - self.skipped
+        self.own.partial |= self.skipped > 0
+        if not self.children and not self.skipped:
+            return
+        measured = Totals()
+        measured.add(self.own)
+        for child in self.children.values():
+            child.sum_up(extrapolate)
+            measured.add(child.total)
+            if child.device != HOST:
+                self.device = child.device
+        followed = self.offered - self.skipped
+        self.total = Totals(references=0 if extrapolate and followed else self.skipped)
+        self.total.add(measured, self.offered / followed if extrapolate and followed else 1)
+
+    def tensor_trails(self) -> Iterator[list[Node]]:
+        """Each way down to tensors with history, this node first."""
+        if self.tensors:
+            yield [self]
+        for child in self.children.values():
+            if child.total.graph_size or child.tensors:
+                yield from ([self, *trail] for trail in child.tensor_trails())
+
+
+def merged(step: Step, nodes: list[Node]) -> Node:
+    """Several paths as one, such as the keys of a dict that turns out to gain keys."""
+    result = Node(step)
+    result.total = Totals()
+    parts: dict[Step, list[Node]] = {}
+    for node in nodes:
+        result.type_name = node.type_name or result.type_name
+        result.device = node.device if node.device != HOST else result.device
+        result.offered += node.offered
+        result.count += node.count
+        result.skipped += node.skipped
+        result.tensors = _merged_tensors(result.tensors, node.tensors)
+        result.own.add(node.own)
+        result.total.add(node.total)
+        for child in node.children.values():
+            parts.setdefault(child.step, []).append(child)
+    result.children = {step: merged(step, group) if len(group) > 1 else group[0] for step, group in parts.items()}
+    return result
+
+
+def _merged_tensors(one: Tensors | None, other: Tensors | None) -> Tensors | None:
+    if one is None or other is None:
+        return one or other
+    shape = one.shape if one.shape == other.shape else None
+    own_bytes = one.own_bytes + other.own_bytes
+    return Tensors(one.count + other.count, shape, one.dtype, one.device, own_bytes, one.graph.plus(other.graph))

@@ -1,0 +1,1 @@
+"""Deciding which evidence to buy next, and buying it."""

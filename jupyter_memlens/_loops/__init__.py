@@ -1,0 +1,1 @@
+"""Finding loops and counting their iterations."""

@@ -1,0 +1,1 @@
+"""Readings of memory over time, within the budget of a run."""

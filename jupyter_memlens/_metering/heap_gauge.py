@@ -1,0 +1,75 @@
+"""The C heap's figures, kept to a budget. One reading of a fragmented heap costs more than all the rest of a run's."""
+
+from __future__ import annotations
+
+from typing import ClassVar, NamedTuple
+
+from jupyter_memlens._metering.budget import Pacer
+from jupyter_memlens._probes.heap import Heap, read_heap
+from jupyter_memlens._units import MB
+
+_CHEAP = 0.002
+_UNEARNED = 0.2
+EARNED = 12  # how much more often growth gets a costly probe read
+
+
+class _Reading(NamedTuple):
+    heap: Heap | None
+    private: int  # at that moment
+    seconds: float
+
+
+class HeapGauge:
+    """Between readings, the heap in use moves with the process's private memory."""
+
+    _last_in_process: ClassVar[_Reading | None] = None
+
+    def __init__(self, private: int) -> None:
+        self._pacer = Pacer(0.02, 0.002)
+        self._top = private
+        self._shift = Heap(0, 0)
+        earlier = HeapGauge._last_in_process
+        # Where the last run found it slow, this one goes on from that reading until memory moves.
+        self._is_borrowed = earlier is not None and earlier.seconds > 5 * _CHEAP
+        if earlier and self._is_borrowed:
+            self._reading = earlier
+            self._pacer.charge(earlier.seconds)
+        else:
+            self._read(private)
+
+    @property
+    def is_cheap(self) -> bool:
+        return self._pacer.last_cost < _CHEAP
+
+    def at(self, private: int) -> Heap | None:
+        heap = self._reading.heap
+        if heap is None:
+            return None
+        return Heap(heap.in_use + self._shift.in_use + private - self._reading.private, heap.free + self._shift.free)
+
+    def refresh_if_due(self, private: int, fresh: bool) -> bool:
+        is_record = private > self._top + (MB if self.is_cheap else 3 * MB)
+        is_wanted = (fresh and self.is_cheap) or (is_record and self._is_borrowed)
+        if is_due := is_wanted or self._pacer.is_due(EARNED if is_record else 1 if self.is_cheap else _UNEARNED):
+            self._refresh(private)
+        return is_due
+
+    def settle(self, private: int) -> None:
+        """Before a reading that verdicts rest on, even a slow heap is read if memory has moved."""
+        moved = private - (self._top if self._is_borrowed else self._reading.private)
+        if not self.is_cheap and abs(moved) > 10 * MB:
+            self._refresh(private)
+
+    def _refresh(self, private: int) -> None:
+        expected = self.at(private)
+        self._read(private)
+        heap = self._reading.heap
+        if self._is_borrowed and expected and heap:  # what changed between the runs is not this one's
+            self._shift = Heap(expected.in_use - heap.in_use, expected.free - heap.free)
+        self._is_borrowed = False
+
+    def _read(self, private: int) -> None:
+        with self._pacer.timing():
+            heap = read_heap()
+        self._reading = HeapGauge._last_in_process = _Reading(heap, private, self._pacer.last_cost)
+        self._top = max(self._top, private)

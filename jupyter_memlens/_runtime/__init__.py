@@ -1,0 +1,1 @@
+"""All that depends on the version of CPython or torch: frames, reference counts, events, private torch calls."""

@@ -1,0 +1,84 @@
+"""Reading torch tensors. torch is the user's: it is used only where it has been imported."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from jupyter_memlens._runtime.objects import loaded_class
+
+_SPARSE_PARTS = {
+    "torch.sparse_coo": ("_indices", "_values"),
+    **dict.fromkeys(("torch.sparse_csr", "torch.sparse_bsr"), ("crow_indices", "col_indices", "values")),
+    **dict.fromkeys(("torch.sparse_csc", "torch.sparse_bsc"), ("ccol_indices", "row_indices", "values")),
+}
+
+
+class Storage(NamedTuple):
+    address: int
+    size: int
+    device: str
+
+
+def tensor_class() -> Any:
+    """The C base of every tensor, or None while torch is not wholly imported."""
+    if loaded_class("torch", "Tensor") is None:
+        return None
+    return loaded_class("torch._C", "TensorBase") or loaded_class("torch._C", "_TensorBase")
+
+
+@contextlib.contextmanager
+def plain_tensors() -> Iterator[None]:
+    """Keeps subclasses and modes from seeing what is read."""
+    if tensor_class() is None:
+        yield
+        return
+    core = sys.modules["torch._C"]
+    with core.DisableTorchFunction(), core._DisableTorchDispatch():
+        yield
+
+
+class TensorReader:
+    """Goes through the C class's own descriptors, which no subclass can override. Use it inside `plain_tensors`."""
+
+    def __init__(self) -> None:
+        self.cls = tensor_class()
+
+    def field(self, tensor: Any, name: str) -> Any:
+        """None where an odd tensor has no such thing."""
+        try:
+            return getattr(self.cls, name).__get__(tensor)
+        except Exception:
+            return None
+
+    def has_history(self, tensor: Any) -> bool:
+        """Told without reading `grad_fn`, which is not free of consequences: see `graphs`."""
+        return self.field(tensor, "is_leaf") is False
+
+    def shape(self, tensor: Any) -> list[int] | None:
+        shape = None if self.field(tensor, "is_nested") else self.field(tensor, "shape")
+        return list(shape) if shape is not None and all(type(size) is int for size in shape) else None
+
+    def own_bytes(self, tensor: Any) -> int:
+        size = None if self.field(tensor, "is_meta") else self.field(tensor, "nbytes")
+        return size if type(size) is int else 0
+
+    def storages(self, tensor: Any) -> list[Storage]:
+        """Empty for tensors that have none of their own: meta, fake, mkldnn and wrappers."""
+        try:
+            return [self._storage(part) for part in self._dense_parts(tensor) if not self.field(part, "is_meta")]
+        except Exception:
+            return []
+
+    def _dense_parts(self, tensor: Any) -> list[Any]:
+        if self.field(tensor, "_python_dispatch"):
+            return []
+        parts = _SPARSE_PARTS.get(str(self.field(tensor, "layout")))
+        return [getattr(self.cls, part)(self.cls.detach(tensor)) for part in parts] if parts else [tensor]
+
+    def _storage(self, tensor: Any) -> Storage:
+        storage = self.cls.untyped_storage(tensor)
+        device = "cpu" if self.field(tensor, "is_cpu") else str(storage.device).replace("mps:0", "mps")
+        return Storage(storage.data_ptr(), storage.nbytes(), device)

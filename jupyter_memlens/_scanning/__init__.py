@@ -1,1 +1,0 @@
-"""Who holds what: reference paths, autograd graphs and sizes."""

@@ -1,0 +1,120 @@
+"""What the source says about a loop."""
+
+from __future__ import annotations
+
+import ast
+import dis
+import linecache
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from types import CodeType
+
+from jupyter_memlens._source.files import parse
+from jupyter_memlens._source.syntax import (
+    LOOP_STATEMENTS,
+    SCOPES,
+    function_at,
+    last_line,
+    last_own_line,
+    targets_of,
+    walk_scope,
+)
+
+_LOOP_KEYWORD = re.compile(r"\s*(async\s+for|for|while)\b")
+_JUMPS_BACK = dis.opmap.get("JUMP_BACKWARD")
+
+
+@dataclass(frozen=True, eq=False)
+class LoopSite:
+    line: int
+    header_end: int
+    body_start: int
+    body_end: int
+    targets: tuple[str, ...] = ()  # the names that take each item
+    assigned: tuple[str, ...] = ()
+    temporaries: frozenset[str] = frozenset()  # assigned before they are read, so no iteration hands them on
+    mentioned: frozenset[str] = frozenset()
+    iterable: ast.expr | None = None
+    result: str | None = None  # the name that a comprehension's value is given
+
+
+def describe_loop(loop: ast.stmt | ast.expr, result: str | None = None) -> LoopSite:
+    """`loop` is a loop statement or a comprehension."""
+    head = loop if isinstance(loop, LOOP_STATEMENTS) else getattr(loop, "generators")[0]  # noqa: B009
+    uses = list(_in_order_of_use(loop))
+    first_uses = {name.id: name for name in reversed(uses)}
+    is_statement = isinstance(loop, LOOP_STATEMENTS)
+    return LoopSite(
+        line=loop.lineno,
+        header_end=last_own_line(loop) if isinstance(loop, LOOP_STATEMENTS) else loop.lineno,
+        body_start=loop.body[0].lineno if isinstance(loop, LOOP_STATEMENTS) else loop.lineno,
+        body_end=last_line(loop.body[-1] if isinstance(loop, LOOP_STATEMENTS) else loop),
+        targets=tuple(target.id for target in targets_of(head) if isinstance(target, ast.Name)),
+        assigned=tuple(dict.fromkeys(name.id for name in uses if isinstance(name.ctx, ast.Store))),
+        temporaries=frozenset(
+            name for name, use in first_uses.items() if is_statement and isinstance(use.ctx, ast.Store)
+        ),
+        mentioned=frozenset(first_uses),
+        iterable=getattr(head, "iter", None),
+        result=result,
+    )
+
+
+def _in_order_of_use(node: ast.AST) -> Iterator[ast.Name]:
+    if isinstance(node, ast.Name):
+        yield node
+        return
+    parts = list(ast.iter_child_nodes(node))
+    if isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
+        yield ast.Name(node.target.id, ast.Load())
+    if isinstance(node, ast.Assign | ast.AugAssign | ast.AnnAssign | ast.NamedExpr) and node.value:
+        parts.sort(key=lambda part: part is not node.value)
+    elif isinstance(node, ast.For | ast.AsyncFor):
+        parts.sort(key=lambda part: part is not node.iter)
+    for part in parts:
+        if not isinstance(part, SCOPES):
+            yield from _in_order_of_use(part)
+
+
+def loops_around(tree: ast.AST, line: int) -> list[LoopSite]:
+    """The loop statements that a line is part of, outermost first."""
+    loops = (node for node in ast.walk(tree) if isinstance(node, LOOP_STATEMENTS))
+    return [describe_loop(loop) for loop in loops if loop.lineno <= line <= last_line(loop)]
+
+
+def loops_beside(tree: ast.AST, line: int) -> list[LoopSite]:
+    """The loop statements that begin after a line, in its function or module."""
+    nodes = walk_scope(function_at(tree, line) or tree)
+    return [describe_loop(node) for node in nodes if isinstance(node, LOOP_STATEMENTS) and node.lineno > line]
+
+
+def loops_of(code: CodeType) -> list[LoopSite]:
+    """A function's loop statements. Only its own lines are parsed: its file may be huge."""
+    if code.co_name.startswith("<") or not _may_loop(code):
+        return []
+    lines = linecache.getlines(code.co_filename)
+    first = code.co_firstlineno
+    last = max((line for *_, line in code.co_lines() if line), default=first)
+    if last > len(lines) or not any(map(_LOOP_KEYWORD.match, lines[first:last])):
+        return []
+    depth = _indent(lines[first - 1])
+    while last < len(lines) and (not lines[last].strip() or _indent(lines[last]) > depth):
+        last += 1
+    padding = "\n" * (first - 2) + "if 1:\n" if depth else "\n" * (first - 1)
+    tree = parse(padding + "".join(lines[first - 1 : last]))
+    if tree is None or not tree.body:
+        return []
+    function = tree.body[0].body[0] if isinstance(tree.body[0], ast.If) else tree.body[0]
+    return [describe_loop(node) for node in walk_scope(function) if isinstance(node, LOOP_STATEMENTS)]
+
+
+def _may_loop(code: CodeType) -> bool:
+    """Spares most functions the reading of their file. Python 3.10 has no opcode that tells."""
+    if _JUMPS_BACK is None:
+        return True
+    return any("BACKWARD" in dis.opname[opcode] for opcode in set(code.co_code[::2]))
+
+
+def _indent(line: str) -> int:
+    return len(line) - len(line.lstrip())

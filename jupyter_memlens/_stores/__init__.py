@@ -1,0 +1,1 @@
+"""Which statement hands memory to its holder."""
