@@ -101,10 +101,10 @@ RUNS = {
     "compile": Run(COMPILED, "fit(STEPS, entropies)"),
 }
 VARIANTS = {  # what is stored, and what the report has to say
-    "healthy": ("entropy(logits).item()", {"leak": False, "iterations": STEPS}),
+    "healthy": ("entropy(logits).item()", {"leak": False}),
     "leaking": (
         "entropy(logits)",
-        {"leak": True, "cause": "graph", "iterations": STEPS, "holder": ["entropies"], "line": ["entropies.append("]},
+        {"leak": True, "cause": "graph", "holder": ["entropies"], "line": ["entropies.append("]},
     ),
 }
 
@@ -116,7 +116,19 @@ def diagnose(run: Run, statistic: str, expect: Json) -> tuple[Json, dict[str, st
         compiled = kernel.value(COMPILATIONS)
         report = kernel.profile(run.cell)
         recompiled = kernel.value(COMPILATIONS) - compiled
-    return report, report_faults(report, expect) | ({"recompiled": f"{recompiled} frames"} if recompiled else {})
+    faults = report_faults(report, expect)
+    if recompiled:
+        faults["recompiled"] = f"{recompiled} frames"
+    if not has_right_count(report):
+        faults["iterations"] = f"got {report['iterations']}"
+    return report, faults
+
+
+def has_right_count(report: Json) -> bool:
+    """A library's loop is found by sampling, so its count may begin late, and then has to say so."""
+    if any("at least" in note for note in report["notes"]):
+        return 0.75 * STEPS <= report["iterations"] <= STEPS
+    return report["iterations"] == STEPS
 
 
 def main() -> int:

@@ -2,13 +2,27 @@
 
 from __future__ import annotations
 
+import re
+from bisect import bisect_left
 from collections.abc import Sequence
 from copy import deepcopy
+from dataclasses import replace
 
+from jupyter_memlens._diagnosis import thresholds
 from jupyter_memlens._model import Cause, Finding, ReportData
 from jupyter_memlens._units import format_bytes, plural
 
 _NOISE = 0.2  # rates closer than this share count as equal
+_ABOUT_AS_LONG = 0.9
+_SHARED_NAMES = 0.5  # of the loop that has fewer
+_ENDINGS = {
+    "running": "is still going",
+    "error": "ended in an error",
+    "interrupted": "was interrupted",
+    "limit": "was stopped at its limit",
+    "out-of-memory": "ran out of memory",
+    "killed": "was killed",
+}
 _LEAKS: dict[Cause, str] = {
     "graph": "kept autograd graphs",
     "objects": "kept objects",
@@ -24,7 +38,11 @@ def compare_runs(runs: Sequence[ReportData]) -> ReportData:
     ranks = {run.rank for run in runs}
     if None not in ranks and len(ranks) == len(runs):
         return _compare_ranks(sorted(runs, key=lambda run: run.rank or 0))
-    return _comparison(runs, runs[-1], _judge_fix(runs[0], runs[-1]))
+    before, after = runs[0], runs[-1]
+    if missing := _what_is_missing(before, after):
+        comparison = _comparison(runs, after, missing)
+        return comparison if after.leak else replace(comparison, leak=None)
+    return _comparison(runs, after, _judge_fix(before, after))
 
 
 def _check(runs: Sequence[ReportData]) -> None:
@@ -55,12 +73,70 @@ def _comparison(runs: list[ReportData], decisive: ReportData, summary: str) -> R
     )
 
 
-def _judge_fix(before: ReportData, after: ReportData) -> str:
+def _what_is_missing(before: ReportData, after: ReportData) -> str | None:
+    """Why the later run cannot tell what has become of the earlier one's memory."""
     if after.leak is None:
-        return f"not enough evidence: {_too_short('the later run', after)}"
+        return f"not enough evidence: {_no_verdict('the later run', after)}"
+    if not _is_same_loop(before, after):
+        return (
+            f"these are runs of different loops, so they say nothing of a fix: the earlier one {_verdict(before)}, "
+            f"and the later one {_verdict(after)}"
+        )
+    if not before.leak or before.cause in {finding.cause for finding in _leaks(after)}:
+        return None
+    if after.status != "finished" and not after.leak:
+        ending = f"{_ENDINGS[after.status]} after {_length_text(after)}"
+        return f"not enough evidence: the later run {ending}; run it to its end"
+    if not after.leak and not _is_long_enough(before, after):
+        return (
+            f"not enough evidence: the later run, of {_length_text(after)}, is too short to show the earlier one's "
+            f"leak of {_leak(before)}; run it for as long"
+        )
+    return None
+
+
+def _is_same_loop(before: ReportData, after: ReportData) -> bool:
+    """A fix changes a line or two. A report that lacks the names goes by the loop's first line, numbers aside."""
+    old, new = set(before.loop_names), set(after.loop_names)
+    if old and new:
+        return len(old & new) >= _SHARED_NAMES * min(len(old), len(new))
+    return len({re.sub(r"\d+", "", run.loop.source) if run.loop else None for run in (before, after)}) == 1
+
+
+def _is_long_enough(before: ReportData, after: ReportData) -> bool:
+    """It went about as far, or to where the earlier run had leaked enough to be called a leak."""
+    share = _share_of_length(before, after)
+    if share >= _ABOUT_AS_LONG:
+        return True
+    leaked = share * sum(finding.kept_bytes for finding in _leaks(before))
+    x, columns = before.timeline.x, list(before.timeline.series.values())
+    if x and columns:  # the leak may have begun late
+        row = min(bisect_left(x, share * x[-1]), len(x) - 1)
+        leaked = min(leaked, max(column[row] - column[min(1, row)] for column in columns))
+    return leaked >= thresholds.ALARM
+
+
+def _share_of_length(before: ReportData, after: ReportData) -> float:
+    old, new = before.timeline, after.timeline
+    if old.x and new.x and old.axis == new.axis and old.x[-1]:
+        return new.x[-1] / old.x[-1]
+    return after.iterations / max(1, before.iterations)
+
+
+def _length_text(run: ReportData) -> str:
+    return plural(run.iterations, "iteration")
+
+
+def _verdict(run: ReportData) -> str:
+    if run.leak is None:
+        return "has no verdict"
+    return f"leaks {_leak(run)}" if run.leak else "does not leak"
+
+
+def _judge_fix(before: ReportData, after: ReportData) -> str:
     if before.leak is None:
-        now = f"leaks {_leak(after)}" if after.leak else "does not leak"
-        return f"not enough evidence of a change: the later run {now}, but {_too_short('the earlier run', before)}"
+        earlier = _no_verdict("the earlier run", before)
+        return f"not enough evidence of a change: the later run {_verdict(after)}, but {earlier}"
     if not before.leak and not after.leak:
         return f"neither run leaks; the peak went from {_change(before.peak_bytes, after.peak_bytes)}"
     if not before.leak:
@@ -72,7 +148,7 @@ def _judge_fix(before: ReportData, after: ReportData) -> str:
 
 def _judge_two_leaks(before: ReportData, after: ReportData) -> str:
     if before.cause not in {after.cause, *(finding.cause for finding in _leaks(after))}:
-        return f"now another cause: the leak of {_leak(before)} is gone, but the later run leaks {_leak(after)}"
+        return f"now another cause: the earlier run leaks {_leak(before)}, and the later one {_leak(after)}"
     (old, old_unit), (new, unit) = _rate(before), _rate(after)
     if old_unit != unit:
         return f"both runs leak: the earlier one {_leak(before)}, and the later one {_leak(after)}"
@@ -94,7 +170,12 @@ def _compare_ranks(runs: list[ReportData]) -> ReportData:
     if healthy:
         clauses.append(_ranks(healthy, "does not leak", "do not leak"))
     if unknown:
-        clauses.append(f"{_ranks(unknown, 'was', 'were')} too short to judge")
+        are_short = all(run.iterations < thresholds.MIN_ITERATIONS for run in unknown)
+        clauses.append(
+            f"{_ranks(unknown, 'was', 'were')} too short to judge"
+            if are_short
+            else _ranks(unknown, "has no verdict", "have no verdict")
+        )
     return _comparison(runs, decisive, "; ".join(clauses))
 
 
@@ -127,5 +208,7 @@ def _change(old: float, new: float) -> str:
     return f"{format_bytes(old)} to {format_bytes(new)}"
 
 
-def _too_short(name: str, run: ReportData) -> str:
-    return f"{name} is too short to judge with {plural(run.iterations, 'iteration')}; run it for longer"
+def _no_verdict(name: str, run: ReportData) -> str:
+    if run.iterations >= thresholds.MIN_ITERATIONS:
+        return f"{name} has no verdict"
+    return f"{name} is too short to judge with {_length_text(run)}; run it for longer"

@@ -160,6 +160,7 @@ class ReportData:
     iterations: int = 0
     total_iterations: int | None = None
     loop: Location | None = None
+    loop_names: list[str] = field(default_factory=list)  # that it mentions, by which a later run of it is known
     bytes_per_iteration: float = 0.0
     peak_bytes: int = 0
     rank: int | None = None

@@ -6,7 +6,7 @@ import sys as _sys
 from collections.abc import Callable as _Callable
 
 from jupyter_memlens._api.record import Recording as _Recording
-from jupyter_memlens._evidence import MIN_ITERATIONS as _MIN_ITERATIONS
+from jupyter_memlens._diagnosis.thresholds import MIN_ITERATIONS as _MIN_ITERATIONS
 from jupyter_memlens._recording.recorder import Options as _Options
 from jupyter_memlens._report import Report as _Report
 

@@ -5,12 +5,15 @@ from contextlib import ExitStack
 import pytest
 from support.kernel import Kernel
 
+pytest.register_assert_rewrite("support.differential")
+
 
 @pytest.fixture(scope="session", autouse=True)
-def _journals_in_scratch_folder(tmp_path_factory):
-    """No test, and no process that a test starts, touches the journals of the person who runs it."""
+def _test_environment(tmp_path_factory):
+    """Our own faults are raised, and no test touches the journals of the person who runs it. Kernels inherit both."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("MEMLENS_JOURNAL_DIR", str(tmp_path_factory.mktemp("journals")))
+        patch.setenv("MEMLENS_STRICT", "1")
         yield
 
 

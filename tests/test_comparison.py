@@ -1,7 +1,9 @@
+from dataclasses import replace
+
 import pytest
 
 from jupyter_memlens._comparison import compare_runs
-from jupyter_memlens._model import Finding, ReportData
+from jupyter_memlens._model import Finding, Location, ReportData, Timeline
 from jupyter_memlens._storage.codec import from_dict, to_dict
 
 MB = 10**6
@@ -67,3 +69,36 @@ def test_only_two_or_more_runs_can_be_compared():
         compare_runs([healthy()])
     with pytest.raises(ValueError, match="Report 2 is a scan"):
         compare_runs([healthy(), ReportData(kind="scan")])
+
+
+def loop(names, source="for i in range(40):"):
+    return {"loop": Location("In[1]", 2, source), "loop_names": names.split()}
+
+
+BEGINS_LATE = Timeline("iteration", x=[0, 1, 900, 1000], seconds=[0, 1, 2, 3], series={"private": [0, 0, 0, 160 * MB]})
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "missing"),
+    [
+        (replace(leaking(96_000), iterations=1000), healthy(), "too short to show"),
+        (
+            replace(leaking(4 * MB), iterations=1000, timeline=BEGINS_LATE),
+            replace(healthy(), iterations=500),
+            "too short",
+        ),
+        (leaking(4 * MB), healthy(status="interrupted"), "was interrupted"),
+        (leaking(4 * MB), healthy(status="error"), "ended in an error"),
+        (leaking(4 * MB, **loop("kept append np ones")), healthy(**loop("time sleep")), "different loops"),
+        (leaking(4 * MB, **loop("")), healthy(**loop("", "while queue:")), "different loops"),
+    ],
+)
+def test_fix_is_not_said_to_have_worked_without_the_evidence(before, after, missing):
+    comparison = compare_runs([before, after])
+    assert (comparison.leak, missing in comparison.summary) == (None, True)
+
+
+def test_shorter_run_of_the_same_loop_will_do_where_the_leak_would_have_shown():
+    before = replace(leaking(4 * MB, **loop("kept append net x mean")), iterations=100)
+    after = healthy(**loop("kept append net x mean detach", "for i in range(50):"))
+    assert compare_runs([before, after]).summary.startswith("The fix worked")

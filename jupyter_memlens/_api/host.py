@@ -5,9 +5,10 @@ from __future__ import annotations
 import sys
 import time
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Protocol
 
+from jupyter_memlens._evidence.holdings import Holding
 from jupyter_memlens._model import ReportData
 from jupyter_memlens._report import Report
 from jupyter_memlens._source.files import Sources
@@ -83,4 +84,6 @@ class Process:
 
     host = Host()
     runs: deque[Report] = deque(maxlen=2)  # noqa: RUF012
+    holdings: Sequence[Holding] = ()  # of the latest run
+    earlier_cells: Collection[str] = ()  # the file names of those up to that run
     is_recording = False

@@ -4,21 +4,18 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from itertools import chain
+from collections.abc import Iterable, Iterator, Mapping
 from types import FrameType, TracebackType
 from typing import Any, TypeVar
 
 from jupyter_memlens._api.host import Process
-from jupyter_memlens._api.interrupts import interrupts_deferred
 from jupyter_memlens._api.session import Session
 from jupyter_memlens._investigation.inspector import Setting
-from jupyter_memlens._loops.counter import Gate
-from jupyter_memlens._loops.lengths import length_of
-from jupyter_memlens._loops.loop import Loop
+from jupyter_memlens._loops.marked import MarkedLoop
 from jupyter_memlens._recording.recorder import Options
 from jupyter_memlens._report import Report, as_report
-from jupyter_memlens._source.loops import LoopSite, loops_around, loops_beside
+from jupyter_memlens._runtime.signals import DeferredSignals
+from jupyter_memlens._source.loops import loops_beside
 
 T = TypeVar("T")
 
@@ -49,9 +46,7 @@ class Recording:
         self._caller = caller
         self._session: Session | None = None
         self._report: Report | None = None
-        self._loop: Loop | None = None
-        self._gate: Gate | None = None
-        self._step: Callable[[], object] | None = None
+        self._marked: MarkedLoop | None = None
 
     @property
     def report(self) -> Report:
@@ -60,58 +55,39 @@ class Recording:
 
     def track(self, iterable: Iterable[T]) -> Iterator[T]:
         """The same items, each counted as an iteration. Several calls, such as one an epoch, add up."""
-        session = self._running("track()")
-        self._close_gate(sys._getframe(1))
-        self._gate = gate = Gate(session.recorder.clock, self._find_loop, length_of(iterable))
-        self._step = None
-        return _Tracked.of(gate, iter(iterable))
+        return self._marked_loop("track()").track(iterable)
 
     def step(self) -> None:
         """Count one iteration. Call it at the same place each time."""
         __tracebackhide__ = True
-        if self._step is None:
-            session = self._running("step()")
-            self._close_gate(sys._getframe(1))
-            self._gate = Gate(session.recorder.clock, self._find_loop, None)
-            self._step = self._gate.turnstile()
-        try:
-            self._step()
-        except BaseException:
-            self._step = None  # an interrupt ends a turnstile for good
-            raise
+        self._marked_loop("step()").step()
 
     def _running(self, what: str) -> Session:
         if self._session is None:
             raise RuntimeError(f"{what} belongs inside the block: `with jupyter_memlens.record() as run:`.")
         return self._session
 
-    def _close_gate(self, frame: FrameType) -> None:
-        self._running("this").recorder.stop_following()
-        if self._gate:
-            self._gate.close(frame)
-
-    def _find_loop(self, frame: FrameType) -> Loop:
-        if self._loop is None:
-            source = self._running("this").recorder.setting.sources[frame.f_code.co_filename]
-            line = frame.f_lineno
-            site = next(reversed(loops_around(source.tree, line)), LoopSite(line, line, line, line))
-            self._loop = Loop(site, frame.f_code, None, is_chosen=True)
-        return self._loop
+    def _marked_loop(self, what: str) -> MarkedLoop:
+        if self._marked is None:
+            recorder = self._running(what).recorder
+            recorder.tracker.stop_observers(None)
+            self._marked = MarkedLoop(recorder.tracker, recorder.setting.sources)
+        return self._marked
 
     def __enter__(self) -> Recording:
         frame, self._caller = self._caller or sys._getframe(1), None
         earlier = self._session
         try:
-            with interrupts_deferred():
+            with DeferredSignals(interrupts=True):
                 self._begin(frame)
         except BaseException as error:
             if self._session is not earlier:
-                self._end(error, frame)
+                self._end(error)
             raise
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
-        self._end(error, sys._getframe(1))
+        self._end(error)
 
     def _begin(self, frame: FrameType) -> None:
         code, host = frame.f_code, Process.host
@@ -121,34 +97,17 @@ class Recording:
             source.label, frame.f_globals, sources, (code.co_filename, code.co_name), self._roots, host.history
         )
         self._session = session = Session(setting, self._options, save=self._save, quiet=self._quiet)
-        self._report = self._loop = self._gate = self._step = None
-        sites = loops_beside(source.tree, frame.f_lineno)
+        self._report = self._marked = None
         session.start()
+        finder = session.recorder.find_loops()
         with session.recorder.faults.noted("looking for a loop"):
-            session.recorder.follow_hidden_loops(frame=frame, sites=sites)
+            finder.learn(code, loops_beside(source.tree, frame.f_lineno))
+        session.recorder.follow_called_code(finder, frame)
 
-    def _end(self, error: BaseException | None, frame: FrameType) -> None:
+    def _end(self, error: BaseException | None) -> None:
         session = self._running("this")
         try:
-            session.recorder.stop_following(error, frame)
+            session.finish(error)
         finally:
-            try:
-                session.finish(error, lambda: self._close_gate(frame))
-            finally:
-                self._report = session.report
-                self._session = self._loop = self._gate = self._step = None
-
-
-class _Tracked(chain):  # type: ignore[type-arg]
-    """A C iterator, so that it adds no frame and keeps no item."""
-
-    _gate: Gate
-
-    @classmethod
-    def of(cls, gate: Gate, iterator: Iterator[T]) -> _Tracked:
-        tracked = cls(gate.around(iterator), iter(gate.close_as_exhausted, None))
-        tracked._gate = gate
-        return tracked
-
-    def __del__(self) -> None:
-        self._gate.let_go()  # after a `break`, the user's iterator is freed when it would have been
+            self._report = session.report
+            self._session = self._marked = None

@@ -6,20 +6,26 @@ import contextlib
 import datetime
 import sys
 import time
+from dataclasses import replace
 from types import FrameType
 
 from jupyter_memlens._api.host import Process, ScanProgress
 from jupyter_memlens._diagnosis.snapshot import diagnose_snapshot
-from jupyter_memlens._heap.census import Budget, Census, take_census
+from jupyter_memlens._evidence.holdings import Holding
+from jupyter_memlens._evidence.paths import overlap
+from jupyter_memlens._fixes.mending import store_of
+from jupyter_memlens._heap.census import Census, Limits, take_census
 from jupyter_memlens._heap.listing import list_tensors
 from jupyter_memlens._heap.roots import Scope
 from jupyter_memlens._probes.heap import trim_heap
 from jupyter_memlens._probes.limits import LimitProbe
 from jupyter_memlens._report import Report, as_report
-from jupyter_memlens._runtime.objects import frame_variables
-from jupyter_memlens._stores.facts import Clues
+from jupyter_memlens._runtime.faults import Faults
+from jupyter_memlens._runtime.frames import frame_variables
+from jupyter_memlens._stores.facts import SourceFacts
 
-BUDGET = Budget(seconds=30)
+LIMITS = Limits(seconds=30, extrapolate=False)
+_UNCHANGED = 0.9  # of its size
 _LARGE = 200_000  # objects
 
 
@@ -36,11 +42,16 @@ def scan_scope(scope: Scope, name: str | None) -> Report:
     began, started = time.perf_counter(), datetime.datetime.now().astimezone().isoformat(timespec="seconds")
     if name is not None:
         scope = Scope(scope.namespace, extra={name: _value_of(name, scope)}, only={name})
-    census = _take(scope)
+    faults = Faults()
+    census = _take(scope, faults)
     history = scope.kept_by_notebook()
     pinned = {step.name: node.total.everything for step, node in census.root.children.items() if step in history}
-    sources = Process.host.sources()
-    report = diagnose_snapshot(list_tensors(census), pinned, Clues(sources, _filename(scope.frames)))
+    facts = SourceFacts(Process.host.sources(), _filename(scope.frames))
+    found = [
+        (group, _explained(holding, facts) if group.piles_up else holding) for group, holding in list_tensors(census)
+    ]
+    report = diagnose_snapshot(found, pinned)
+    report.notes += faults.notes
     report.title, report.started, report.seconds = name or "all variables", started, time.perf_counter() - began
     if census.interrupted:
         report.status = "interrupted"
@@ -48,7 +59,7 @@ def scan_scope(scope: Scope, name: str | None) -> Report:
         why = (
             "was interrupted"
             if census.interrupted
-            else f"met its budget ({BUDGET.seconds:.0f} s, and the free memory) or a graph too deep to walk safely"
+            else f"met its budget ({LIMITS.seconds:.0f} s, and the free memory) or a graph too deep to walk safely"
         )
         report.notes.append(f"The scan {why} after {census.objects:,} objects, so its sizes are lower bounds.")
         if not report.leak:
@@ -56,9 +67,20 @@ def scan_scope(scope: Scope, name: str | None) -> Report:
     return as_report(report)
 
 
-def _take(scope: Scope) -> Census:
+def _explained(holding: Holding, facts: SourceFacts) -> Holding:
+    """What the latest run saw of this same pile outweighs the source, unless a later cell stores in it too."""
+    store = store_of(holding, facts)
+    later_cells = {label for name, label in facts.sources.cells().items() if name not in Process.earlier_cells}
+    for seen in () if store and store.location.file in later_cells else Process.holdings:
+        is_same = overlap(seen.path, holding.path) and seen.is_graph and seen.kept >= _UNCHANGED * holding.kept
+        if is_same and seen.store and not seen.released and seen.items >= holding.items:
+            return replace(holding, store=seen.store, usage=seen.usage)
+    return replace(holding, store=store)
+
+
+def _take(scope: Scope, faults: Faults) -> Census:
     with contextlib.closing(LimitProbe()) as limits, contextlib.closing(ScanProgress(Process.host)) as progress:
-        census = take_census(scope, BUDGET.within(limits.read().headroom), progress=progress)
+        census = take_census(scope, LIMITS.within(limits.read().headroom), faults, progress=progress)
     if census.objects > _LARGE:
         trim_heap()  # gives the walk's working memory back
     return census

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import os
 import pathlib
-from collections.abc import Callable
 
 from jupyter_memlens._api.host import NoDisplay, Process
-from jupyter_memlens._api.interrupts import interrupts_deferred
 from jupyter_memlens._investigation.inspector import Setting
 from jupyter_memlens._recording.recorder import Options, Recorder, rank_of_process
 from jupyter_memlens._report import Report, as_report
+from jupyter_memlens._runtime.signals import DeferredSignals
 from jupyter_memlens._storage.files import check_writable
 
 
@@ -33,20 +32,22 @@ class Session:
             self._display.open(self.recorder.so_far())
         self.recorder.start()
 
-    def finish(self, error: BaseException | None, close_loops: Callable[[], None]) -> None:
+    def finish(self, error: BaseException | None) -> None:
         """An interrupt cuts the diagnosis short, and goes on once there is a `report`."""
         if self.report:
             return
         try:
-            self.recorder.conclude(error, close_loops)
+            self.recorder.conclude(error)
         finally:
-            with interrupts_deferred():
+            with DeferredSignals(interrupts=True):
                 self._close(error)
 
     def _close(self, error: BaseException | None) -> None:
         Process.is_recording = False
         self.report = report = as_report(self.recorder.close(error))
         Process.runs.append(report)
+        Process.holdings = self.recorder.holdings
+        Process.earlier_cells = set(self.recorder.setting.sources.cells())
         try:
             if self._path:
                 report.save(self._path)
@@ -55,7 +56,8 @@ class Session:
         try:
             self._display.close(report)
         except Exception as problem:
-            report.notes.append(f"The report could not be shown ({type(problem).__name__}: {problem}).")
+            self.recorder.faults.record("showing the report", problem)
+            report.notes.append(self.recorder.faults.notes[-1])
 
 
 def _path_for_this_rank(save: str | os.PathLike[str]) -> pathlib.Path:

@@ -1,144 +1,149 @@
-"""Dividing a pool's growth among its holders, and among the causes that need none."""
+"""Dividing the growth of one kind of memory among its holders, its garbage, and what is left unexplained."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from functools import cached_property
+from itertools import pairwise
+from operator import attrgetter
 
-from jupyter_memlens._diagnosis.causes.allocator import kept_by_allocator
-from jupyter_memlens._diagnosis.causes.bounded import filling, find_plateau, freed_by_backward, has_room_to_fill
-from jupyter_memlens._diagnosis.causes.cycles import collected_during_run, cycles_finding
-from jupyter_memlens._diagnosis.causes.graph import graph_finding, piles_up
-from jupyter_memlens._diagnosis.causes.native import native_finding, unowned_finding
-from jupyter_memlens._diagnosis.causes.objects import objects_finding, small_growth
-from jupyter_memlens._diagnosis.pool import ALARM, NOTABLE, Pool, pools_of
-from jupyter_memlens._evidence import Evidence, Holding
-from jupyter_memlens._model import Finding
-from jupyter_memlens._units import MB
+from jupyter_memlens._diagnosis import thresholds
+from jupyter_memlens._diagnosis.device_evidence import DeviceEvidence, evidence_by_device
+from jupyter_memlens._diagnosis.growth import Series, unexplained_part
+from jupyter_memlens._diagnosis.holder_growth import graphs_pile_up, keeps_growing, was_kept_for_backward
+from jupyter_memlens._evidence.holdings import Holding
+from jupyter_memlens._evidence.readings import Reading
+from jupyter_memlens._evidence.run import Evidence
 
-_SMALLEST_REMARK = 200_000
-_MOST_REMARKS = 3
+_SHORTEST_TOOTH = 3  # readings
 
 
 def needs_collection(evidence: Evidence) -> bool:
-    attributions = map(Attribution, pools_of(evidence))
-    return any(each.unheld_rise > NOTABLE / 2 or collected_during_run(each.pool) for each in attributions)
+    attributions = map(Attribution, evidence_by_device(evidence))
+    return any(each.unheld_rise > thresholds.NOTABLE / 2 or each.collected_during_run for each in attributions)
 
 
 def needs_trim(evidence: Evidence) -> bool:
-    host = pools_of(evidence)[0]
-    return max(kept_by_allocator(host), host.retouched) > NOTABLE
+    host = Attribution(evidence_by_device(evidence)[0])
+    return max(host.kept_by_allocator, host.memory.retouched) > thresholds.NOTABLE
 
 
 class Attribution:
-    def __init__(self, pool: Pool) -> None:
-        self.pool = pool
-        owned = [each for each in pool.holdings if each.is_owned]
-        self._graphs = [each for each in owned if piles_up(pool, each)]
-        self._growing = [each for each in owned if not (each.is_graph or each.temporary) and pool.keeps_growing(each)]
-        self._limited = [each for each in self._growing if has_room_to_fill(pool, each)]
-        self._objects = [each for each in self._growing if each not in self._limited]
-        self._temporaries = [each for each in owned if each.temporary and each not in self._graphs and each.pace != 0]
-        self._settled = [each for each in owned if not each.temporary and each not in self._graphs + self._growing]
-        self._unowned = [each for each in pool.holdings if not each.is_owned and each.pace != 0]
+    """Each owned holding is in one of `graphs`, `objects`, `limited`, `temporaries` and `settled`, or in none."""
 
-    def _grown(self, holdings: list[Holding]) -> float:
-        return sum(each.rate for each in holdings) * self.pool.span
+    def __init__(self, memory: DeviceEvidence) -> None:
+        self.memory = memory
+        self.graphs: list[Holding] = []
+        self.objects: list[Holding] = []
+        self.limited: list[Holding] = []  # they grow, toward a limit that fits
+        self.temporaries: list[Holding] = []
+        self.settled: list[Holding] = []  # they grew, and have stopped or were emptied
+        self.unowned: list[Holding] = []
+        for holding in memory.holdings:
+            self._group_of(holding).append(holding)
+
+    def _group_of(self, holding: Holding) -> list[Holding]:
+        if not holding.is_owned:
+            return [] if holding.has_stopped else self.unowned
+        if graphs_pile_up(self.memory, holding):
+            return self.graphs
+        if holding.temporary:
+            return [] if holding.has_stopped else self.temporaries
+        if holding.is_graph or not keeps_growing(self.memory, holding):
+            return self.settled
+        return self.limited if self._has_room_to_fill(holding) else self.objects
+
+    def _has_room_to_fill(self, holding: Holding) -> bool:
+        headroom = self.memory.headroom
+        if holding.capacity is None or headroom is None:
+            return False
+        return holding.capacity - self.memory.kept_now(holding) <= 0.9 * headroom.size
+
+    def grown(self, holdings: Iterable[Holding]) -> float:
+        return sum(each.rate for each in holdings) * self.memory.span
 
     @cached_property
-    def _held(self) -> float:
-        for_backward = [each for each in self._settled if each.released]
-        return self._grown(self._graphs + self._growing + self._temporaries + for_backward)
+    def held(self) -> float:
+        let_go = filter(_was_used_up, self.settled)
+        return self.grown([*self.graphs, *self.objects, *self.limited, *self.temporaries, *let_go])
 
     @cached_property
     def unheld_rise(self) -> float:
         """From the end of warm-up to the last reading."""
-        rise = self.pool.change(self.pool.series)
-        return rise - self._held - sum(each.grown for each in self._settled if not each.released)
+        return self.memory.change - self.held - sum(each.grown for each in self.settled if not _was_used_up(each))
 
     @cached_property
-    def _garbage(self) -> float:
-        cleanup = self.pool.evidence.cleanup
-        survivors = self._grown(self._unowned)
-        at_end = min(cleanup.collected, self.unheld_rise - survivors) if cleanup else 0
-        has_own_teeth = any(
-            each.top_rate > self.pool.trend.swing / 200 and each.new_items > 0 for each in self._settled
-        )
-        return max(at_end, 0 if has_own_teeth else collected_during_run(self.pool))
+    def collected_during_run(self) -> float:
+        """The largest fall that ended a steady climb just as the collector found garbage."""
+        growth, largest, climbed = self.memory.growth, 0.0, 0
+        for earlier, later in pairwise(row.reading for row in self.memory.rows):
+            fall = growth.level(earlier) - growth.level(later)
+            if growth.series is Series.OCCUPIED:  # a heap trim lowers that too, and frees nothing
+                fall = min(fall, max(0, earlier.claimed - later.claimed))
+            if fall > thresholds.NOTABLE and climbed >= _SHORTEST_TOOTH and later.collected > earlier.collected:
+                largest = max(largest, fall)
+            climbed = climbed + 1 if fall < -growth.trend.swing / 1000 else 0
+        return largest if largest > growth.trend.swing / 2 else 0
 
     @cached_property
-    def _unexplained(self) -> float:
+    def garbage(self) -> float:
+        cleanup = self.memory.evidence.cleanup
+        at_end = min(cleanup.collected or 0, self.unheld_rise - self.grown(self.unowned)) if cleanup else 0
+        smallest_tooth = self.memory.trend.swing / 200
+        if any(each.progress.top_rate > smallest_tooth and each.new_items > 0 for each in self.settled):
+            return max(at_end, 0)  # the falls are that holder's own
+        return max(at_end, self.collected_during_run)
+
+    @cached_property
+    def kept_by_allocator(self) -> float:
+        """How much more is taken than is alive, compared with the end of warm-up."""
+        rows = self.memory.rows
+        early = rows[: max(1, min(3, len(rows) // 8))]
+        return self.idle(self.memory.last) - max(self.idle(row.reading) for row in early)
+
+    def idle(self, reading: Reading) -> int:
+        if self.memory.is_host:
+            return reading.resident - reading.live
+        return reading.on(self.memory.device).reserved - reading.on(self.memory.device).allocated
+
+    @cached_property
+    def unexplained(self) -> float:
         """Growth that goes on, and that no holder, garbage or free memory accounts for."""
-        pool, cleanup = self.pool, self.pool.evidence.cleanup
-        missing = min(pool.trend.grown - self._held, self.unheld_rise + pool.trend.swing) - self._garbage
-        if pool.is_host and cleanup and cleanup.trimmed:
-            missing -= min(cleanup.trimmed, pool.retouched) if pool.evidence.sees_heap else cleanup.trimmed
-        if pool.series == "live":
-            missing -= min(self._held, pool.overestimate)
-        if pool.is_host:  # a mapped file on a tmpfs counts as shared memory
-            first, last = pool.evidence.rows[0].levels, pool.evidence.rows[-1].levels
-            on_tmpfs = sum(pool.evidence.mapped.values()) - (last["file-backed"] - first["file-backed"])
-            missing -= max(0, min(on_tmpfs, last["shared"] - first["shared"]))
-        return missing if missing > 0.25 * pool.trend.grown else 0
+        memory, cleanup = self.memory, self.memory.evidence.cleanup
+        missing = min(memory.trend.grown - self.held, self.unheld_rise + memory.trend.swing) - self.garbage
+        missing -= min(self.held, memory.overestimate)
+        if memory.is_host:
+            missing -= mapped_from_memory(memory.evidence)
+        if memory.is_host and cleanup and cleanup.trimmed:
+            missing -= min(cleanup.trimmed, memory.retouched) if memory.evidence.sees_heap else cleanup.trimmed
+        return unexplained_part(memory.trend.grown, missing)
 
-    def findings(self) -> list[Finding]:
-        leaks = self._leaks()
-        harmless = [filling(self.pool, each) for each in self._limited if self.pool.kept_now(each) > NOTABLE]
-        harmless += [
-            freed_by_backward(self.pool, each, each.kept) for each in self._settled if self._awaits_backward(each)
-        ]
-        if self._garbage > NOTABLE:
-            harmless.append(cycles_finding(self.pool, self._garbage))
-        explained = self._held + self._garbage + self._unexplained
-        if not harmless and (plateau := find_plateau(self.pool, self._settled, explained)):
-            harmless.append(plateau)
-        return leaks + harmless
-
-    def remarks(self, findings: list[Finding]) -> list[Finding]:
-        """Holders that grow, but not by enough to matter."""
-        named = {finding.holder for finding in findings}
-        small = [each for each in self._objects if each.holder not in named and each.grown > _SMALLEST_REMARK]
-        beside_leak = any(finding.leak for finding in findings)
-        largest = sorted(small, key=lambda each: -each.grown)[:_MOST_REMARKS]
-        return [small_growth(self.pool, each, beside_leak=beside_leak) for each in largest]
-
-    def _awaits_backward(self, holding: Holding) -> bool:
-        return holding.released and holding.kept > NOTABLE and bool(holding.store and holding.store.feeds_backward)
-
-    def _leaks(self) -> list[Finding]:
-        pool, unexplained = self.pool, self._unexplained
-        unowned = self._grown(self._unowned)
+    @cached_property
+    def heir(self) -> Holding | None:
+        """Growth that nothing else explains goes to a holder whose objects cannot be measured, where there is one."""
+        if self.grown(self.unowned) >= self.unexplained / 3:
+            return None
         unsized = [
-            each for each in self._graphs + self._objects if each.unsized and (each.is_graph or each.new_items > 2)
+            each for each in self.graphs + self.objects if each.unsized and (each.is_graph or each.new_items > 2)
         ]
-        # Growth that nothing else explains goes to a holder whose objects cannot be measured, where there is one.
-        heir = max(unsized, key=lambda each: each.grown, default=None) if unowned < unexplained / 3 else None
-        inherited = {id(heir): unexplained}
-        leaks = [graph_finding(pool, each, inherited.get(id(each), 0)) for each in self._graphs]
-        sizes = {id(each): self._grown([each]) + inherited.get(id(each), 0) for each in self._objects}
-        total = sum(sizes.values())
-        if pool.is_alarming(total, total / max(1, pool.span)):
-            smallest = min(ALARM, max(sizes.values()) / 2)
-            large = [each for each in self._objects if sizes[id(each)] >= smallest]
-            leaks += [objects_finding(pool, each, inherited.get(id(each), 0)) for each in large]
-        if heir is None and unexplained:
-            leaks += self._unheld_leak(unexplained, unowned)
-        return leaks
+        return max(unsized, key=attrgetter("grown"), default=None)
 
-    def _unheld_leak(self, size: float, unowned: float) -> list[Finding]:
-        pool = self.pool
-        is_alarming = pool.is_alarming(size, size / max(1, pool.span), at_least=8 * MB)
-        is_after_collection = pool.evidence.cleanup is not None
-        if unowned >= size / 3:
-            of_graphs = any(each.is_graph and each.grown > size / 20 for each in self._unowned)
-            return (
-                [unowned_finding(pool, self._unowned, size)]
-                if is_after_collection and (is_alarming or of_graphs)
-                else []
-            )
-        awaits_trim = not is_after_collection and pool.retouched > size / 2
-        return [native_finding(pool, size)] if is_alarming and pool.evidence.has_searched and not awaits_trim else []
+    def inherited_by(self, holding: Holding) -> float:
+        return self.unexplained if holding is self.heir else 0
 
     def open_question(self) -> float:
         """The rate of alarming growth whose cause is not known yet."""
-        rate = self._unexplained / max(1, self.pool.span)
-        return rate if self.pool.is_alarming(self._unexplained, rate, at_least=8 * MB) else 0
+        is_alarming = self.memory.is_alarming(self.unexplained, floor=thresholds.UNHELD_FLOOR)
+        return self.unexplained / max(1, self.memory.span) if is_alarming else 0
+
+
+def _was_used_up(holding: Holding) -> bool:
+    """After the loop, so that the timeline has all its growth."""
+    return holding.released or was_kept_for_backward(holding)
+
+
+def mapped_from_memory(evidence: Evidence) -> int:
+    """The growth of mapped files that lie on a tmpfs, which counts as shared memory."""
+    first, last = evidence.rows[0].reading, evidence.rows[-1].reading
+    beyond_file_backed = sum(evidence.mapped.values()) - (last.file_backed - first.file_backed)
+    return max(0, min(beyond_file_backed, last.shared - first.shared))

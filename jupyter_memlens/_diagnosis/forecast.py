@@ -2,36 +2,87 @@
 
 from __future__ import annotations
 
-from jupyter_memlens._diagnosis.pool import Pool
-from jupyter_memlens._model import Forecast
+import math
+from dataclasses import replace
+from operator import attrgetter
+
+from jupyter_memlens._diagnosis.device_evidence import DeviceEvidence
+from jupyter_memlens._diagnosis.growth import trend_of
+from jupyter_memlens._evidence.readings import HOST
+from jupyter_memlens._model import Forecast, ReportData
 from jupyter_memlens._units import format_bytes, format_roughly, format_seconds
 
+_WHAT_HAPPENS = {"--limit": "--limit is reached", "the machine": "memory runs out"}
 
-def forecast(pool: Pool, rate: float) -> Forecast | None:
-    """`rate` is that of the leaks, along the timeline's axis."""
-    evidence = pool.evidence
-    headroom = next((each for each in evidence.headrooms if each.device == pool.device), None)
+
+def look_ahead(report: ReportData, memories: list[DeviceEvidence]) -> None:
+    """Adds the trend line, and the forecast of whichever memory runs out first."""
+    device = report.findings[0].device if report.findings else HOST
+    shown = next((each for each in memories if each.device == device), memories[0])
+    rates = {each.device: _rate_of_leaks(report, each) for each in memories}
+    if rates[shown.device]:
+        _draw_trend(report, shown, rates[shown.device])
+    forecasts = [_forecast(each, rates[each.device]) for each in (shown, *memories)]
+    report.forecast = min(filter(None, forecasts), key=_time_left, default=None)
+
+
+def _time_left(forecast: Forecast) -> float:
+    return math.inf if forecast.seconds_left is None else forecast.seconds_left
+
+
+def _rate_of_leaks(report: ReportData, memory: DeviceEvidence) -> float:
+    """Along the timeline's axis."""
+    leaks = [each for each in report.findings if each.leak and each.device == memory.device]
+    if not (report.leak and leaks):
+        return 0
+    if memory.evidence.axis == "second":
+        rate = sum(each.kept_bytes for each in leaks) / max(1e-9, memory.span)
+    else:
+        rate = sum(each.bytes_per_iteration for each in leaks) / memory.per_iteration(1)
+    return max(rate, memory.trend.rate) if memory.trend.accelerates else rate
+
+
+def _draw_trend(report: ReportData, memory: DeviceEvidence, rate: float) -> None:
+    """Along the series that shows the leak best."""
+    series = report.timeline.series
+    names = ("private", "shared", "workers") if memory.is_host else (f"{memory.device} allocated",)
+    columns = [series[name] for name in names if name in series]
+    shown = max(columns, key=lambda column: column[-1] - column[min(1, len(column) - 1)], default=[0])
+    first, last = memory.rows[len(memory.rows) // 2 if memory.trend.accelerates else 0].x, memory.rows[-1].x
+    report.timeline.trend = [[first, max(0, round(shown[-1] - rate * (last - first)))], [last, shown[-1]]]
+
+
+def _forecast(memory: DeviceEvidence, rate: float) -> Forecast | None:
+    evidence, headroom = memory.evidence, memory.headroom
     if headroom is None:
         return None
-    level = evidence.rows[-1].levels.get("private" if pool.is_host else f"{pool.device} allocated", 0)
+    level = memory.last.private if memory.is_host else memory.last.on(memory.device).allocated
     size = max(0, headroom.size)
-    result = Forecast(headroom.limit, level + size, size, f"{format_bytes(size)} of headroom is left.")
+    forecast = Forecast(headroom.limit, level + size, size, f"{format_bytes(size)} of headroom is left.")
+    if evidence.ran_out:
+        return replace(forecast, summary="")
     if rate <= 0:
-        return result
-    recent = evidence.rows[len(evidence.rows) // 2], evidence.rows[-1]
-    left = size / rate
-    result.seconds_left = left * (recent[1].seconds - recent[0].seconds) / max(1e-9, recent[1].x - recent[0].x)
-    when = format_seconds(result.seconds_left)
+        return forecast
+    if memory.is_host:  # the limit is on what is resident, which fragmentation makes grow faster than the leak
+        rate = max(rate, trend_of(memory.rows, attrgetter("resident")).rate)
+    return _with_ending(forecast, memory, rate)
+
+
+def _with_ending(forecast: Forecast, memory: DeviceEvidence, rate: float) -> Forecast:
+    evidence, left = memory.evidence, forecast.headroom_bytes / rate
+    earlier, latest = evidence.rows[len(evidence.rows) // 2], evidence.rows[-1]
+    forecast.seconds_left = left * (latest.seconds - earlier.seconds) / max(1e-9, latest.x - earlier.x)
+    when = format_seconds(forecast.seconds_left)
     if evidence.axis != "second":
-        result.iterations_left = round(size / pool.per_iteration(rate))
+        forecast.iterations_left = round(forecast.headroom_bytes / memory.per_iteration(rate))
         when = f"{format_roughly(left)} {evidence.axis}s ({when})"
-    what = {"--limit": "--limit is reached", "the machine": "memory runs out"}.get(headroom.limit)
-    result.summary = f"At this rate {what or f'the memory of {headroom.limit} runs out'} in about {when}"
-    if evidence.total and result.iterations_left is not None:
-        result.finishes_first = evidence.total - evidence.iterations <= result.iterations_left
+    what = _WHAT_HAPPENS.get(forecast.limit, f"the memory of {forecast.limit} runs out")
+    forecast.summary = f"At this rate {what} in about {when}"
+    if evidence.total and forecast.iterations_left is not None:
+        forecast.finishes_first = evidence.total - evidence.iterations <= forecast.iterations_left
         if evidence.total > evidence.iterations:
-            result.summary += (
-                ", after the loop has finished" if result.finishes_first else ", before the loop can finish"
+            forecast.summary += (
+                ", after the loop has finished" if forecast.finishes_first else ", before the loop can finish"
             )
-    result.summary += ", or sooner, since the growth is speeding up." if pool.trend.accelerates else "."
-    return result
+    forecast.summary += ", or sooner, since the growth is speeding up." if memory.trend.accelerates else "."
+    return forecast

@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-from jupyter_memlens._diagnosis.causes.graph import advise_on_graphs, describe_graphs
-from jupyter_memlens._evidence import PRINTED, Holding
+from jupyter_memlens._diagnosis import thresholds
+from jupyter_memlens._diagnosis.causes.graph import explain_graphs
+from jupyter_memlens._evidence.holdings import BackwardUse, Holding
+from jupyter_memlens._evidence.paths import PRINTED
 from jupyter_memlens._model import Finding, ReportData, TensorGroup
-from jupyter_memlens._stores.facts import Clues
-from jupyter_memlens._stores.held import find_store
-from jupyter_memlens._units import MB, format_bytes, plural
+from jupyter_memlens._units import format_bytes, plural
 
 _MOST_FINDINGS = 12
 _MOST_GROUPS = 500
 
 
-def diagnose_snapshot(found: list[tuple[TensorGroup, Holding]], pinned: dict[str, int], clues: Clues) -> ReportData:
-    """`pinned` is what each part of the notebook's own history keeps alive."""
+def diagnose_snapshot(found: list[tuple[TensorGroup, Holding]], pinned: dict[str, int]) -> ReportData:
+    """The holdings of piles have their stores. `pinned` is what each part of the notebook's history keeps alive."""
     piles = [(group, holding) for group, holding in found if group.piles_up][:_MOST_FINDINGS]
-    findings = [_pile(group, holding, clues) for group, holding in piles]
-    findings += [_kept_by_notebook(name, size) for name, size in pinned.items() if size > MB]
+    findings = [_pile(group, holding) for group, holding in piles]
+    findings += [_kept_by_notebook(name, size) for name, size in pinned.items() if size > thresholds.NOISE]
     findings.sort(key=lambda finding: (not finding.leak, -finding.kept_bytes))
     groups = [group for group, _ in found]
     return ReportData(
@@ -30,25 +30,19 @@ def diagnose_snapshot(found: list[tuple[TensorGroup, Holding]], pinned: dict[str
     )
 
 
-def _pile(group: TensorGroup, holding: Holding, clues: Clues) -> Finding:
-    store = find_store(holding, clues)
+def _pile(group: TensorGroup, holding: Holding) -> Finding:
     size = ("" if group.exact else "at least ") + format_bytes(group.pinned_bytes)
-    what = (
-        f"{plural(group.count, 'tensor')} with their autograd graphs"
-        if group.count > 2
-        else "the history of many steps"
-    )
+    what = f"{group.count:,} tensors with their autograd graphs" if group.count > 2 else "the history of many steps"
     finding = Finding("graph", True, f"`{group.holder}` keeps {what}: {size}.", group.pinned_bytes, exact=group.exact)
     finding.device, finding.holder, finding.path, finding.saved = holding.device, group.holder, group.path, group.saved
-    finding.evidence = [
-        *describe_graphs(holding),
-        "One look cannot see growth or a later backward pass. %%memlens on the loop can.",
-    ]
-    finding.advice = advise_on_graphs(store)
-    if store:
-        finding.location = group.location = store.location
-        finding.fix = group.fix = store.fix
-    return finding
+    if holding.usage.backward is BackwardUse.UNKNOWN:
+        finding.evidence.append("One look cannot see growth or a later backward pass. %%memlens on the loop can.")
+    if store := holding.store:
+        finding.location, finding.calls = store.location, store.calls
+        group.location, group.fix = store.location, store.fix
+        if not store.observed:
+            finding.evidence.append("The storing line was read from the source, not seen running.")
+    return explain_graphs(finding, holding)
 
 
 def _kept_by_notebook(name: str, size: int) -> Finding:
@@ -63,4 +57,4 @@ def _all_clear(groups: list[TensorGroup]) -> str:
     if not groups:
         return "No tensor carries grad history."
     count, size = sum(group.count for group in groups), sum(group.pinned_bytes for group in groups)
-    return f"Only one step's graph is kept, which is normal: {plural(count, 'tensor')} pinning {format_bytes(size)}."
+    return f"No variable holds a pile of graphs. History is kept by {plural(count, 'tensor')}: {format_bytes(size)}."

@@ -22,6 +22,7 @@ class Trend:
     rate: float = 0  # its latest slope
     levels_off_at: float | None = None
     accelerates: bool = False
+    may_step_again: bool = False  # it has been level for less time than it waited for its last step
 
     @property
     def is_growing(self) -> bool:
@@ -49,7 +50,7 @@ def _shape(xs: Sequence[float], ys: Sequence[float]) -> Trend:
     is_one_step = len({*tenths, level}) < 2
     if is_one_step or (flat > max(1.5 * longest_pause, _SHORTEST_PLATEAU * span) and len(ys) - level > 2):
         rest = _shape(xs[level:], ys[level:]) if len(ys) - level > 2 * _FEWEST_POINTS else Trend()
-        return replace(rest, swing=swing, levels_off_at=xs[level])
+        return replace(rest, swing=swing, levels_off_at=xs[level], may_step_again=flat < longest_pause)
     gain = ys[-1] - ys[0]
     if gain > 3 * swing:
         return _steady(xs, ys, swing, steps=len(tenths))

@@ -2,76 +2,132 @@
 
 from __future__ import annotations
 
-from itertools import pairwise
+from collections.abc import Callable, Iterable, Iterator
 
+from jupyter_memlens._diagnosis import thresholds
 from jupyter_memlens._diagnosis.attribution import Attribution
 from jupyter_memlens._diagnosis.causes.allocator import find_allocator
+from jupyter_memlens._diagnosis.causes.bounded import find_bounded
+from jupyter_memlens._diagnosis.causes.cycles import find_cycles
 from jupyter_memlens._diagnosis.causes.file_backed import find_file_backed
-from jupyter_memlens._diagnosis.causes.flat import flat_finding, peak_of, ran_out_finding
+from jupyter_memlens._diagnosis.causes.flat import flat_finding, ran_out_finding
+from jupyter_memlens._diagnosis.causes.graph import find_graphs
 from jupyter_memlens._diagnosis.causes.input_size import find_input_size
+from jupyter_memlens._diagnosis.causes.native import find_unheld
+from jupyter_memlens._diagnosis.causes.objects import find_objects, remarks_on_objects
 from jupyter_memlens._diagnosis.causes.workers import find_workers
-from jupyter_memlens._diagnosis.forecast import forecast
-from jupyter_memlens._diagnosis.pool import NOTABLE, Pool, can_judge, pools_of
-from jupyter_memlens._evidence import MIN_ITERATIONS, Evidence
-from jupyter_memlens._model import Finding, ReportData, Timeline
+from jupyter_memlens._diagnosis.device_evidence import DeviceEvidence, evidence_by_device
+from jupyter_memlens._diagnosis.forecast import look_ahead
+from jupyter_memlens._diagnosis.holder_growth import proves_leak
+from jupyter_memlens._diagnosis.timeline import timeline_of
+from jupyter_memlens._evidence.run import Evidence
+from jupyter_memlens._model import Finding, ReportData
+from jupyter_memlens._runtime import debug
 from jupyter_memlens._units import format_bytes, format_seconds, plural
 
+CAUSES: tuple[Callable[[Attribution], Iterable[Finding]], ...] = (
+    find_graphs,
+    find_objects,
+    find_unheld,
+    find_bounded,
+    find_cycles,
+    find_workers,
+    find_file_backed,
+    find_input_size,
+    find_allocator,
+)
 _PILES = ("cycles", "bounded")
-_ALWAYS_SHOWN = ("private", "peak", "file-backed")
-_ONLY_FOR_DIAGNOSIS = ("resident", "claimed", "heap", "collected")
 
 
 def diagnose(evidence: Evidence) -> ReportData:
-    pools = pools_of(evidence)
+    memories = evidence_by_device(evidence)
     report = ReportData(
         status=evidence.status,
         seconds=evidence.seconds,
         iterations=evidence.iterations,
         total_iterations=evidence.total,
         loop=evidence.loop,
-        peak_bytes=peak_of(pools[0]),
+        loop_names=list(evidence.loop_names),
+        peak_bytes=memories[0].peak,
         tensors=evidence.tensors,
         lines=evidence.lines,
-        timeline=_timeline(evidence),
+        timeline=timeline_of(evidence),
         notes=evidence.notes + _notes(evidence),
     )
-    (_judge if can_judge(evidence) else _withhold)(report, pools)
-    if evidence.status in ("limit", "out-of-memory") and not report.leak:
-        _explain_running_out(report, pools[0])
-    _look_ahead(report, pools)
+    attributions = list(map(Attribution, memories))
+    findings = _ranked([each for shares in attributions for find in CAUSES for each in _logged(find, shares)])
+    if _can_judge(evidence, findings):
+        _judge(report, attributions, findings)
+    else:
+        _withhold(report, attributions, findings)
+    if evidence.ran_out and not report.leak:
+        _explain_running_out(report, memories[0])
+    look_ahead(report, memories)
     return report
 
 
-def _judge(report: ReportData, pools: list[Pool]) -> None:
-    attributions = list(map(Attribution, pools))
-    findings = [finding for each in attributions for finding in each.findings()]
-    others = [
-        find_workers(pools[0]),
-        find_file_backed(pools[0]),
-        *map(find_input_size, pools),
-        *map(find_allocator, pools),
-    ]
-    findings = _ranked(findings + list(filter(None, others)))
-    report.findings = findings or [flat_finding(pools[0])]
-    report.findings += [remark for each in attributions for remark in each.remarks(findings)]
+def _logged(find: Callable[[Attribution], Iterable[Finding]], shares: Attribution) -> list[Finding]:
+    findings = list(find(shares))
+    if shares.memory.evidence.status != "running":
+        found = "; ".join(each.summary for each in findings) or "ruled out"
+        debug.log(f"{find.__name__} on {shares.memory.device}: {found}")
+    return findings
+
+
+def _can_judge(evidence: Evidence, findings: list[Finding]) -> bool:
+    """A short loop is judged where a holder proves a leak, or where the growth has used up the memory."""
+    if evidence.steps >= thresholds.MIN_ITERATIONS:
+        return True
+    if evidence.ran_out and evidence.steps >= thresholds.MIN_ITERATIONS_WITH_PROOF:
+        return True
+    proven = {each.holder for each in evidence.holdings if proves_leak(each, evidence.steps)}
+    return any(finding.leak and finding.holder in proven for finding in findings[:1])
+
+
+def _judge(report: ReportData, attributions: list[Attribution], findings: list[Finding]) -> None:
+    report.findings = [*findings] or [flat_finding(attributions[0].memory)]
+    report.findings += [remark for shares in attributions for remark in remarks_on_objects(shares, findings)]
     top = report.findings[0]
     report.leak, report.cause, report.summary = top.leak, top.cause, top.summary
     leaks = [finding for finding in findings if finding.leak and finding.device == top.device]
     report.bytes_per_iteration = sum(finding.bytes_per_iteration for finding in leaks or [top])
-    unsettled = max(attributions, key=Attribution.open_question)
-    if not report.leak and (rate := unsettled.open_question()):
-        report.leak, report.cause, report.findings = None, "none", findings
-        report.bytes_per_iteration = unsettled.pool.per_iteration(rate)
+    if not report.leak:
+        _keep_open_questions_open(report, attributions, findings)
+
+
+def _keep_open_questions_open(report: ReportData, attributions: list[Attribution], findings: list[Finding]) -> None:
+    shares = max(attributions, key=Attribution.open_question)
+    if rate := shares.open_question():
         why = "is still being looked for" if report.status == "running" else "was not found. A longer run may find it"
-        report.summary = f"Memory grows {unsettled.pool.rate_text(rate).removeprefix('+')}, and what keeps it {why}."
+        report.leak, report.cause, report.findings = None, "none", findings
+        report.bytes_per_iteration = shares.memory.per_iteration(rate)
+        report.summary = f"Memory grows {shares.memory.rate_text(rate).removeprefix('+')}, and what keeps it {why}."
+    elif report.status != "finished" and not any(each.cause == "input-size" for each in findings):
+        for memory in (each.memory for each in attributions):
+            if memory.trend.may_step_again and memory.change >= thresholds.ALARM:
+                _too_soon_after_a_step(report, memory)
+
+
+def _too_soon_after_a_step(report: ReportData, memory: DeviceEvidence) -> None:
+    report.leak, report.cause, report.findings = None, "none", list(_grown_so_far(memory))
+    when = memory.moment_text(memory.trend.levels_off_at or 0)
+    report.summary = (
+        f"Memory{memory.where} rose {format_bytes(memory.change)} after {when}, and the run has not lasted long "
+        "enough since to tell whether that repeats."
+    )
 
 
 def _ranked(findings: list[Finding]) -> list[Finding]:
     """Leaks first, then by size."""
-    leaky = {finding.device: finding.kept_bytes for finding in findings if finding.leak}
-    findings = [
-        each for each in findings if each.cause != "input-size" or each.kept_bytes > 2.5 * leaky.get(each.device, 0)
-    ]
+    leaked = {finding.device: finding.kept_bytes for finding in findings if finding.leak}
+    named = {finding.holder for finding in findings if finding.leak}
+
+    def is_explained_by_a_leak(finding: Finding) -> bool:
+        if finding.cause == "input-size":
+            return finding.kept_bytes <= 2.5 * leaked.get(finding.device, 0)
+        return finding.cause == "bounded" and finding.holder is not None and finding.holder in named
+
+    findings = [each for each in findings if not is_explained_by_a_leak(each)]
     return sorted(findings, key=lambda each: (not each.leak, _is_by_product(each, findings), -each.kept_bytes))
 
 
@@ -84,63 +140,59 @@ def _is_by_product(finding: Finding, findings: list[Finding]) -> bool:
     )
 
 
-def _withhold(report: ReportData, pools: list[Pool]) -> None:
-    evidence = pools[0].evidence
-    first, last = (row.levels["private"] + row.levels["shared"] for row in (evidence.rows[0], evidence.rows[-1]))
-    change = (
-        f"Memory changed by {format_bytes(last - first, signed=True)} and peaked at {format_bytes(report.peak_bytes)}"
-    )
+def _withhold(report: ReportData, attributions: list[Attribution], findings: list[Finding]) -> None:
+    evidence = attributions[0].memory.evidence
+    report.findings = [each for each in findings if each.cause == "file-backed"]
+    report.findings += [each for shares in attributions for each in _grown_so_far(shares.memory)]
+    change = _change_text([shares.memory for shares in attributions])
     if evidence.status == "running":
-        report.summary = f"Watching. A verdict needs {MIN_ITERATIONS} iterations."
+        report.summary = f"Watching. A verdict needs {thresholds.MIN_ITERATIONS} iterations."
     elif evidence.loop is None:
         report.summary = (
-            f"{change} in {format_seconds(evidence.seconds)}. No loop ran, and only repetition tells a leak from work."
+            f"{change} in {format_seconds(evidence.seconds)}. No loop was found, and only repetition tells a leak "
+            "from work."
         )
     else:
         report.summary = (
             f"{change}, but {plural(evidence.iterations, 'iteration')} cannot tell a leak from warm-up. "
-            f"Run at least {MIN_ITERATIONS}, and better 30."
+            f"Run at least {thresholds.MIN_ITERATIONS}, and better 30."
         )
-    report.findings = list(filter(None, [find_file_backed(pools[0])]))
-    for holding in evidence.holdings:
-        if holding.is_owned and holding.grown > NOTABLE:
+
+
+def _change_text(memories: list[DeviceEvidence]) -> str:
+    """Of the memory that changed most."""
+
+    def change(memory: DeviceEvidence) -> int:
+        start = memory.evidence.rows[0].reading
+        if memory.is_host:
+            return memory.last.resident - start.resident
+        return memory.last.on(memory.device).allocated - start.on(memory.device).allocated
+
+    memory = max(memories, key=lambda each: abs(change(each)))
+    size = format_bytes(change(memory), signed=True)
+    return f"Memory{memory.where} changed by {size} and peaked at {format_bytes(memory.peak)}"
+
+
+def _grown_so_far(memory: DeviceEvidence) -> Iterator[Finding]:
+    for holding in memory.holdings:
+        if holding.is_owned and holding.grown > thresholds.NOTABLE:
             summary = f"`{holding.holder}` has grown {format_bytes(holding.grown)} so far."
-            report.findings.append(
-                pools[0].held_finding("graph" if holding.is_graph else "objects", False, summary, holding)
-            )
+            finding = memory.held_finding("graph" if holding.is_graph else "objects", False, summary, holding)
+            finding.kept_bytes = holding.kept
+            yield finding
 
 
-def _explain_running_out(report: ReportData, pool: Pool) -> None:
-    finding = ran_out_finding(pool)
+def _explain_running_out(report: ReportData, memory: DeviceEvidence) -> None:
+    """Where growth that is not understood has led up to it, there is no all-clear."""
+    finding = ran_out_finding(memory)
     causes = [each for each in report.findings if each.cause != "none"]
-    report.findings = [*causes, finding] if report.leak is False else [finding, *causes]
-    report.summary = finding.summary + (
-        f" {causes[0].summary}" if causes else " No steady growth led up to it." * (report.leak is False)
-    )
-
-
-def _look_ahead(report: ReportData, pools: list[Pool]) -> None:
-    device = report.findings[0].device if report.findings else pools[0].device
-    pool = next((each for each in pools if each.device == device), pools[0])
-    rate = 0.0
-    if report.leak:
-        leaks = [each for each in report.findings if each.leak and each.device == device]
-        average = sum(each.kept_bytes for each in leaks) / max(1e-9, pool.span)
-        rate = report.bytes_per_iteration / pool.per_iteration(1) if pool.per_iteration(1) else average
-        rate = max(rate, pool.trend.rate) if pool.trend.accelerates else rate
-        _draw_trend(report, pool, rate)
-        if pool.is_host:  # the limit is on what is resident, which fragmentation makes grow faster than the leak
-            rate = max(rate, pool.trend_of(lambda levels: levels["private"] + levels["shared"]).rate)
-    report.forecast = forecast(pool, rate)
-
-
-def _draw_trend(report: ReportData, pool: Pool, rate: float) -> None:
-    """Along the series that shows the leak best."""
-    series = report.timeline.series
-    names = [name for name in ("private", "shared", "workers") if name in series] if pool.is_host else [pool.series]
-    shown = series[max(names, key=lambda name: series[name][-1] - series[name][min(1, len(series[name]) - 1)])]
-    first, last = pool.rows[len(pool.rows) // 2 if pool.trend.accelerates else 0].x, pool.rows[-1].x
-    report.timeline.trend = [[first, max(0, round(shown[-1] - rate * (last - first)))], [last, shown[-1]]]
+    if report.leak is False and not causes and memory.change < thresholds.ALARM:
+        report.findings, report.summary = [finding], f"{finding.summary} No steady growth led up to it."
+    elif report.leak is False and causes and causes[0].kept_bytes >= memory.change / 2:
+        report.findings, report.summary = [*causes, finding], f"{finding.summary} {causes[0].summary}"
+    else:
+        report.leak, report.cause, report.findings = None, "none", [finding, *causes]
+        report.summary = " ".join([finding.summary, *(each.summary for each in causes[:1] if each.holder)])
 
 
 def _notes(evidence: Evidence) -> list[str]:
@@ -150,32 +202,3 @@ def _notes(evidence: Evidence) -> list[str]:
         f"The loop has too few iterations to judge by, so the verdict counts the {plural(evidence.steps, 'step')} of "
         f"the loop at {evidence.step_loop.file}:{evidence.step_loop.line}."
     ]
-
-
-def _timeline(evidence: Evidence) -> Timeline:
-    rows = evidence.rows
-    names = [
-        name for name in rows[-1].levels if name not in _ONLY_FOR_DIAGNOSIS and (name != "live" or evidence.sees_heap)
-    ]
-    series = {name: [row.levels.get(name, 0) for row in rows] for name in names}
-    if "live" in series:  # only its changes are known well, so it starts where private memory does
-        offset = series["private"][0] - series["live"][0]
-        series["live"] = [max(0, size + offset) for size in series["live"]]
-    series["workers"] = _joined_up(series["workers"])
-    return Timeline(
-        axis=evidence.axis,
-        x=[round(row.x, 3) for row in rows],
-        seconds=[round(row.seconds, 3) for row in rows],
-        series={name: column for name, column in series.items() if name in _ALWAYS_SHOWN or max(column) > NOTABLE / 10},
-    )
-
-
-def _joined_up(column: list[int]) -> list[int]:
-    """Workers are read less often than the rest, and a repeated figure would draw as a plateau and a jump."""
-    fresh = [at for at, size in enumerate(column) if at == 0 or size != column[at - 1]]
-    joined = list(column)
-    for first, last in pairwise(fresh):
-        if column[first] and column[last]:
-            step = (column[last] - column[first]) / (last - first)
-            joined[first:last] = [round(column[first] + step * at) for at in range(last - first)]
-    return joined

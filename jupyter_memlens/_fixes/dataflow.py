@@ -1,187 +1,185 @@
-"""How the source uses a holder. It goes by names and errs toward "needed": a wrong edit is worse than none."""
+"""What the source says of a holder's uses. It goes by names, so it can withhold an edit but never justify one."""
 
 from __future__ import annotations
 
 import ast
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Iterable
 from functools import cached_property
+from itertools import islice
 
-from jupyter_memlens._evidence import Holding
-from jupyter_memlens._fixes.slicing import Place
-from jupyter_memlens._source.syntax import FUNCTIONS, called_name, calls_in, targets_of, variables_in, walk_scope
-from jupyter_memlens._stores.assignments import written_by
-from jupyter_memlens._stores.facts import Clues
+from jupyter_memlens._evidence.holdings import Holding
+from jupyter_memlens._source.accesses import BACKWARD_CALLS, accesses_in, cuts_history
+from jupyter_memlens._source.syntax import (
+    FUNCTIONS,
+    block_of,
+    called_name,
+    calls_in,
+    function_at,
+    last_line,
+    statements_at,
+    targets_of,
+    variable_of,
+    variables_in,
+    walk_scope,
+)
+from jupyter_memlens._stores.assignments import holder_names, written_by
+from jupyter_memlens._stores.facts import Place, SourceFacts
+from jupyter_memlens._stores.slicing import Origin
 
-_CUTS_HISTORY = ("detach", "item", "tolist", "numpy", "float", "int", "len", "range", "argmax", "size", "zeros_like")
 _FEEDS_FRAMEWORKS = ("forward", "training_step", "compute_loss")
-_TENSOR_METHODS = {
-    "item",
-    "detach",
-    "cpu",
-    "numpy",
-    "tolist",
-    "mean",
-    "sum",
-    "to",
-    "float",
-    "sqrt",
-    "view",
-    "reshape",
-    "clone",
-}
-_BACKWARD = re.compile(r"backward\(|\bgrad\(|\.fit\(|\.train\(\s*[^)\s]|[tT]rainer")
+_TRAINS = re.compile(r"backward\b|\bgrad\(|autograd|\.fit\(|\.train\(\s*[^)\s]|[tT]rainer")
 _MOST_FILES = 40
-
-
-def holder_names(holding: Holding) -> set[str]:
-    """As the source would spell the variable or attribute that is the holder."""
-    steps = [step for step in holding.path if step.kind in ("global", "local", "attribute", "key")]
-    if not steps:
-        return set()
-    at = next((at for at, step in enumerate(steps) if step.name == "_mgr"), len(steps)) - 1
-    while steps[at].kind == "key" and steps[at - 1].name not in ("_buffers", "_parameters"):
-        at -= 1
-    name = steps[at].name
-    return {name, f".{name}"} if holding.path[0].kind == "module" else {f".{name}" if at else name}
+_DECLARATIONS = (ast.Global, ast.Nonlocal)
 
 
 class Uses:
-    def __init__(self, clues: Clues, store: Place) -> None:
-        self._clues, self._store = clues, store
+    def __init__(self, facts: SourceFacts, store: Place) -> None:
+        self._facts, self._store = facts, store
+        traced = (filename for trace in facts.traces for filename, _ in trace.moments)
+        self._ran = list(dict.fromkeys([store.filename, facts.filename, *traced]))
+        self.has_seen_backward = any(trace.backwards for trace in facts.traces)
 
     @cached_property
-    def _scopes(self) -> list[ast.AST]:
-        """The code in reach: this cell and the store's, and the functions of the user's other files."""
-        sources = self._clues.sources
-        traced = [filename for trace in self._clues.traces for filename, _ in trace.moments]
-        training = (name for name in sources.users_files() if "backward(" in sources[name].python)
-        filenames = list(dict.fromkeys([self._store.filename, self._clues.filename, *traced, *training]))[:_MOST_FILES]
-        functions = [node for name in filenames for node in ast.walk(sources[name].tree) if isinstance(node, FUNCTIONS)]
-        return [*(sources[name].tree for name in {self._store.filename, self._clues.filename}), *functions]
-
-    @cached_property
-    def trains(self) -> bool:
+    def may_train(self) -> bool:
         """A trace that ran no backward pass may have come between two of them, so the source has a say too."""
-        if any(trace.backwards for trace in self._clues.traces):
-            return True
-        traced = {filename for trace in self._clues.traces for filename, _ in trace.moments}
-        filenames = traced | {self._store.filename, self._clues.filename}
-        return any(_BACKWARD.search(self._clues.sources[name].python) for name in filenames)
-
-    def feeds_backward(self, names: set[str]) -> bool:
-        return bool(names & self._read_by_backward)
+        return self.has_seen_backward or any(_TRAINS.search(self._facts.sources[name].python) for name in self._ran)
 
     @cached_property
-    def _read_by_backward(self) -> set[str]:
-        return _Slice(self._scopes).variables(self.trains)
+    def _training_files(self) -> list[str]:
+        sources = self._facts.sources
+        return list(islice((name for name in sources.users_files() if "backward" in sources[name].python), _MOST_FILES))
 
-    def needs_tensors(self, names: set[str], besides: Collection[ast.stmt] = ()) -> bool:
-        """Other statements treat the values as tensors, so a Python number would break them."""
-        statements = (node for scope in self._scopes for node in walk_scope(scope) if isinstance(node, ast.stmt))
-        return any(
-            _takes_tensor(call)
-            for statement in statements
-            if statement not in (self._store.statement, *besides)
-            and not hasattr(statement, "body")
-            and variables_in(statement) & names
-            for call in calls_in(statement)
+    @cached_property
+    def _slice(self) -> _Slice:
+        """Of the code in reach: this cell and the store's, and the functions of the user's other files."""
+        trees = {name: self._facts.sources[name].tree for name in (*self._ran, *self._training_files)}
+        functions = [node for tree in trees.values() for node in ast.walk(tree) if isinstance(node, FUNCTIONS)]
+        top_levels = [trees[name] for name in {self._store.filename, self._facts.filename}]
+        return _Slice([*top_levels, *functions], self.may_train)
+
+    def feeds_backward(self, holding: Holding) -> bool:
+        store = function_at(self._facts.sources[self._store.filename].tree, self._store.statement.lineno)
+        functions = {holding.path[0].scope.rpartition(".")[2], store.name if store else ""}
+        by_own_name = self._slice.has_any(holder_names(holding), functions)
+        return by_own_name or self._slice.has_any(holding.usage.aliases - holder_names(holding), None)
+
+    def stands_in_the_way(self, origin: Origin) -> bool:
+        """Whether the variable or the call that gives this value has other uses, for which it needs its history."""
+        node, place = origin.expression, origin.place
+        if isinstance(node, ast.Call):
+            return self._is_called_in_training(called_name(node), place)
+        name = variable_of(node) if isinstance(node, ast.Name | ast.Attribute) else None
+        if name is None or not (self.may_train or self._training_files):
+            return False
+        tree = self._facts.sources[place.filename].tree
+        function = function_at(tree, place.statement.lineno)
+        if self._slice.has_any({name}, {function.name if function else ""}):
+            return True
+        nodes = ast.walk(tree) if name.startswith(".") else walk_scope(function or tree)
+        others = (each for each in nodes if isinstance(each, ast.stmt) and each is not place.statement)
+        return self.has_seen_backward and any(_reads(each, name) for each in others)
+
+    def _is_called_in_training(self, name: str, place: Place) -> bool:
+        """From a statement that the trace has not seen. The same text in an earlier cell counts as seen."""
+        callees = place.function.callees if place.function else []
+        if not any(each.function.rpartition(".")[2] in (name, "__call__") for each in callees):
+            return False
+        trees = [self._facts.sources[filename].tree for filename in self._training_files]
+        statements = (node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.stmt))
+        calling = (
+            each for each in statements if not hasattr(each, "body") and name in map(called_name, calls_in(each))
         )
+        moments = place.trace.moments.values() if place.trace else []
+        seen = {ast.unparse(each) for moment in moments for each in self._facts.statements_of(moment)}
+        return any(ast.unparse(each) not in seen for each in calling)
 
 
-def _takes_tensor(call: ast.Call) -> bool:
-    if not isinstance(call.func, ast.Attribute):
-        return False
-    owner = getattr(call.func.value, "id", None)
-    return owner == "torch" or (
-        call.func.attr in _TENSOR_METHODS and owner not in ("np", "numpy", "math", "statistics")
-    )
+def _reads(statement: ast.stmt, name: str) -> bool:
+    return any(name in variables_in(access.expression) for access in accesses_in(statement))
 
 
 class _Slice:
-    """Everything that the value of a backward pass may have been computed from."""
+    """Every variable that the value of a backward pass may have been computed from."""
 
-    def __init__(self, scopes: list[ast.AST]) -> None:
+    def __init__(self, scopes: list[ast.AST], may_train: bool) -> None:
         self._nodes = {scope: list(walk_scope(scope)) for scope in scopes}
         self._functions: dict[str, list[ast.AST]] = defaultdict(list)
+        self._writes: dict[tuple[str, ast.AST], list[tuple[ast.stmt, ast.expr]]] = defaultdict(list)
+        self._found: dict[str, set[str]] = defaultdict(set)  # with the functions that each is a local of, or ""
+        self._waiting: list[tuple[ast.AST, ast.AST]] = []
         for scope in scopes:
-            self._functions[getattr(scope, "name", "")].append(scope)
-        self._found: set[str] = set()
-        self._followed: set[int] = set()
-        self._waiting: list[tuple[ast.expr, ast.AST]] = []
-
-    def variables(self, trains: bool) -> set[str]:
-        for scope, nodes in self._nodes.items():
-            self._waiting += [(value, scope) for node in nodes for value in _differentiated(node)]
-        for name in _FEEDS_FRAMEWORKS if trains else ():
+            self._index(scope)
+        for name in _FEEDS_FRAMEWORKS if may_train else ():
             self._follow_returns(name)
+        followed: set[int] = set()
         while self._waiting:
-            expression, scope = self._waiting.pop()
-            if id(expression) not in self._followed:
-                self._followed.add(id(expression))
-                self._follow(expression, scope)
-        return self._found
+            node, scope = self._waiting.pop()
+            if id(node) not in followed and not cuts_history(node):
+                followed.add(id(node))
+                self._follow(node, scope)
+
+    def has_any(self, names: Iterable[str], functions: set[str] | None) -> bool:
+        """A local counts only as that of one of the `functions`, if they are given."""
+        found = [self._found[name] for name in names if name in self._found]
+        return any(functions is None or scopes & {"", *functions} for scopes in found)
+
+    def _index(self, scope: ast.AST) -> None:
+        self._functions[getattr(scope, "name", "")].append(scope)
+        for node in self._nodes[scope]:
+            self._waiting += [(value, scope) for value in _differentiated(node)]
+            value = getattr(node, "iter", None) or getattr(node, "value", None)
+            if isinstance(node, ast.stmt) and isinstance(value, ast.expr):
+                for name in written_by(node):
+                    self._writes[name, scope].append((node, value))
 
     def _follow(self, node: ast.AST, scope: ast.AST) -> None:
+        parts = list(ast.iter_child_nodes(node))
         if isinstance(node, ast.Call):
-            if called_name(node) in _CUTS_HISTORY and not (called_name(node) == "float" and not node.args):
-                return
             self._follow_returns(called_name(node))
             receiver = [node.func.value] if isinstance(node.func, ast.Attribute) else []
-            for part in (*receiver, *node.args, *node.keywords):
-                self._follow(part, scope)
+            parts = [*receiver, *node.args, *node.keywords]
         elif isinstance(node, ast.Name):
-            self._found.add(node.id)
-            self._follow_local(node, scope)
-        elif not (isinstance(node, ast.Attribute) and node.attr in ("data", "shape")):
-            if isinstance(node, ast.Attribute) and f".{node.attr}" not in self._found:
-                self._found.add(f".{node.attr}")
-                for other in self._nodes:
-                    self._waiting += [(value, other) for _, value in self._writes(f".{node.attr}", other)]
-            for part in ast.iter_child_nodes(node):
-                self._follow(part, scope)
+            self._follow_name(node, scope)
+        elif isinstance(node, ast.Attribute) and f".{node.attr}" not in self._found:
+            self._found[f".{node.attr}"].add("")
+            self._waiting += [(value, each) for each in self._nodes for _, value in self._writes[f".{node.attr}", each]]
+        self._waiting += [(part, scope) for part in parts]
 
     def _follow_returns(self, name: str) -> None:
         for function in self._functions.get(name, ()) if name else ():
             returns = (node for node in self._nodes[function] if isinstance(node, ast.Return | ast.Yield))
             self._waiting += [(node.value, function) for node in returns if node.value]
 
-    def _follow_local(self, name: ast.Name, scope: ast.AST) -> None:
+    def _follow_name(self, name: ast.Name, scope: ast.AST) -> None:
         """Back to the last plain assignment that is sure to have run, since names are reused."""
-        writes = list(self._writes(name.id, scope))
-        earlier = [(statement, value) for statement, value in writes if statement.lineno < name.lineno]
-        depth = min(
-            (
-                node.col_offset
-                for node in self._nodes[scope]
-                if isinstance(node, ast.stmt)
-                and node.lineno <= name.lineno <= (node.end_lineno or 0)
-                and not hasattr(node, "body")
-            ),
-            default=0,
-        )
-        for statement, value in reversed(earlier):
+        writes = self._writes[name.id, scope]
+        is_parameter = isinstance(scope, FUNCTIONS) and name.id in _parameters_of(scope.args)
+        is_declared = any(name.id in each.names for each in self._nodes[scope] if isinstance(each, _DECLARATIONS))
+        is_local = not is_declared and (is_parameter or any(_replaces(statement) for statement, _ in writes))
+        self._found[name.id].add(getattr(scope, "name", "") if is_local else "")
+        enclosing = self._statements_leading_to(name, scope)
+        for statement, value in reversed([each for each in writes if last_line(each[0]) < name.lineno]):
             self._waiting.append((value, scope))
-            if statement.col_offset == depth and _replaces(statement):
+            if statement in enclosing and _replaces(statement):
                 return
         self._waiting += [(value, scope) for _, value in writes]
-        if isinstance(scope, FUNCTIONS) and name.id in variables_of_parameters(scope.args):
-            self._follow_arguments(scope.name)
+        if is_parameter:
+            self._follow_arguments(getattr(scope, "name", ""))
+
+    def _statements_leading_to(self, name: ast.Name, scope: ast.AST) -> list[ast.stmt]:
+        """Those of the innermost block that has the name."""
+        statements = statements_at(scope, name.lineno)
+        return block_of(statements[0], scope) if statements else []
 
     def _follow_arguments(self, function: str) -> None:
         for scope, nodes in self._nodes.items():
             for call in (node for node in nodes if isinstance(node, ast.Call) and called_name(node) == function):
-                self._waiting += [(value, scope) for value in (*call.args, *(each.value for each in call.keywords))]
-
-    def _writes(self, name: str, scope: ast.AST) -> Iterator[tuple[ast.stmt, ast.expr]]:
-        for node in self._nodes[scope]:
-            value = getattr(node, "iter", None) or getattr(node, "value", None)
-            if isinstance(node, ast.stmt) and isinstance(value, ast.expr) and name in written_by(node):
-                yield node, value
+                self._waiting += [(value, scope) for value in (*call.args, *call.keywords)]
 
 
-def variables_of_parameters(parameters: ast.arguments) -> set[str]:
+def _parameters_of(parameters: ast.arguments) -> set[str]:
     return {node.arg for node in ast.walk(parameters) if isinstance(node, ast.arg)} - {"self"}
 
 
@@ -189,7 +187,10 @@ def _replaces(statement: ast.stmt) -> bool:
     return isinstance(statement, ast.Assign) and all(isinstance(each, ast.Name) for each in targets_of(statement))
 
 
-def _differentiated(node: ast.AST) -> list[ast.expr]:
-    if not isinstance(node, ast.Call) or called_name(node) not in ("backward", "grad", "manual_backward"):
-        return []
-    return [*node.args[:1], *([node.func.value] if isinstance(node.func, ast.Attribute) else [])]
+def _differentiated(node: ast.AST) -> list[ast.AST]:
+    """What `x.backward` is asked of, called or not, and all that a call of `backward` or `grad` is given."""
+    if isinstance(node, ast.Attribute) and node.attr == "backward":
+        return [node.value]
+    if isinstance(node, ast.Call) and called_name(node) in BACKWARD_CALLS:
+        return [*node.args, *node.keywords]
+    return []

@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 import collections
-import contextlib
-import gc
 import sys
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from jupyter_memlens._evidence import HOST, ITEM, Path, Step
+from jupyter_memlens._evidence.paths import ITEM, Path, Step
+from jupyter_memlens._evidence.readings import HOST
 from jupyter_memlens._heap.graphs import Graph, measure_graphs
 from jupyter_memlens._heap.layouts import Layout, layout_of
 from jupyter_memlens._heap.references import references_of
-from jupyter_memlens._heap.roots import USERS_ONLY, Modules, Named, Reach, Scope, current_modules, unowned
+from jupyter_memlens._heap.roots import USERS_ONLY, Named, Reach, Scope, current_modules, unowned
 from jupyter_memlens._heap.sizes import Scales
 from jupyter_memlens._heap.suspects import HeldBack, Suspects
 from jupyter_memlens._heap.tree import Node, Tensors
+from jupyter_memlens._runtime.collector import collector_paused
+from jupyter_memlens._runtime.faults import Faults
+from jupyter_memlens._runtime.objects import ONE_OWNER, reference_counts
 from jupyter_memlens._runtime.tensors import TensorReader, plain_tensors
 
 WORKING_BYTES = 150  # of the walk itself, an object, at worst
@@ -26,18 +28,22 @@ _DEEPEST_PATH = 30
 _FIRST_SHARE = 500  # objects of a path that are visited before any path gets more
 _CHUNK = 20_000
 _MOST_NAMED = 5000
-_ONE_OWNER = 4  # references to an object with one owner while `_claim` looks at it
+_MOST_SETTINGS = 4  # instances that have the attribute
+_LARGEST_SETTING = 200  # bytes
+_SCALARS = {id(cls) for cls in (type(None), bool, int, float, str)}
+_TABLES = {id(dict), id(collections.OrderedDict)}
 
 
 @dataclass(frozen=True)
-class Budget:
+class Limits:
     seconds: float
     objects: int = 30_000_000
-    sample: bool = False  # follow only the first share of each path, and extrapolate
+    sample: bool = False  # follow only the first share of each path
+    extrapolate: bool = True  # what is left out counts like what was followed; otherwise sizes are lower bounds
 
-    def within(self, headroom: int) -> Budget:
+    def within(self, headroom: int) -> Limits:
         affordable = max(20_000, headroom // (3 * WORKING_BYTES))
-        return Budget(self.seconds, min(self.objects, affordable), self.sample)
+        return replace(self, objects=min(self.objects, affordable))
 
 
 @dataclass
@@ -47,11 +53,13 @@ class Census:
     sampled: bool
     objects: int
     interrupted: bool = False
+    meets_users_code: bool = False  # an instance of a class of the user's
 
 
 def take_census(
     scope: Scope,
-    budget: Budget,
+    limits: Limits,
+    faults: Faults,
     *,
     reach: Reach = USERS_ONLY,
     last: Suspects | None = None,
@@ -62,42 +70,31 @@ def take_census(
     With `progress`, the census is a command of its own, and an interrupt ends it with lower bounds.
     """
     with collector_paused(), plain_tensors():
-        walk = _Walk(scope, budget, reach, last or {}, current_modules(), progress)
+        walk = _Walk(scope, limits, reach, last or {}, faults, progress)
         try:
             return walk.run()
         finally:
             walk.let_go()  # a traceback would keep the walk, and the walk the user's objects
 
 
-@contextlib.contextmanager
-def collector_paused() -> Iterator[None]:
-    """The walk's own allocations would set off collections, and with them the user's finalisers."""
-    was_enabled = gc.isenabled()
-    try:
-        gc.disable()
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
 class _Walk:
     def __init__(
         self,
         scope: Scope,
-        budget: Budget,
+        limits: Limits,
         reach: Reach,
         last: Suspects,
-        modules: Modules,
+        faults: Faults,
         progress: Callable[[int], None] | None,
     ) -> None:
-        self._scope, self._budget, self._reach, self._modules, self._progress = scope, budget, reach, modules, progress
+        self._scope, self._limits, self._reach, self._faults, self._progress = scope, limits, reach, faults, progress
+        self._modules = current_modules()
         self._root = Node(Step("global"))
         self._held_back = HeldBack({self._node_at(path): container for path, container in last.items()})
         self._queue: collections.deque[tuple[Node, list[Any]]] = collections.deque()
         self._rest: collections.deque[tuple[Node, list[Any]]] = collections.deque()
         # A module's globals are reached through the module, not through each function and frame.
-        self._seen = modules.ids_of_globals | {id(scope.namespace)}
+        self._seen = self._modules.ids_of_globals | set(map(id, scope.namespaces()))
         self._layouts: dict[int, Layout] = {}
         self._scales = Scales()
         self._reader = TensorReader()
@@ -106,7 +103,8 @@ class _Walk:
         self._temporaries: set[Step] = set()
         self._library_roots: set[Node] = set()
         self._visited = 0
-        self._deadline = time.thread_time() + budget.seconds
+        self._meets_users_code = False
+        self._deadline = time.thread_time() + limits.seconds
 
     def let_go(self) -> None:
         self.__dict__.clear()
@@ -128,8 +126,15 @@ class _Walk:
             interrupted = True
             self._skip_all()
             self._record_graphs([Graph(partial=True) for _ in self._histories], list(self._histories))
-        self._root.sum_up(self._budget.sample)
-        return Census(self._root, frozenset(self._temporaries), self._budget.sample, self._visited, interrupted)
+        self._root.sum_up(self._limits.extrapolate)
+        return Census(
+            self._root,
+            frozenset(self._temporaries),
+            self._limits.sample,
+            self._visited,
+            interrupted,
+            self._meets_users_code,
+        )
 
     def _walk_all(self) -> None:
         temporaries: Named = {}
@@ -140,6 +145,7 @@ class _Walk:
         if self._scope.only is None:
             self._walk(self._modules.of_user())
         self._walk(self._scope.kept_by_notebook())
+        self._walk({Step("global", name): [value] for name, value in self._scope.iterators.items()})
         self._release_held_back()
         for (module, name), value in self._modules.variables(self._reach.libraries).items():
             node = self._node_at((Step("module", module), Step("attribute", name)))
@@ -161,9 +167,9 @@ class _Walk:
         for step, values in roots.items():
             self._offer(self._root.child(step), values)
         # Each kind of root gets a start, however much the earlier ones took.
-        deadline = max(self._deadline, time.thread_time() + self._budget.seconds / 8)
-        most = max(self._budget.objects, self._visited + self._budget.objects // 8)
-        while self._queue or (self._rest and not self._budget.sample):
+        deadline = max(self._deadline, time.thread_time() + self._limits.seconds / 8)
+        most = max(self._limits.objects, self._visited + self._limits.objects // 8)
+        while self._queue or (self._rest and not self._limits.sample):
             if self._visited > most or time.thread_time() > deadline:
                 break
             queue, share = (self._queue, _FIRST_SHARE) if self._queue else (self._rest, _CHUNK)
@@ -191,6 +197,7 @@ class _Walk:
         for kind, group in self._claim(node, values).items():
             if kind not in self._layouts:
                 self._layouts[kind] = layout_of(type(group[0]))
+                self._meets_users_code |= self._modules.is_users_class(type(group[0]))
             layout = self._layouts[kind]
             if layout.shape in ("class", "module"):
                 group = self._worth_entering(node, group, layout)
@@ -204,11 +211,11 @@ class _Walk:
 
     def _claim(self, node: Node, values: list[Any]) -> dict[int, list[Any]]:
         """The objects that are new, by type. One with a single owner cannot come up again, and needs no record."""
-        seen, references, ways_to_cursors = self._seen, sys.getrefcount, self._held_back.ways_to_cursors
-        one_owner = 0 if self._reach.unowned_types else _ONE_OWNER
+        seen, ways_to_cursors = self._seen, self._held_back.ways_to_cursors
+        one_owner = 0 if self._reach.unowned_types else ONE_OWNER
         groups: dict[int, list[Any]] = {}
-        for value in values:
-            if references(value) > one_owner:
+        for value, references in zip(values, reference_counts(values), strict=True):
+            if references > one_owner:
                 if id(value) in seen:
                     if id(value) in self._with_history:
                         self._note_history(node, [value])
@@ -240,14 +247,17 @@ class _Walk:
             if layout.base is list and len(group) == 1 and not layout.has_dict and not layout.slots:
                 group = [self._affordable_part(node, group[0])]
             for step, values in references_of(group, layout, named):
-                if values:
+                if values and not _is_a_setting(step, values):
                     self._offer(node if _folds_into(node, step) else node.child(step), values)
-        except Exception:  # a half-built object, or one that another thread is changing
+        except RuntimeError:  # another thread has changed it meanwhile
             node.own.partial = True
+        except Exception as error:
+            node.own.partial = True
+            self._faults.record(f"reading a {layout.name}", error)
 
     def _affordable_part(self, node: Node, items: list[Any]) -> list[Any]:
         """Even to copy a huge list takes time and memory, so what the budget would leave out is only counted."""
-        most = _FIRST_SHARE if self._budget.sample else self._budget.objects
+        most = _FIRST_SHARE if self._limits.sample else self._limits.objects
         left_out = list.__len__(items) - most
         if left_out <= 0 or node.depth >= _DEEPEST_PATH:
             return items
@@ -271,8 +281,8 @@ class _Walk:
         }
         order = sorted(self._histories, key=lambda node: (node in late, len(self._histories[node]) < 3))
         groups = [list(self._histories[node].values()) for node in order]
-        seconds = max(self._deadline - time.thread_time(), self._budget.seconds / 2)
-        graphs = measure_graphs(groups, self._scales.buffers, seconds=seconds, nodes=self._budget.objects // 3)
+        seconds = max(self._deadline - time.thread_time(), self._limits.seconds / 2)
+        graphs = measure_graphs(groups, self._scales.buffers, seconds=seconds, nodes=self._limits.objects // 3)
         self._record_graphs(graphs, order)
 
     def _record_graphs(self, graphs: list[Graph], nodes: list[Node]) -> None:
@@ -287,6 +297,8 @@ class _Walk:
                 device=str(reader.field(tensors[0], "device")),
                 own_bytes=sum(map(reader.own_bytes, tensors)),
                 graph=graph,
+                pins_storage=any(map(reader.pins_storage, tensors[:_FIRST_SHARE])),
+                has_hooks=any(map(reader.awaits_gradient, tensors)),
             )
             node.own.graph_size += max(1, graph.size)
             node.own.graph_nodes += graph.nodes
@@ -302,6 +314,15 @@ def _take(values: list[Any], count: int) -> list[Any]:
     taken = values[-count:]
     del values[-count:]
     return taken
+
+
+def _is_a_setting(step: Step, values: list[Any]) -> bool:
+    """A model or a trainer has thousands of flags, names and empty tables of hooks: most of a walk."""
+    if step.kind != "attribute" or len(values) > _MOST_SETTINGS:
+        return False
+    if "hook" in step.name:
+        return all(id(type(value)) in _TABLES and not value for value in values)
+    return all(id(type(value)) in _SCALARS and sys.getsizeof(value) < _LARGEST_SETTING for value in values)
 
 
 def _folds_into(node: Node, step: Step) -> bool:

@@ -42,6 +42,7 @@ class Graph:
     sums: int = 0  # length of the running sum that ends in it
     partial: bool = False
     unsized: bool = False
+    was_freed: bool = False  # the first node that saves anything has been through a backward pass
 
     def plus(self, other: Graph) -> Graph:
         return Graph(
@@ -55,6 +56,7 @@ class Graph:
             sums=max(self.sums, other.sums),
             partial=self.partial or other.partial,
             unsized=self.unsized or other.unsized,
+            was_freed=self.was_freed or other.was_freed,
         )
 
     def operations(self) -> list[Saved]:
@@ -114,6 +116,7 @@ class _Walk:
         self._saved_fields: dict[type, list[str]] = {}
         self._uses: Counter[Any] = Counter()
         self._latest: Any = None
+        self._is_near_head = False
         self.gave_up = False
 
     def run(self, groups: list[list[Any]], stop_when_deep: bool = False) -> list[Graph]:
@@ -133,6 +136,7 @@ class _Walk:
             if (head := self._reader.field(tensor, "grad_fn")) is None:
                 continue
             graph.head = type(head).__name__
+            self._is_near_head = True
             try:
                 separate += self._descend(head, graph)
             except _TooDeep:
@@ -211,7 +215,11 @@ class _Walk:
             yield node.variable
             yield self._reader.field(node.variable, "grad")
             return
-        for saved in self._saved_by(node):
+        saves = list(self._saved_by(node))
+        if saves and self._is_near_head:
+            self._is_near_head = False
+            graph.was_freed |= all(getattr(saved, "data", True) is None for saved in saves)
+        for saved in saves:
             data = getattr(saved, "data", None)
             graph.unsized |= not hasattr(saved, "data") or not (data is None or is_a(data, self._reader.cls))
             yield data
@@ -259,5 +267,5 @@ def _fan_out(node: Any, name: str) -> int:
         shape = node._input_metadata[0].shape
         dimension = node._saved_dim
         return int(shape[dimension - 2**64 if dimension >= 2**63 else dimension])
-    except Exception:
+    except (AttributeError, IndexError, RuntimeError, TypeError):  # private to torch, and not in every version
         return _SHALLOW

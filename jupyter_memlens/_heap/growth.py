@@ -4,53 +4,41 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 
-from jupyter_memlens._evidence import HOST, ITEM, Holding, Path, Step
+from jupyter_memlens._evidence.holdings import Holding
+from jupyter_memlens._evidence.paths import ITEM, Path, Step
+from jupyter_memlens._evidence.readings import HOST
 from jupyter_memlens._heap.census import Census
 from jupyter_memlens._heap.graphs import Graph
 from jupyter_memlens._heap.listing import leaf_of, piles_up
 from jupyter_memlens._heap.paths import hops_of, path_text
-from jupyter_memlens._heap.tree import Node, Totals, merged
+from jupyter_memlens._heap.tree import Node, Totals, is_numbered, merged, with_numbered_globals_folded
 
 _NOTHING = Node(ITEM)
 _CONTENTS = ("item", "keys")
 _MOST_HOLDINGS = 40
-_FEWEST_NUMBERED = 8
-_NAMESPACE = Step("global", "globals()")
+_FEWEST_ALIKE = 5
 
 
 def find_growth(before: Census, after: Census, known: Collection[Path]) -> list[Holding]:
     """The largest first. Where the two censuses have seen different parts of a container, only `known` paths count."""
     prefixes = {path[:end] for path in known for end in range(len(path) + 1)}
-    olds, news = _comparable_roots(before.root.children, after.root.children)
+    olds, news = before.root.children, after.root.children
+    news = with_numbered_globals_folded(news, news.keys() - olds.keys())
     holdings = [each for step, node in news.items() for each in _grown(olds.get(step, _NOTHING), [node], prefixes)]
-    for holding in holdings:
-        holding.temporary = holding.path[0] in after.temporaries
-    return sorted(holdings, key=lambda holding: -holding.grown)[:_MOST_HOLDINGS]
-
-
-def _comparable_roots(olds: dict[Step, Node], news: dict[Step, Node]) -> tuple[dict[Step, Node], dict[Step, Node]]:
-    """Variables that a loop makes under numbered names are taken as the items of `globals()`."""
-    added = {step for step in news.keys() - olds.keys() if step.kind == "global" and _has_digit(step)}
-    if len(added) < _FEWEST_NUMBERED:
-        return olds, news
-    namespace = merged(_NAMESPACE, [])
-    namespace.type_name, namespace.children[ITEM] = "dict", merged(ITEM, [news[step] for step in added])
-    namespace.total = namespace.children[ITEM].total
-    return olds, {step: node for step, node in news.items() if step not in added} | {_NAMESPACE: namespace}
-
-
-def _has_digit(step: Step) -> bool:
-    return any(map(str.isdigit, step.name))
+    largest = sorted(holdings, key=lambda holding: -holding.grown)[:_MOST_HOLDINGS]
+    return [replace(each, temporary=each.path[0] in after.temporaries) for each in largest]
 
 
 def _grown(old: Node, trail: list[Node], known: set[Path]) -> Iterator[Holding]:
     new = trail[-1]
     if old.total == new.total and not (new.total.partial and new.total.graph_size):
         return
-    if not _saw_the_same(old, new) and tuple(node.step for node in trail) not in known:
+    path = tuple(node.step for node in trail)
+    if not _saw_the_same(old, new) and path not in known:
         return
-    olds, news = _comparable_children(old, new)
+    olds, news = _comparable_children(old, new, was_folded=(*path, ITEM) in known)
     contents = [step for step, child in news.items() if _gained_items(olds.get(step, _NOTHING), child, old, new)]
     if contents:
         contents = [step for step in news if step.kind in _CONTENTS or step in contents]
@@ -65,15 +53,25 @@ def _saw_the_same(old: Node, new: Node) -> bool:
     return not (old.skipped or new.skipped) or old.offered - old.skipped == new.offered - new.skipped
 
 
-def _comparable_children(old: Node, new: Node) -> tuple[dict[Step, Node], dict[Step, Node]]:
+def _comparable_children(old: Node, new: Node, *, was_folded: bool) -> tuple[dict[Step, Node], dict[Step, Node]]:
     """A small dict's keys are steps of their own, until it turns out to be a dict that gains keys."""
     added = [step for step in new.children if step.kind == "key" and step not in old.children]
-    gains_keys = len(added) > 1 or any(map(_has_digit, added))
+    gains_keys = len(added) > 1 or any(map(is_numbered, added))
     if old.count and len(_numbered(new.children)) > len(_numbered(old.children)) + 1:  # as from setattr in a loop
         return _folded(old.children, _numbered(old.children)), _folded(new.children, _numbered(new.children))
-    if (gains_keys and old.count) or ITEM in new.children or ITEM in old.children:
+    has_items = was_folded or ITEM in new.children or ITEM in old.children
+    if has_items or (gains_keys and old.count) or _entries_grow_in_turn(old, new):
         return _folded(old.children, _entries(old.children)), _folded(new.children, _entries(new.children))
     return old.children, new.children
+
+
+def _entries_grow_in_turn(old: Node, new: Node) -> bool:
+    """Of many alike, as the models of an ensemble are, several have grown and the others are still to come."""
+    entries = [child for step, child in new.children.items() if step.kind == "key" and step in old.children]
+    if len(entries) < _FEWEST_ALIKE or len({child.type_name for child in entries}) > 1:
+        return False
+    gains = [child.total.everything - old.children[child.step].total.everything for child in entries]
+    return 2 <= sum(gain > max(gains) / 2 for gain in gains) <= gains.count(0)
 
 
 def _entries(children: dict[Step, Node]) -> set[Step]:
@@ -81,7 +79,7 @@ def _entries(children: dict[Step, Node]) -> set[Step]:
 
 
 def _numbered(children: dict[Step, Node]) -> set[Step]:
-    return {step for step in children if step.kind == "attribute" and _has_digit(step)}
+    return {step for step in children if step.kind == "attribute" and is_numbered(step)}
 
 
 def _folded(children: dict[Step, Node], steps: set[Step]) -> dict[Step, Node]:
@@ -131,9 +129,8 @@ def _holdings(old: Node, trail: list[Node]) -> Iterator[Holding]:
     if new.total.size > old.total.size:
         yield _of_objects(old, trail)
     elif touched > 0 and new.total.size == old.total.size:
-        holding = _of_objects(old, trail)
-        holding.kept, holding.grown, holding.capacity = new.total.size - new.total.untouched, touched, new.total.size
-        yield holding
+        kept = new.total.size - new.total.untouched
+        yield replace(_of_objects(old, trail), kept=kept, grown=touched, capacity=new.total.size)
 
 
 def _has_unmeasured_graph(node: Node) -> bool:
@@ -172,11 +169,14 @@ def _of_objects(old: Node, trail: list[Node]) -> Holding:
     shown = below[:1]
     while len(shown) < len(below) and _is_public(below[len(shown)].step):
         shown.append(below[len(shown)])
-    holding.holder = path_text((*holding.path, *(node.step for node in shown)))
-    holding.hops = hops_of([*trail, *below], of_graphs=False)
-    holding.slack = new.total.slack
-    holding.unsized = new.total.unsized > old.total.unsized
-    return holding
+    return replace(
+        holding,
+        holder=path_text((*holding.path, *(node.step for node in shown))),
+        hops=hops_of([*trail, *below], of_graphs=False),
+        bulk=tuple(node.step for node in below),
+        slack=new.total.slack,
+        unsized=new.total.unsized > old.total.unsized,
+    )
 
 
 def _heaviest_trail(node: Node) -> list[Node]:
@@ -199,15 +199,20 @@ def _of_graphs(old: Node, trail: list[Node]) -> Holding:
     ways = sorted(new.tensor_trails(), key=lambda way: -way[-1].own.graph_size)
     groups = [tensors for way in ways if (tensors := way[-1].tensors)]
     graph = functools.reduce(Graph.plus, (tensors.graph for tensors in groups), Graph())
-    holding.leaves = [leaf_of(trail[:-1], way) for way in ways]
+    leaves = [leaf_of(trail[:-1], way) for way in ways]
     in_order = [tuple(node.step for node in way[1:]) for way in new.tensor_trails()]
-    alike = [steps for steps in in_order if len(steps) == len(holding.leaves[0].steps)]
-    holding.holder = path_text(*((*holding.path, *steps) for steps in alike or [()]))
-    holding.hops = hops_of([*trail[:-1], *ways[0]], of_graphs=True)
-    holding.items = sum(tensors.count for tensors in groups)
-    holding.own_bytes = sum(tensors.own_bytes for tensors in groups)
-    holding.saved = graph.operations()
-    holding.new_nodes = new.total.graph_nodes - old.total.graph_nodes
-    holding.spans_passes = any(piles_up(tensors) for tensors in groups)
-    holding.unsized = graph.unsized or graph.partial
-    return holding
+    alike = [steps for steps in in_order if len(steps) == len(leaves[0].steps)]
+    return replace(
+        holding,
+        leaves=leaves,
+        holder=path_text(*((*holding.path, *steps) for steps in alike or [()])),
+        hops=hops_of([*trail[:-1], *ways[0]], of_graphs=True),
+        items=sum(tensors.count for tensors in groups),
+        own_bytes=sum(tensors.own_bytes for tensors in groups),
+        saved=graph.operations(),
+        new_nodes=new.total.graph_nodes - old.total.graph_nodes,
+        spans_passes=any(map(piles_up, groups)),
+        unsized=graph.unsized or graph.partial,
+        has_hooks=any(tensors.has_hooks for tensors in groups),
+        is_whole=not graph.was_freed,
+    )

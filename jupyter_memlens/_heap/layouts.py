@@ -46,7 +46,8 @@ _SHAPES: dict[int, Shape] = {
 }
 _REAL_BUILTINS = {id(value) for module in (builtins, types) for value in vars(module).values()}
 _SIZED_ELSEWHERE = ("numpy", "torch", "pandas")
-_NOTEBOOK_MACHINERY = ("jupyter_memlens", "IPython.core.interactiveshell", "ipykernel", "zmq", "jupyter_client")
+# Objects of these modules lead to the whole kernel, so a walk ends at them.
+_KERNEL_MODULES = ("jupyter_memlens", "IPython.core.interactiveshell", "ipykernel", "zmq", "jupyter_client")
 LRU_CACHE = type(functools.lru_cache(len))
 
 
@@ -66,7 +67,7 @@ class Layout:
 def layout_of(cls: type) -> Layout:
     bases = bases_of(cls)
     shape, base = _shape_of(bases)
-    if class_module(cls).startswith(_NOTEBOOK_MACHINERY):
+    if class_module(cls).startswith(_KERNEL_MODULES):
         return Layout(class_name(cls), "atom", object, object.__sizeof__, 0, False, {}, (), False)
     has_dict = dict_offset(cls) != 0 and shape not in ("function", "class", "module")
     return Layout(
@@ -84,7 +85,9 @@ def layout_of(cls: type) -> Layout:
 
 def _shape_of(bases: tuple[type, ...]) -> tuple[Shape, type]:
     array, tensor = loaded_class("numpy", "ndarray"), tensor_class()
-    for base in bases:
+    for at, base in enumerate(bases):
+        if _SHAPES.get(id(base)) == "atom" and (extension := next(filter(_adds_c_fields, bases[:at]), None)):
+            return "foreign", extension  # such as a string that refers to its document
         if id(base) in _SHAPES:
             return _SHAPES[id(base)], base
         if base is array or base is tensor:
@@ -101,6 +104,11 @@ def _is_written_in_python(cls: type) -> bool:
         type(value) in from_c and getattr(value, "__objclass__", getattr(value, "__self__", None)) is cls
         for value in list(variables.values())
     )
+
+
+def _adds_c_fields(cls: type) -> bool:
+    is_compiled = _is_from_extension(cls) and not _is_written_in_python(cls)
+    return is_compiled and basic_size(cls) > basic_size(bases_of(cls)[1])
 
 
 def _sizer(cls: type, bases: tuple[type, ...], shape: Shape) -> Callable[[Any], int]:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from jupyter_memlens._evidence import ITEM, Holding, Leaf
+from jupyter_memlens._evidence.holdings import Holding, Leaf
+from jupyter_memlens._evidence.paths import ITEM
 from jupyter_memlens._heap.census import Census
 from jupyter_memlens._heap.paths import hops_of, path_text
-from jupyter_memlens._heap.tree import Node, Tensors, merged
+from jupyter_memlens._heap.tree import Node, Tensors, is_numbered, merged, with_numbered_globals_folded
 from jupyter_memlens._model import TensorGroup
 
 _MANY_PASSES = 8
@@ -15,9 +16,14 @@ _MANY_PASSES = 8
 
 def list_tensors(census: Census) -> list[tuple[TensorGroup, Holding]]:
     """The largest first, each with the holding that an edit would have to mend."""
-    trails = [trail for root in census.root.children.values() for trail in _trails([root])]
+    trails = [trail for root in _roots(census) for trail in _trails([root])]
     found = [_describe(trail, tensors) for trail in trails if (tensors := trail[-1].tensors)]
     return sorted(found, key=lambda pair: -pair[0].pinned_bytes)
+
+
+def _roots(census: Census) -> list[Node]:
+    roots = {step: node for step, node in census.root.children.items() if node.total.graph_size or node.tensors}
+    return list(with_numbered_globals_folded(roots, roots).values())
 
 
 def _trails(trail: list[Node]) -> Iterator[list[Node]]:
@@ -25,7 +31,7 @@ def _trails(trail: list[Node]) -> Iterator[list[Node]]:
     if node.tensors:
         yield trail
     children = [child for child in node.children.values() if child.total.graph_size]
-    numbered = [child for child in children if child.step.kind == "key" and any(map(str.isdigit, child.step.name))]
+    numbered = [child for child in children if child.step.kind == "key" and is_numbered(child.step)]
     if len(numbered) > 2 and node.step.name != "_modules":  # "epoch 1", "epoch 2", ...
         children = [merged(ITEM, numbered), *(child for child in children if child not in numbered)]
     for child in children:
@@ -70,6 +76,7 @@ def _as_holding(group: TensorGroup, trail: list[Node]) -> Holding:
     ways = [[holder, *below]] if many else list(holder.tensor_trails())
     if many and len(below) > 1:  # the records' other tensors need the same edit
         ways = [[holder, *way] for way in below[0].tensor_trails()]
+    found = [tensors for way in ways if (tensors := way[-1].tensors)]
     return Holding(
         path=tuple(node.step for node in trail[:depth]),
         holder=group.holder,
@@ -85,17 +92,17 @@ def _as_holding(group: TensorGroup, trail: list[Node]) -> Holding:
         leaves=[leaf_of(trail[: depth - 1], way) for way in ways],
         own_bytes=group.own_bytes,
         saved=group.saved,
+        has_hooks=any(each.has_hooks for each in found),
+        is_whole=not any(each.graph.was_freed for each in found),
     )
 
 
 def leaf_of(above: list[Node], way: list[Node]) -> Leaf:
     """`way` leads from the holder to the tensors, and `above` from the root to the holder's parent."""
     tensors = way[-1].tensors
-    is_scalar = tensors is not None and tensors.shape == []
     siblings = [
         node for parent in (above + way)[-2:-1] for node in parent.children.values() if node.step.kind != "keys"
     ]
     among_tensors = all(node.tensors and node.tensors.count >= node.offered - node.skipped for node in siblings)
-    return Leaf(
-        tuple(node.step for node in way[1:]), is_scalar, tuple(node.type_name for node in above + way), among_tensors
-    )
+    types = tuple(node.type_name for node in above + way)
+    return Leaf(tuple(node.step for node in way[1:]), types, among_tensors, bool(tensors and tensors.pins_storage))

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from jupyter_memlens._evidence import Path, Step
+from jupyter_memlens._evidence.paths import Path, Step
 from jupyter_memlens._heap.tree import Node
 from jupyter_memlens._model import Hop
+from jupyter_memlens._runtime.tensors import MODULE_TABLES
 
-_MODULE_TABLES = ("_modules", "_buffers", "_parameters")  # torch shows their entries as attributes
 _PANDAS_INSIDES = ("_mgr", "blocks", "values", "base", "_ndarray")
 _MOST_ALTERNATIVES = 4
 
@@ -58,7 +58,7 @@ def _spelled(path: Path) -> list[str]:
         in_pandas = step.name == "_mgr" or (
             in_pandas and (step.name in _PANDAS_INSIDES or (before is not None and before.name == "blocks"))
         )
-        if before and before.name in _MODULE_TABLES and step.kind == "key":
+        if before and before.name in MODULE_TABLES and step.kind == "key":
             parts[-1] = f"[{step.name}]" if step.name.isdigit() else f".{step.name}"
         elif not in_pandas:
             parts.append(step_text(step))

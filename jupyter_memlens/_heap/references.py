@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import Any
 
-from jupyter_memlens._evidence import ITEM, Step
+from jupyter_memlens._evidence.paths import ITEM, Step
 from jupyter_memlens._heap.layouts import Layout
 from jupyter_memlens._runtime.objects import class_name, class_variables, instance_variables
 from jupyter_memlens._runtime.tensors import TensorReader

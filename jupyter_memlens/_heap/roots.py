@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import gc
 import re
 import sys
 import types
@@ -13,17 +12,13 @@ from itertools import compress
 from types import FrameType
 from typing import Any
 
-from jupyter_memlens._evidence import Step
-from jupyter_memlens._runtime.objects import (
-    class_module,
-    class_name,
-    frame_variables,
-    function_of,
-    instance_variables,
-    is_a,
-)
+from jupyter_memlens._evidence.paths import Step
+from jupyter_memlens._runtime.collector import tracked_objects
+from jupyter_memlens._runtime.frames import frame_variables, function_of
+from jupyter_memlens._runtime.objects import class_module, class_name, instance_variables, is_a
 from jupyter_memlens._runtime.tensors import tensor_class
-from jupyter_memlens._source.files import is_users, is_users_module, loaded_modules
+from jupyter_memlens._source.files import loaded_modules
+from jupyter_memlens._source.ownership import is_users, is_users_module
 
 Named = dict[Step, list[Any]]
 
@@ -50,6 +45,8 @@ class Scope:
     frames: list[FrameType] = field(default_factory=list)  # outermost first; the last one runs the loop
     temporaries: Collection[str] = ()  # of that last frame
     extra: Mapping[str, Any] = field(default_factory=dict)
+    scripts: Sequence[Mapping[str, Any]] = ()  # the globals of running scripts, which hide those of `namespace`
+    iterators: Mapping[str, Any] = field(default_factory=dict)  # charged only with what no variable holds
     history: Callable[[], Mapping[str, Any]] = dict  # what the notebook keeps outside the namespace
     only: Collection[str] | None = None  # the globals to look at
     strays: Sequence[Any] = ()  # objects to be sized after the lasting variables, each under its position
@@ -69,11 +66,16 @@ class Scope:
         if root.kind == "module":
             return sys.modules.get(root.name)
         if not root.name.isidentifier() and root.name not in self.extra:
-            return self.history().get(root.name)
-        return self.extra.get(root.name, self.namespace.get(root.name))
+            return {**self.history(), **self.iterators}.get(root.name)
+        return next((each[root.name] for each in reversed(self.namespaces()) if root.name in each), None)
+
+    def namespaces(self) -> list[Mapping[str, Any]]:
+        return [self.namespace, *self.scripts, self.extra]
 
     def globals(self) -> Named:
-        variables = {**self.namespace, **self.extra}
+        variables: dict[str, Any] = {}
+        for namespace in self.namespaces():
+            variables.update(namespace)
         return {
             Step("global", name): [value]
             for name, value in variables.items()
@@ -98,6 +100,20 @@ class Scope:
             return {}
         variables = {name: self.namespace[name] for name in ("Out", "_", "__", "___") if name in self.namespace}
         return {Step("global", name): [value] for name, value in {**variables, **self.history()}.items()}
+
+
+def globals_of_scripts(frames: Sequence[FrameType], namespace: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+    """`%run` and `runpy` give a script globals of its own, which no module's name leads to while it runs."""
+    found: dict[int, Mapping[str, Any]] = {}
+    for frame in frames:
+        variables = frame.f_globals
+        name = variables.get("__name__")
+        is_imported = (
+            name != "__main__" and type(name) is str and instance_variables(sys.modules.get(name)) is variables
+        )
+        if variables is not namespace and is_users(frame.f_code.co_filename) and not is_imported:
+            found[id(variables)] = variables
+    return list(found.values())
 
 
 class Modules:
@@ -139,7 +155,7 @@ def unowned(seen: set[int], modules: Modules, names: Collection[str]) -> Iterato
     """The objects of the named types that no path has reached: the user's classes, then tensors, then the rest."""
     if not names:
         return
-    objects = gc.get_objects()
+    objects = tracked_objects()
     kinds = list(map(id, map(type, objects)))
     wanted = {
         kind for kind, example in dict(zip(kinds, objects, strict=True)).items() if class_name(type(example)) in names

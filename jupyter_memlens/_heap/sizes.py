@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 from typing import Any
 
-from jupyter_memlens._evidence import HOST
+from jupyter_memlens._evidence.readings import HOST
 from jupyter_memlens._heap.layouts import LRU_CACHE, Layout
 from jupyter_memlens._heap.tree import Node
 from jupyter_memlens._probes.heap import untouched_bytes

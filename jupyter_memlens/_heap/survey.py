@@ -12,19 +12,21 @@ import sys
 import types
 from array import array
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import compress
 from operator import not_
 from typing import Any
 
 from jupyter_memlens._heap.roots import Modules, Reach
+from jupyter_memlens._runtime.collector import is_whole, referrers_of, tracked_objects
 from jupyter_memlens._runtime.objects import class_module, class_name, class_variables
 from jupyter_memlens._source.files import loaded_modules
+from jupyter_memlens._source.ownership import is_machinery_module
 
 SURVEY_BYTES = 60  # of working memory, an object
 _CONTAINERS = (list, dict, set, collections.deque, collections.OrderedDict, collections.defaultdict)
-_NOT_THE_USERS_DOING = ("jupyter_memlens", "IPython", "ipykernel", "zmq", "sys", "builtins", "__main__")
+_EVERYONES = ("sys", "builtins", "__main__")  # modules that lead to everything
 _MOST_CONTAINERS = 60
 _MOST_REFERRERS = 12
 _FARTHEST = 9
@@ -37,7 +39,7 @@ class Survey:
     population: Counter[int]  # by the type's id
 
 
-def _containers(objects: list[Any], kinds: list[int]) -> list[Any]:
+def _containers(objects: Sequence[Any], kinds: list[int]) -> list[Any]:
     """A dict of arrays or strings is not among the collector's objects, so those are sought in modules and classes."""
     found = list(compress(objects, map({*map(id, _CONTAINERS)}.__contains__, kinds)))
     classes = compress(objects, map(id(type).__eq__, kinds))
@@ -48,7 +50,7 @@ def _containers(objects: list[Any], kinds: list[int]) -> list[Any]:
 
 
 def take_survey() -> Survey:
-    objects = gc.get_objects()
+    objects = tracked_objects()
     kinds = list(map(id, map(type, objects)))
     containers = _containers(objects, kinds)
     return Survey(array("Q", map(id, containers)), array("Q", map(len, containers)), Counter(kinds))
@@ -56,19 +58,21 @@ def take_survey() -> Survey:
 
 def changes_since(survey: Survey, modules: Modules) -> tuple[list[Any], frozenset[str]]:
     """The containers that have gained items, and the names of the types that have gained instances."""
-    objects = gc.get_objects()
+    objects = tracked_objects()
     kinds = list(map(id, map(type, objects)))
     lengths = dict(zip(survey.containers, survey.lengths, strict=True))
     grown = [each for each in _containers(objects, kinds) if len(each) > lengths.get(id(each), sys.maxsize)]
     examples = dict(zip(kinds, objects, strict=True))
     classes = [type(examples[kind]) for kind in Counter(kinds) - survey.population]
     grown.sort(key=lambda each: lengths[id(each)] - len(each))
-    return grown[:_MOST_CONTAINERS], frozenset(class_name(cls) for cls in classes if _may_pile_up(cls, modules))
+    return list(filter(is_whole, grown[:_MOST_CONTAINERS])), frozenset(
+        class_name(cls) for cls in classes if _may_pile_up(cls, modules)
+    )
 
 
 def _may_pile_up(cls: type, modules: Modules) -> bool:
     package = class_module(cls).partition(".")[0]
-    is_foreign = package not in sys.stdlib_module_names and package not in _NOT_THE_USERS_DOING
+    is_foreign = package not in sys.stdlib_module_names and _may_be_blamed(package)
     return is_foreign or cls is types.FunctionType or modules.is_users_class(cls)
 
 
@@ -82,12 +86,13 @@ def _variables_leading_to(container: Any, owners: dict[int, str]) -> Iterator[tu
     """Climbs through its referrers to the globals of a library's module."""
     frontier, passed = (container,), {id(container)}
     for _ in range(_FARTHEST):
-        referrers = [each for each in gc.get_referrers(*frontier) if id(each) not in passed and each is not frontier]
+        in_closure = any(type(each) is types.CellType for each in frontier)
+        referrers = [each for each in referrers_of(frontier, through_tuples=in_closure) if id(each) not in passed]
         targets = set(map(id, frontier))
         homes = {class_module(each) for each in frontier if issubclass(type(each), type)}
         in_modules = [(owners[id(each)], each) for each in referrers if id(each) in owners]
         for module, variables in sorted(in_modules, key=lambda pair: (pair[0] not in homes, len(pair[0]))):
-            if module.partition(".")[0] not in _NOT_THE_USERS_DOING:
+            if _may_be_blamed(module):
                 yield from ((module, name) for name, value in list(variables.items()) if id(value) in targets)
         onward = [each for each in referrers if id(each) not in owners and _leads_outward(each)]
         frontier = tuple(sorted(onward, key=lambda each: not issubclass(type(each), type | dict))[:_MOST_REFERRERS])
@@ -99,4 +104,8 @@ def _variables_leading_to(container: Any, owners: dict[int, str]) -> Iterator[tu
 
 def _leads_outward(value: object) -> bool:
     is_running = type(value) in (types.FrameType, types.GeneratorType)
-    return not is_running and not class_module(type(value)).startswith(("jupyter_memlens", "IPython", "ipykernel"))
+    return not is_running and not is_machinery_module(class_module(type(value)))
+
+
+def _may_be_blamed(module: str) -> bool:
+    return module not in _EVERYONES and not is_machinery_module(module)

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from jupyter_memlens._evidence import Path
+from jupyter_memlens._evidence.paths import Path
 from jupyter_memlens._heap.layouts import Layout
 from jupyter_memlens._heap.tree import Node
 

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from jupyter_memlens._evidence import HOST, Path, Step
+from jupyter_memlens._evidence.paths import ITEM, Path, Step
+from jupyter_memlens._evidence.readings import HOST
 from jupyter_memlens._heap.graphs import Graph
+
+_FEWEST_NUMBERED = 8
+_NAMESPACE = Step("global", "globals()")
 
 
 @dataclass
@@ -19,6 +23,8 @@ class Tensors:
     device: str
     own_bytes: int
     graph: Graph
+    pins_storage: bool  # some are views or scalars in a much larger storage
+    has_hooks: bool
 
 
 @dataclass(slots=True)
@@ -127,9 +133,27 @@ def merged(step: Step, nodes: list[Node]) -> Node:
     return result
 
 
+def is_numbered(step: Step) -> bool:
+    return any(map(str.isdigit, step.name))
+
+
+def with_numbered_globals_folded(roots: dict[Step, Node], candidates: Iterable[Step]) -> dict[Step, Node]:
+    """Variables that a loop makes under numbered names are taken as the items of `globals()`."""
+    numbered = {step for step in candidates if step.kind == "global" and is_numbered(step)}
+    if len(numbered) < _FEWEST_NUMBERED:
+        return roots
+    namespace = merged(_NAMESPACE, [])
+    namespace.type_name, namespace.children[ITEM] = "dict", merged(ITEM, [roots[step] for step in numbered])
+    namespace.total = namespace.children[ITEM].total
+    return {step: node for step, node in roots.items() if step not in numbered} | {_NAMESPACE: namespace}
+
+
 def _merged_tensors(one: Tensors | None, other: Tensors | None) -> Tensors | None:
     if one is None or other is None:
         return one or other
     shape = one.shape if one.shape == other.shape else None
     own_bytes = one.own_bytes + other.own_bytes
-    return Tensors(one.count + other.count, shape, one.dtype, one.device, own_bytes, one.graph.plus(other.graph))
+    pins_storage, has_hooks = one.pins_storage or other.pins_storage, one.has_hooks or other.has_hooks
+    graph = one.graph.plus(other.graph)
+    graph.passes = one.graph.passes + other.graph.passes  # a walk leaves out what earlier ones have been through
+    return Tensors(one.count + other.count, shape, one.dtype, one.device, own_bytes, graph, pins_storage, has_hooks)

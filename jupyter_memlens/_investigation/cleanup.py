@@ -5,32 +5,38 @@ from __future__ import annotations
 import gc
 from collections import Counter
 
-from jupyter_memlens._evidence import Cleanup
-from jupyter_memlens._metering.meter import Levels, Meter, pressure
+from jupyter_memlens._evidence.readings import Reading
+from jupyter_memlens._evidence.run import Cleanup
+from jupyter_memlens._metering.meter import Meter
 from jupyter_memlens._probes.heap import trim_heap
+from jupyter_memlens._runtime.collector import tracked_objects
 from jupyter_memlens._runtime.objects import class_name
 
+_MOST_TYPES = 12
 
-def collect(meter: Meter, cleanup: Cleanup, at_end_of_loop: Levels) -> None:
+
+def collect(meter: Meter, at_end_of_loop: Reading) -> Cleanup:
     before, population = meter.settle(), _population()
-    if before["collected"] > at_end_of_loop["collected"]:  # the collector has come by itself since then
-        before = max(before, at_end_of_loop, key=pressure)
+    level = before.in_use
+    if before.collected > at_end_of_loop.collected:  # the collector has come by itself since then
+        level = max(level, at_end_of_loop.in_use)
     gc.collect()
     population.subtract(_population())
-    cleanup.garbage = {name: count for name, count in population.most_common(12) if count > 0}
+    garbage = {name: count for name, count in population.most_common(_MOST_TYPES) if count > 0}
     del population
-    cleanup.collected = max(0, pressure(before) - pressure(meter.settle()))
+    return Cleanup(max(0, level - meter.settle().in_use), garbage)
 
 
-def trim(meter: Meter, cleanup: Cleanup) -> None:
-    before = meter.read()["private"]
+def trim(meter: Meter) -> int:
+    """Returns what went back to the OS."""
+    before = meter.read().private
     trim_heap()
-    cleanup.trimmed = max(0, before - meter.read()["private"])
+    return max(0, before - meter.read().private)
 
 
 def _population() -> Counter[str]:
     """Classes go by id, since a metaclass may have any `__hash__`."""
-    types = list(map(type, gc.get_objects()))
+    types = list(map(type, tracked_objects()))
     classes = dict(zip(map(id, types), types, strict=True))
     population: Counter[str] = Counter()
     for key, count in Counter(map(id, types)).items():

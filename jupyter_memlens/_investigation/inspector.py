@@ -1,4 +1,4 @@
-"""The equipment that the studies of a run's loops share: looks at the heap, and the time for them."""
+"""Looks at the heap, within the run's budget and the memory that is left."""
 
 from __future__ import annotations
 
@@ -9,23 +9,27 @@ from dataclasses import dataclass, field, replace
 from types import FrameType
 from typing import Any
 
-from jupyter_memlens._evidence import Path, Store
-from jupyter_memlens._heap.census import Budget, Census, collector_paused, take_census
-from jupyter_memlens._heap.roots import USERS_ONLY, Reach, Scope, current_modules
+from jupyter_memlens._budget import Account, Budget
+from jupyter_memlens._evidence.paths import ITERATOR
+from jupyter_memlens._heap.census import Census, Limits, take_census
+from jupyter_memlens._heap.roots import USERS_ONLY, Reach, Scope, current_modules, globals_of_scripts
 from jupyter_memlens._heap.survey import SURVEY_BYTES, Survey, changes_since, reach_for, take_survey
 from jupyter_memlens._heap.suspects import Suspects
-from jupyter_memlens._loops.loop import Loop
-from jupyter_memlens._metering.budget import Pacer
+from jupyter_memlens._investigation.backward import BackwardObserver
+from jupyter_memlens._loops.loop import Loop, Unnamed
+from jupyter_memlens._loops.tracker import LoopTracker
 from jupyter_memlens._metering.meter import Meter
-from jupyter_memlens._recording.guard import Guard
+from jupyter_memlens._runtime import debug, interpreter
+from jupyter_memlens._runtime.collector import collector_paused
+from jupyter_memlens._runtime.events import Events
 from jupyter_memlens._runtime.faults import Faults
-from jupyter_memlens._runtime.objects import frames_from
-from jupyter_memlens._runtime.tracing import Tracing
-from jupyter_memlens._source.files import Sources, library_of
+from jupyter_memlens._runtime.frames import frames_from
+from jupyter_memlens._source.files import Sources
+from jupyter_memlens._source.ownership import Owner, owner_of
 
-GLANCE = Budget(seconds=0.05, objects=40_000, sample=True)
-_SIZING = Budget(seconds=0.3, objects=200_000, sample=True)
-_MACHINERY = ("jupyter_memlens", "IPython", "ipykernel", "tornado", "traitlets", "stdlib", "_pytest", "pluggy")
+GLANCE = Limits(seconds=0.05, objects=20_000, sample=True)
+_SIZING = Limits(seconds=0.3, objects=200_000, sample=True)
+_MOST_CONTAINERS = 3  # that a search follows up
 
 
 @dataclass
@@ -39,46 +43,61 @@ class Setting:
     extra_roots: Mapping[str, Any] = field(default_factory=dict)
     history: Callable[[], Mapping[str, Any]] = dict
 
+    def is_origin(self, frame: FrameType) -> bool:
+        return (frame.f_code.co_filename, frame.f_code.co_name) == self.origin
 
-class Lab:
-    def __init__(self, setting: Setting, meter: Meter, guard: Guard, tracing: Tracing, faults: Faults) -> None:
-        self.setting, self.meter, self.tracing, self.faults = setting, meter, tracing, faults
-        self._guard = guard
-        self.routine = Pacer(0.3, 0.002)  # for looks that no growth has earned
-        self.earned = Pacer(1.0, 0.04)
-        self.stores: dict[Path, Store] = {}
 
-    def scope(self, loop: Loop | None = None, frame: FrameType | None = None, result: Any = None) -> Scope:
-        scope = Scope(self.setting.namespace, extra=self.setting.extra_roots, history=self.setting.history)
+class HeapInspector:
+    """`headroom` tells how much more memory the process may take."""
+
+    def __init__(
+        self, setting: Setting, meter: Meter, tracker: LoopTracker, headroom: Callable[[], int], faults: Faults
+    ) -> None:
+        self._setting, self._meter, self._tracker = setting, meter, tracker
+        self._headroom, self._faults = headroom, faults
+
+    @property
+    def origin(self) -> str:
+        """The file name of the run's own code."""
+        return self._setting.origin[0]
+
+    def scope(self, loop: Loop | None = None, frame: FrameType | None = None) -> Scope:
+        """The variables in reach of a loop, from a frame in it."""
+        scope = Scope(self._setting.namespace, extra=self._setting.extra_roots, history=self._setting.history)
         if loop is None:
             return scope
-        scope.frames = self._frames(loop, frame)
-        if scope.frames or loop.code.co_name == "<module>":
-            scope.temporaries = loop.site.temporaries
-        if result is not None:
-            scope.extra = {**scope.extra, loop.site.result or "the comprehension's result": result}
+        frames = self._frames(loop, frame)
+        in_scripts = globals_of_scripts(frames, scope.namespace)
+        has_own_frame = bool(frames) and frames[-1].f_code is loop.code
+        temporaries = loop.site.temporaries if has_own_frame or loop.code.co_name == "<module>" else ()
+        scope = replace(scope, frames=frames, temporaries=temporaries, scripts=in_scripts)
+        unnamed = self._tracker.unnamed.get(loop, Unnamed())
+        if unnamed.result is not None:
+            scope.extra = {**scope.extra, loop.site.result or "the comprehension's result": unnamed.result}
+        if unnamed.iterator is not None:
+            scope.iterators = {f"{ITERATOR}{loop.site.iterable_text})": unnamed.iterator}
         return scope
 
     def _frames(self, loop: Loop, frame: FrameType | None) -> list[FrameType]:
+        """Outermost first, from the run's own to the loop's."""
         stack = list(frames_from(frame))
-        codes = [each.f_code for each in stack]
-        inner = next((at for at, code in enumerate(codes) if code is loop.code), 0)
-        origins = [at for at, code in enumerate(codes) if (code.co_filename, code.co_name) == self.setting.origin]
+        inner = next((at for at, each in enumerate(stack) if each.f_code is loop.code), 0)
+        origins = [at for at, each in enumerate(stack) if self._setting.is_origin(each)]
         frames = reversed(stack[inner : origins[-1] + 1 if origins else None])
-        return [each for each in frames if library_of(each.f_code.co_filename) not in _MACHINERY]
+        return [each for each in frames if owner_of(each.f_code.co_filename) in (Owner.USER, Owner.LIBRARY)]
 
     @contextlib.contextmanager
-    def working(self, pacer: Pacer) -> Iterator[None]:
-        with pacer.timing(), self.tracing.paused(), collector_paused(), self.meter.own_work():
+    def working(self, account: Account, activity: str) -> Iterator[None]:
+        with account.timing(), collector_paused(), self._meter.own_work():
             yield
+        debug.log(f"{activity}: {1000 * account.last_cost:.1f} ms")
 
-    def census(self, scope: Scope, budget: Budget, reach: Reach = USERS_ONLY, last: Suspects | None = None) -> Census:
-        affordable = budget.within(self._guard.headroom().size)
-        return take_census(scope, affordable, reach=reach, last=last)
+    def census(self, scope: Scope, limits: Limits, reach: Reach = USERS_ONLY, last: Suspects | None = None) -> Census:
+        return take_census(scope, limits.within(self._headroom()), self._faults, reach=reach, last=last)
 
     def survey(self) -> Survey | None:
         """None where there is no room for one."""
-        if sys.getallocatedblocks() * SURVEY_BYTES > 2 * self._guard.headroom().size:
+        if not interpreter.IS_KNOWN or sys.getallocatedblocks() * SURVEY_BYTES > 2 * self._headroom():
             return None
         return take_survey()
 
@@ -87,9 +106,23 @@ class Lab:
         containers, types = changes_since(survey, current_modules())
         roots = self.census(replace(scope, strays=containers), _SIZING).root.children
         sizes = {int(step.name): node.total.everything for step, node in roots.items() if step.kind == "unowned"}
-        largest = [containers[at] for at in sorted(sizes, key=lambda at: -sizes[at])[:3] if sizes[at] >= smallest]
+        by_size = sorted(sizes, key=lambda at: -sizes[at])[:_MOST_CONTAINERS]
+        largest = [containers[at] for at in by_size if sizes[at] >= smallest]
         del containers
         return reach_for(largest, types, current_modules())
 
     def visible_bytes(self, scope: Scope, names: Collection[str]) -> int:
         return self.census(replace(scope, only=names), GLANCE).root.total.everything
+
+
+@dataclass(frozen=True)
+class Instruments:
+    """What the investigations of a run share."""
+
+    inspector: HeapInspector
+    meter: Meter
+    events: Events
+    backward: BackwardObserver
+    sources: Sources
+    budget: Budget
+    faults: Faults

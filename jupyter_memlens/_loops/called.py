@@ -1,169 +1,350 @@
-"""Finding and counting the loops in called code, such as `trainer.fit()`, from the lines that run."""
+"""Finding and counting the loops in called code, such as `trainer.fit()` or a script, within the run's budget.
+
+The user's own code is listened to from the start, so its loops get exact counts. A library call is followed for a few
+milliseconds, in case it calls the user back. After that, loops are found by sampling the stack, and their counts begin
+late. Once a loop is settled, only its own frame is listened to. One that is too fast even for that ticks by the clock.
+"""
 
 from __future__ import annotations
 
-import inspect
-from collections import ChainMap
-from dataclasses import dataclass, field
-from time import perf_counter
+import contextlib
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from itertools import dropwhile
+from time import perf_counter, thread_time
 from types import CodeType, FrameType
+from typing import Any
 
-from jupyter_memlens._loops.lengths import length_from_source
-from jupyter_memlens._loops.loop import Loop
-from jupyter_memlens._loops.tracker import Clock
-from jupyter_memlens._runtime.objects import frame_variables
-from jupyter_memlens._source.files import library_of
-from jupyter_memlens._source.loops import LoopSite, loops_of
+from jupyter_memlens._budget import Account, Budget
+from jupyter_memlens._loops.callbacks import CallbackLoop, as_callback
+from jupyter_memlens._loops.open_loops import OpenLoops
+from jupyter_memlens._loops.sampling import StackSampler
+from jupyter_memlens._loops.statements import FrameLoops, LoopFinder
+from jupyter_memlens._runtime import debug
+from jupyter_memlens._runtime.events import CALLEES, LINES, NOTHING, STARTS, Events
+from jupyter_memlens._runtime.faults import Faults
+from jupyter_memlens._runtime.frames import calling_frame, frames_from, frames_of, is_import, may_loop
+from jupyter_memlens._source.ownership import Owner, is_ours, is_users, owner_of
 
-# Their loops are plumbing, never the user's iterations.
-_PLUMBING = frozenset(
-    [
-        "stdlib",
-        "jupyter_memlens",
-        "IPython",
-        "ipykernel",
-        "traitlets",
-        "zmq",
-        "jupyter_client",
-        "tornado",
-        "comm",
-        "ipywidgets",
-        "anywidget",
-        "torch",
-        "numpy",
-        "pandas",
-        "scipy",
-        "sympy",
-        "matplotlib",
-        "tqdm",
-        "PIL",
-        "packaging",
-        "typing_extensions",
-        "_pytest",
-        "pluggy",
-    ]
-)
-_GENERATORS = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
+_BATCH = 256  # events between two looks at the budget
+_EVENT_SECONDS = 2e-6  # with the caches that the user's code has cooled
+_RESTART_SECONDS = 100e-6
+_EVENTS_A_LIBRARY_CALL = 5000
+_STRETCH_FOR_GROWTH = 10  # of the allowance for counting
+_TIMED_TICK_SECONDS = 0.04
+_CHECK_SECONDS = 0.25
+_BEFORE_A_LOOP_SECONDS = 0.08  # a loop may begin at any moment, however long the imports have taken
+QUICKEST_COUNTED = 100e-6  # seconds an iteration; a quicker loop may come to be timed
 
 
-@dataclass(slots=True)
-class _Entry:
-    loop: Loop
-    begun: int
-    next_tick: int
-    is_at_header: bool = True
+class CalledLoops:
+    """`is_root` tells the frame that the run began in. Loops further out are not the run's."""
 
-    def wake(self) -> None:
-        self.next_tick = 0
+    def __init__(
+        self, finder: LoopFinder, events: Events, budget: Budget, faults: Faults, is_root: Callable[[FrameType], bool]
+    ) -> None:
+        self._finder, self._tracker, self._events = finder, finder.tracker, events
+        self._budget, self._faults, self._is_root = budget, faults, is_root
+        self._open = OpenLoops(finder, events)
+        self._with_lines, self._with_calls = self._open.with_lines, self._open.with_calls
+        self._sampler = StackSampler()
+        self._sampled: dict[int, CodeType] = {}  # code that sampling has found a loop in, or on the way to one
+        self._sampled_loops: set[int] = set()
+        self._awaiting: set[int] = set()  # counted frames that an event loop is going to resume
+        self._is_searching = True
+        self._is_over = False
+        self._events_left, self._library_events_left = _BATCH, 0
+        self._batch_began, self._batch_seconds = perf_counter(), 0.0
 
+    def start(self, running: FrameType | None = None) -> None:
+        """`running` is a frame whose loops are still to come."""
+        if running:
+            self._open.open_frame(running)
+        self._tracker.observers.append(self)
+        self._events.add(self, [running] if running else [])
 
-@dataclass(slots=True)
-class _Running:
-    headers: dict[int, LoopSite]
-    entries: list[_Entry] = field(default_factory=list)  # outermost first
+    def review(self) -> None:
+        if self._open.by_frame:
+            self._open.close_ended(_by_id(frames_from(calling_frame())))
+        self._batch_seconds += _RESTART_SECONDS
+        self._listen_if_needed()
 
+    def stop(self, error: BaseException | None) -> None:
+        self._is_over = True
+        frames = _by_id(frames_from(calling_frame()))
+        if self._with_lines.keys() - frames.keys() and self in self._events.listeners:
+            self._events.check_ending(error)
+        self._events.remove(self)
+        frames |= _by_id(frames_of(error.__traceback__ if error else None))
+        for key in list(self._open.by_frame)[:1]:
+            self._open.close(key, frames)
 
-class HiddenLoops:
-    """`only` restricts it to the loop on one line of one file."""
+    def _listen_if_needed(self) -> None:
+        may_find_more = self._tracker.wants_inner_loops and (self._is_searching or self._sampled)
+        if self._is_over or not (self._with_lines or self._with_calls or may_find_more):
+            self._events.remove(self)
+        elif self not in self._events.listeners:
+            self._events.add(self)
+        elif may_find_more:
+            self._events.ask_again()
 
-    def __init__(self, clock: Clock, only: tuple[str, int] | None = None) -> None:
-        self._clock = clock
-        self._only = only
-        self._headers: dict[int, tuple[CodeType, dict[int, LoopSite]]] = {}  # the code is kept for the sake of its id
-        self._loops: dict[tuple[LoopSite, Loop | None], Loop] = {}
-        self.running: dict[int, _Running] = {}  # by the frame's id: keeping a frame would keep its locals
-        self._began = perf_counter()
-        self._cost = 0.0
-
-    def headers_of(self, code: CodeType) -> dict[int, LoopSite]:
-        known = self._headers.get(id(code))
-        if known is None:
-            is_plumbing = library_of(code.co_filename) in _PLUMBING or code.co_flags & _GENERATORS
-            if is_plumbing:
-                return {}
-            known = self.learn(code, loops_of(code))
-        return known[1]
-
-    def learn(self, code: CodeType, sites: list[LoopSite]) -> tuple[CodeType, dict[int, LoopSite]]:
-        sites = [site for site in sites if self._only in (None, (code.co_filename, site.line))]
-        headers = {line: site for site in sites for line in range(site.line, site.header_end + 1)}
-        self._headers[id(code)] = code, headers
-        return code, headers
-
-    def on_line(self, frame: FrameType, line: int) -> None:
-        """A loop's header runs between its iterations, and whatever runs next tells whether another has begun."""
+    def on_call(self, frame: FrameType) -> int:
         __tracebackhide__ = True
-        running = self.running.get(id(frame))
-        if running is None:
-            running = self.running[id(frame)] = _Running(self.headers_of(frame.f_code))
-        entries, site = running.entries, running.headers.get(line)
-        while entries and not entries[-1].loop.site.line <= line <= entries[-1].loop.site.body_end:
-            self._leave(entries.pop(), frame)
-        entry = entries[-1] if entries else None
-        if entry and entry.is_at_header and (site is not entry.loop.site or site.body_start == site.line):
-            entry.begun += 1
-            entry.is_at_header = False
-        if site is None:
-            return
-        if entry is None or site is not entry.loop.site:
-            if not self._clock.is_settled:
-                entries.append(self._enter(site, frame))
-        elif not entry.is_at_header:
-            entry.is_at_header = True
-            if entry.begun >= entry.next_tick:
-                entry.next_tick = entry.begun + self._clock.tick(entry.loop, entry.begun, frame)
+        self._events_left -= 1
+        if self._events_left < 0:
+            self._pay(frame)
+        if self._tracker.wants_inner_loops or self._with_calls or self._awaiting:
+            return self._interest_in(frame)
+        return NOTHING
 
-    def counted_quickly(self, frame: FrameType) -> bool:
-        """Does what `on_line` would for the usual lines of a settled loop. False leaves the line to it."""
-        running = self.running.get(id(frame))
-        if not running or not running.entries:
+    def on_line(self, frame: FrameType) -> None:
+        __tracebackhide__ = True
+        self._events_left -= 1
+        loops = self._with_lines.get(id(frame))
+        if loops and not loops.on_line(frame):
+            with self._spending():
+                self._open.note_gaps()
+                loops.enter_or_leave(frame)
+        if self._events_left < 0:
+            self._pay(frame)
+
+    def on_return(self, frame: FrameType, value: Any, *, is_suspended: bool) -> None:
+        if is_suspended and id(frame) in self._with_lines:
+            self._awaiting.add(id(frame))
+        elif id(frame) in self._open.by_frame and not is_suspended:
+            with self._spending():
+                self._open.close(id(frame), {id(frame): frame})
+
+    def _interest_in(self, frame: FrameType) -> int:
+        __tracebackhide__ = True
+        if self._awaiting:
+            self._awaiting &= self._with_lines.keys()
+            if id(frame) in self._awaiting:
+                self._awaiting.remove(id(frame))
+                return LINES
+            if self._awaiting and not is_ours(frame.f_code.co_filename):
+                return self._descend(frame.f_code)
+        if not is_users(frame.f_code.co_filename):
+            return self._interest_in_library(frame)
+        if self._tracker.is_busy:  # a finaliser, or a --watch expression
+            return STARTS
+        callback = self._with_calls.get(id(frame.f_code))
+        if callback and callback.is_calling(frame):
+            callback.on_call(frame)
+        elif self._tracker.wants_inner_loops and self._is_searching and _is_called_by_library(frame):
+            with self._spending():
+                callback = self._open_callback(frame)
+        interest = STARTS if callback else NOTHING
+        if not self._tracker.wants_inner_loops:
+            return interest
+        if self._open_if_it_loops(frame):
+            return LINES
+        if self._is_searching or id(frame.f_code) in self._sampled:
+            return STARTS | self._descend(frame.f_code)
+        return interest
+
+    def _interest_in_library(self, frame: FrameType) -> int:
+        code = frame.f_code
+        if id(code) in self._sampled and self._tracker.wants_inner_loops:
+            is_open = id(code) in self._sampled_loops and self._open_if_it_loops(frame)
+            return LINES if is_open else self._descend(code)
+        if not self._events.slows_other_code or is_ours(code.co_filename):
+            return NOTHING  # its calls to the user's code are reported anyway
+        innermost = self._open.innermost
+        if isinstance(innermost, CallbackLoop) and innermost.awaits_call_from(frame):
+            return self._descend(code)
+        if not (self._is_searching and self._tracker.wants_inner_loops) or is_import(code):
+            return NOTHING
+        if frame.f_back and owner_of(frame.f_back.f_code.co_filename) is not Owner.LIBRARY and _runs_cells(code):
+            return CALLEES  # the way to the script of a `%run`
+        if frame.f_back and _runs_cells(frame.f_back.f_code):
+            return NOTHING
+        if not _is_called_by_library(frame):
+            self._library_events_left = self._allowance_for_library()
+        if self._library_events_left <= 0:
+            return NOTHING
+        self._library_events_left -= 1
+        self._events_left += 1
+        self._budget.finding_loops.spent += _EVENT_SECONDS
+        return self._descend(code)
+
+    def _allowance_for_library(self) -> int:
+        """Half of the account's start is kept for the user's own code."""
+        if self._finder.only:
+            return sys.maxsize
+        account = self._budget.finding_loops
+        return min(_EVENTS_A_LIBRARY_CALL, int((account.left() - account.allowance.fixed / 2) / _EVENT_SECONDS))
+
+    def _descend(self, code: CodeType) -> int:
+        """A loop that makes no call would be slowed without any event to show the cost, so its lines are asked for."""
+        return LINES if self._events.slows_other_code and may_loop(code) else CALLEES
+
+    def _open_if_it_loops(self, frame: FrameType) -> bool:
+        code = frame.f_code
+        if not self._finder.knows(code):
+            with self._spending():
+                self._finder.headers_of(code)
+        if self._is_over or id(code) in self._open.too_fast or not self._finder.headers_of(code):
             return False
-        entry, line = running.entries[-1], frame.f_lineno
-        site = entry.loop.site
-        if site.header_end < line <= site.body_end:
-            entry.begun += entry.is_at_header
-            entry.is_at_header = False
-            return True
-        if line == site.line != site.body_start and entry.begun < entry.next_tick:
-            entry.is_at_header = True
-            return True
-        return False
+        self._open.open_frame(frame)
+        return True
 
-    def on_return(self, frame: FrameType) -> None:
-        running = self.running.pop(id(frame), None)
-        while running and running.entries:
-            self._leave(running.entries.pop(), frame)
+    def _open_callback(self, frame: FrameType, *, is_late: bool = False) -> CallbackLoop | None:
+        statements = [key for key, each in self._open.by_frame.items() if isinstance(each, FrameLoops)]
+        callback = None if self._finder.only else as_callback(frame, statements)
+        if callback is None or (id(frame.f_code) in self._open.too_fast and not is_late):
+            return None
+        earlier = self._open.by_frame.get(id(callback.library_call))
+        if isinstance(earlier, CallbackLoop) and (earlier.code is frame.f_code or not earlier.yields_to_another()):
+            return None
+        loop = self._open.open_callback(frame, callback)
+        if is_late or earlier:
+            loop.counter.lose_count()
+        return loop
 
-    def _enter(self, site: LoopSite, frame: FrameType) -> _Entry:
-        parent = self._clock.active[-1] if self._clock.active else None
-        if (site, parent) not in self._loops:
-            self._loops[site, parent] = Loop(site, frame.f_code, parent, is_hidden=True, is_chosen=bool(self._only))
-        loop = self._loops[site, parent]
-        is_new = not loop.count or loop.seconds > 0.01  # a small loop that is entered all the time goes without
-        length = (
-            length_from_source(site.iterable, ChainMap(frame_variables(frame), frame.f_globals)) if is_new else None
+    @contextlib.contextmanager
+    def _spending(self) -> Iterator[None]:
+        __tracebackhide__ = True
+        began = thread_time()
+        with self._faults.noted("following a loop", then=lambda: self.stop(None)):
+            yield
+        self._batch_seconds += min(thread_time() - began, _BATCH * _EVENT_SECONDS)  # the rest was for evidence
+
+    def _pay(self, frame: FrameType) -> None:
+        with self._faults.noted("following a loop", then=lambda: self.stop(None)):
+            seconds, elapsed = _BATCH * _EVENT_SECONDS + self._batch_seconds, perf_counter() - self._batch_began
+            self._events_left, self._batch_began, self._batch_seconds = _BATCH, perf_counter(), 0.0
+            self._account().charge(seconds)
+            self._open.note_gaps()
+            is_dense = seconds > self._stretch() * self._budget.counting.allowance.share * elapsed
+            if is_dense and not self._has_credit():
+                self._cut_cost(frame)
+
+    def _account(self) -> Account:
+        return self._budget.counting if self._tracker.active else self._budget.finding_loops
+
+    def _stretch(self) -> int:
+        return _STRETCH_FOR_GROWTH if self._budget.has_growth else 1
+
+    def _has_credit(self) -> bool:
+        """A loop that the user chose is counted whatever it costs."""
+        return self._finder.only is not None or self._account().has_credit(self._stretch())
+
+    def _cut_cost(self, frame: FrameType) -> None:
+        """One step at a time, the least valuable first."""
+        innermost = self._open.innermost
+        is_needed = id(frame) in self._with_lines or (isinstance(innermost, CallbackLoop) and not innermost.is_timed)
+        if self._is_searching and self._tracker.wants_inner_loops:
+            debug.log("the search for loops has used its budget, and goes on by sampling")
+            self._is_searching = False
+        elif self._events.economise():
+            return
+        elif is_needed or not self._events.can_skip(frame):
+            key = self._open.time_innermost()
+            frame = _by_id(frames_from(frame)).get(key or id(frame), frame)
+            is_needed = False
+        if not is_needed:
+            self._events.unwatch(frame)
+        self._listen_if_needed()
+
+    def wait(self) -> float | None:
+        """Seconds until `sample` should run again, or None where there is no need. For the sampler's thread."""
+        if self._is_over:
+            return None
+        if any(each.is_timed for each in list(self._open.by_frame.values())):
+            return _TIMED_TICK_SECONDS if self._budget.has_growth else max(_TIMED_TICK_SECONDS, self._sampler.wait())
+        if not self._tracker.active:
+            return min(_BEFORE_A_LOOP_SECONDS, self._sampler.wait())
+        if self._tracker.wants_inner_loops:
+            return self._sampler.wait()
+        return _CHECK_SECONDS if self._open.by_frame and self._events.slows_other_code else None
+
+    def hurry(self) -> None:
+        """Memory is moving, so a loop is worth finding soon."""
+        self._sampler.hurry()
+
+    def sample(self, frame: FrameType) -> None:
+        """On the run's thread, wherever it happens to be."""
+        __tracebackhide__ = True
+        stack = list(frames_from(frame))
+        root = next((at for at, each in enumerate(stack) if self._is_root(each)), None)
+        if self._is_over or root is None or any(map(_is_at_work, stack[: root + 1])):
+            return
+        with self._faults.noted("looking for a loop", then=lambda: self.stop(None)):
+            self._catch_up(_by_id(stack), frame)
+            if self._tracker.wants_inner_loops:
+                self._search(stack[root::-1])
+
+    def _catch_up(self, stack: dict[int, FrameType], top: FrameType) -> None:
+        __tracebackhide__ = True
+        had_gap = self in self._events.listeners and self._events.check(
+            stack[key] for key in self._with_lines if key in stack
         )
-        entry = _Entry(loop, loop.count, loop.count + 1)
-        loop.wake = entry.wake
-        self._clock.enter(loop, frame, length)
-        return entry
+        self._open.close_ended(stack)
+        for key, counting in list(self._open.by_frame.items()):
+            if key in stack and (had_gap or counting.is_timed):
+                counting.catch_up(stack[key], top)
 
-    def _leave(self, entry: _Entry, frame: FrameType | None) -> None:
-        self._clock.leave(entry.loop, entry.begun, frame)
+    def _search(self, stack: list[FrameType]) -> None:
+        """`stack` goes from the root inward."""
+        __tracebackhide__ = True
+        is_routine = bool(self._tracker.active) and not self._tracker.is_looking_inside
+        lasting = self._sampler.lasting(stack, is_inside_a_loop=is_routine)
+        innermost = self._open.innermost
+        if isinstance(innermost, CallbackLoop) and not innermost.is_running_in(stack):
+            if innermost.is_repeating or not lasting or not self._finder.sites_around(lasting[-1]):
+                return
+            self._open.close(next(reversed(self._open.by_frame)), {})  # it only set things up
+        inside = self._inside_open_loops(stack)
+        called_back = next((each for each in inside if _is_called_by_library(each) and self._is_users(each)), None)
+        callback = as_callback(called_back, ()) if called_back else None
+        for frame in inside:
+            if callback and frame is callback.library_call and called_back and self._tracker.wants_inner_loops:
+                self._open_callback(called_back, is_late=True)
+                self._join(stack, called_back)
+                break
+            if frame in lasting and self._tracker.wants_inner_loops and self._finder.sites_around(frame):
+                loops = self._open.by_frame.get(id(frame)) or self._open.open_frame(frame)
+                assert isinstance(loops, FrameLoops)
+                if loops.join_late(frame):
+                    self._join(stack, frame)
+        if not self._is_searching and self._account().left() > self._account().allowance.fixed / 2:
+            self._is_searching = True
+            self._listen_if_needed()
 
-    def costs_too_much(self, seconds: float) -> bool:
-        """Adds to the cost so far. A loop that the user chose is counted whatever it costs."""
-        self._cost += seconds
-        return self._only is None and self._cost > 1 + 0.3 * (perf_counter() - self._began)
+    @staticmethod
+    def _is_users(frame: FrameType) -> bool:
+        return is_users(frame.f_code.co_filename)
 
-    def lose_count(self, *, for_good: bool) -> None:
-        for running in list(self.running.values()):
-            for entry in running.entries:
-                if entry.loop.is_settled or for_good:
-                    entry.loop.is_exact, entry.loop.is_abandoned = False, for_good
+    def _inside_open_loops(self, stack: list[FrameType]) -> list[FrameType]:
+        """With the innermost open frame itself, where it has not entered every loop that it is in."""
+        innermost = self._open.innermost
+        if isinstance(innermost, CallbackLoop):
+            return list(dropwhile(lambda frame: frame.f_code is not innermost.code, stack))[1:]
+        last = max((at for at, frame in enumerate(stack) if id(frame) in self._open.by_frame), default=0)
+        return stack[last:]
 
-    def leave_all(self) -> None:
-        running, self.running = self.running, {}
-        for frame in reversed(running.values()):
-            for entry in reversed(frame.entries):
-                self._leave(entry, None)
+    def _join(self, stack: list[FrameType], frame: FrameType) -> None:
+        """From now on the calls that lead to it are followed, so that its next entry is seen from the start."""
+        self._sampled_loops.add(id(frame.f_code))
+        self._sampled.update((id(each.f_code), each.f_code) for each in stack[: stack.index(frame) + 1])
+        running = [each for each in stack if id(each) in self._with_lines]
+        if id(frame.f_code) not in self._open.too_fast and not self._events.add(self, running):
+            self._open.time_innermost()
+
+
+def _by_id(frames: Iterable[FrameType]) -> dict[int, FrameType]:
+    return {id(frame): frame for frame in frames}
+
+
+def _is_called_by_library(frame: FrameType) -> bool:
+    return frame.f_back is not None and not is_users(frame.f_back.f_code.co_filename)
+
+
+def _runs_cells(code: CodeType) -> bool:
+    return owner_of(code.co_filename) is Owner.MACHINERY or code.co_filename.endswith(("runpy.py", "runpy>"))
+
+
+def _is_at_work(frame: FrameType) -> bool:
+    """A pending call can come in the middle of our own code."""
+    return is_ours(frame.f_code.co_filename)

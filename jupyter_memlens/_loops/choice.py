@@ -2,51 +2,72 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Container, Iterator, Mapping
+from typing import NamedTuple
 
-from jupyter_memlens._evidence import MIN_ITERATIONS
 from jupyter_memlens._loops.loop import Loop
-from jupyter_memlens._loops.tracker import Clock
-from jupyter_memlens._units import MB
+
+_INCIDENTAL = 1 / 4  # of the time of the longest loop beside it
+_NEGLIGIBLE = 1 / 20  # of the time around it
+_SHORT_RUN_SECONDS = 1
 
 
-def choose_loops(clock: Clock, seconds: float) -> tuple[Loop, Loop] | None:
-    """The loop that is followed, and the one that is judged: an inner one where the first has too few iterations."""
-    loops = list(clock.loops)
-    keeps_graphs = {loop for loop, study in list(clock.studies.items()) if study.keeps_graphs}
+class Weight(NamedTuple):
+    growth: int  # 0 where it is too little to count
+    seconds: float
+    has_proof: bool = False  # a holder has gained in each of its few iterations
 
-    def weight(loop: Loop) -> tuple[bool, bool, float, float]:
-        growth = loop.growth if loop.growth > 2 * MB or loop in keeps_graphs else 0
-        return loop.is_chosen, loop in clock.active and loop.parent is None, growth, _seconds(loop, loops)
 
-    followed = _best([loop for loop in loops if loop.parent is None], loops, seconds, weight)
+class Choice(NamedTuple):
+    followed: Loop
+    judged: Loop  # an inner one, where the followed one has too few iterations
+
+
+def choose_loops(weights: Mapping[Loop, Weight], active: Container[Loop], seconds: float) -> Choice | None:
+    parents = {loop.parent for loop in weights}
+    weights = {loop: each for loop, each in weights.items() if loop in parents or not _is_single_call(loop)}
+
+    def best_inside(parent: Loop | None, seconds_around: float) -> Loop | None:
+        candidates = _plausible({loop: each for loop, each in weights.items() if loop.parent is parent}, seconds_around)
+        return max(candidates, key=rank, default=None)
+
+    def rank(loop: Loop) -> tuple[bool, bool, Weight]:
+        return loop.is_chosen, loop in active and loop.parent is None, weights[loop]
+
+    followed = best_inside(None, seconds)
     if followed is None:
         return None
     judged: Loop | None = followed
-    while judged and judged.count < MIN_ITERATIONS and not judged.is_chosen:
-        judged = _best([loop for loop in loops if loop.parent is judged], loops, _seconds(judged, loops), weight)
+    while judged and not judged.is_settled:
+        inner = best_inside(judged, weights[judged].seconds)
+        if weights[judged].has_proof and (inner is None or weights[inner].growth < weights[judged].growth / 2):
+            break
+        judged = inner
+    while judged is None and _is_single_call(followed):  # a decorator, or a command line's `main`
+        if (inner := best_inside(followed, weights[followed].seconds)) is None:
+            return None
+        followed = inner
     if judged is None:
-        return followed, followed
-    return judged if followed.is_hidden else followed, judged
+        return Choice(followed, followed)
+    return Choice(judged if followed.is_called else followed, judged)
 
 
-def _best(
-    candidates: list[Loop], loops: list[Loop], seconds: float, weight: Callable[[Loop], tuple[object, ...]]
-) -> Loop | None:
+def _plausible(weights: Mapping[Loop, Weight], seconds_around: float) -> Iterator[Loop]:
     """Called code has many incidental loops. Only one that takes a good part of the time can be meant."""
-    longest = max((_seconds(loop, loops) for loop in candidates), default=0)
-    plausible = [
-        loop
-        for loop in candidates
-        if loop.is_chosen
-        or not loop.is_hidden
-        or (_seconds(loop, loops) >= longest / 4 and (loop.is_primary or _seconds(loop, loops) >= seconds / 20))
-    ]
-    return max(plausible, key=weight, default=None)
+    longest = max((weight.seconds for weight in weights.values()), default=0)
+    for loop, weight in weights.items():
+        is_minor = weight.seconds < _NEGLIGIBLE * seconds_around and not (
+            loop.is_primary and _may_matter(weight, seconds_around)
+        )
+        is_incidental = is_minor or weight.seconds < _INCIDENTAL * longest
+        if loop.is_chosen or not loop.is_called or not is_incidental:
+            yield loop
 
 
-def _seconds(loop: Loop, loops: list[Loop]) -> float:
-    """A loop's own tally lags while its first iteration is still running."""
-    if loop.count or not loop.window:
-        return loop.seconds
-    return max([loop.seconds, *(_seconds(inner, loops) for inner in loops if inner.parent is loop)])
+def _is_single_call(loop: Loop) -> bool:
+    return loop.started_by is not None and loop.count < 2
+
+
+def _may_matter(weight: Weight, seconds_around: float) -> bool:
+    """A user's loop that was a moment of a long run, and kept nothing, cannot give that run the all-clear."""
+    return weight.growth > 0 or seconds_around < _SHORT_RUN_SECONDS

@@ -2,105 +2,131 @@
 
 from __future__ import annotations
 
-import sys
+import functools
+import math
 from collections.abc import Callable, Iterator
 from itertools import chain, compress, repeat
 from operator import length_hint
+from time import perf_counter
 from types import FrameType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from jupyter_memlens._loops.loop import Loop
-from jupyter_memlens._source.files import PACKAGE
-
-if TYPE_CHECKING:
-    from jupyter_memlens._loops.tracker import Clock
-
+from jupyter_memlens._loops.loop import Loop, Unnamed
+from jupyter_memlens._loops.tracker import LoopTracker
+from jupyter_memlens._runtime.frames import calling_frame
 
 _PLAIN_ITERATORS = {id(type(iter(items))) for items in (range(1), [0], (0,))}
 
 
-class Gate:
+class IterationCounter:
     """One entry into a loop. It is passed once an iteration, before the next item is fetched."""
 
-    def __init__(self, clock: Clock, find_loop: Callable[[FrameType], Loop], length: int | None) -> None:
-        self._clock = clock
+    def __init__(self, tracker: LoopTracker, find_loop: Callable[[FrameType], Loop], length: int | None) -> None:
+        self._tracker = tracker
         self._find_loop = find_loop
         self._length = length
-        self._loop: Loop | None = None
+        self.loop: Loop | None = None
+        self.unnamed = Unnamed()
         self._token: Any = True  # what each pass yields: the user's iterator, where it is advanced after the pass
         self._passed = 0
-        self._stride: tuple[int, Iterator[Any], list[Any]] = 0, iter(()), []  # its size, what is left, what was cut
+        self._stride_size = 0
+        self._left: Iterator[Any] = iter(())  # of the stride
+        self._cut: list[Any] = []  # what a wake took out of it
         self._is_open = True
+        self._passed_at_entry = self._unseen = 0
+        self._ticked_at = self._seconds_seen = 0.0
+
+    def count(self, frame: FrameType | None = None) -> None:
+        """For an observer that is in Python anyway."""
+        __tracebackhide__ = True
+        if not next(self._left, False):
+            next(self._begin_stride(frame))
+
+    def lose_count(self) -> None:
+        if self.loop:
+            self._tracker.lose_count(self.loop)
+
+    def catch_up(self, timed_in: FrameType | None) -> None:
+        """Adds the iterations that, at its pace so far, have gone by unseen. With a frame, it ticks at once."""
+        __tracebackhide__ = True
+        if self.loop is None:
+            return
+        seen = self.loop.count - self._unseen - self._passed_at_entry
+        expected = self.loop.count + int((perf_counter() - self._ticked_at) * seen / (self._seconds_seen or math.inf))
+        self._end_stride()
+        missed = max(timed_in is not None, expected - self._passed)
+        self._passed += missed
+        self._unseen += missed
+        self._ticked_at = perf_counter()
+        self._tracker.lose_count(self.loop, count=self._passed, estimated=missed, is_timed=timed_in is not None)
+        if timed_in:
+            self._tracker.tick(self.loop, self._passed, timed_in)
 
     def around(self, iterator: Iterator[Any]) -> Iterator[Any]:
         """The same items. Nothing here keeps an item, calls `__iter__` again or adds a frame to a traceback."""
         if id(type(iterator)) in _PLAIN_ITERATORS:
-            return compress(iterator, self._passes())  # the fastest way, and nobody can tell when these are advanced
-        self._token = iterator
-        return map(next, self._passes())
+            return compress(iterator, self._all_passes())  # the fastest way, and nobody can tell when these advance
+        self._token = self.unnamed.iterator = iterator
+        return map(next, self._all_passes())
 
-    def turnstile(self) -> Callable[[], object]:
-        """To be called as each iteration begins."""
-        return self._passes().__next__
+    def beside(self, iterator: Iterator[Any], ended: list[bool]) -> Iterator[Any]:
+        """Like `around`, but only the result holds the iterator. `ended` gains an item when that runs out."""
+        items = map(next, compress(repeat(iterator), self._all_passes()))
+        self._end_stride()
+        return chain(items, iter(functools.partial(ended.append, True), None))
+
+    def as_function(self) -> Callable[[], object]:
+        """To be called as each iteration begins. An exception from it ends it for good."""
+        return self._all_passes().__next__
 
     def empty_tuples(self) -> Iterator[Any]:
-        """For `for () in ...`, which binds no name, in place of a `while`. It is quicker than a turnstile."""
+        """For `for () in ...`, which binds no name, in place of a `while`. It is quicker than a call."""
         self._token = ()
-        return self._passes()
+        return self._all_passes()
 
-    def _passes(self) -> Iterator[Any]:
-        return chain.from_iterable(iter(self._next_stride, None))
+    def close(self, frame: FrameType | None, *, found_no_item: bool = False) -> None:
+        """`found_no_item` tells that the last pass began no iteration."""
+        if not self._is_open:
+            return
+        self._is_open = False
+        self._end_stride()
+        if self.loop:
+            self._tracker.leave(self.loop, self._passed - found_no_item, frame)
 
-    def _next_stride(self) -> Iterator[Any]:
+    def close_as_exhausted(self) -> None:
+        self.close(calling_frame(), found_no_item=self._token is not True)
+
+    def release(self) -> None:
+        """Drops the user's objects. The loop may be closed later."""
+        self._end_stride()
+        self._token = True
+        self.unnamed.iterator = self.unnamed.result = None
+
+    def _all_passes(self) -> Iterator[Any]:
+        return chain.from_iterable(iter(self._begin_stride, None))
+
+    def _begin_stride(self, frame: FrameType | None = None) -> Iterator[Any]:
         __tracebackhide__ = True
         if not self._is_open:
             return repeat(self._token)
-        frame = _users_frame()
-        self._count_stride()
-        if self._loop is None:
-            self._loop = self._find_loop(frame)
-            self._passed = self._loop.count
-            self._loop.wake = self._cut_stride
-            size = self._clock.enter(self._loop, frame, self._length)
+        frame = frame or calling_frame()
+        self._end_stride()
+        if self.loop is None:
+            self.loop = self._find_loop(frame)
+            self._passed = self._passed_at_entry = self.loop.count
+            size = 1
+            self._tracker.enter(self.loop, self._length, self._cut_stride, self.unnamed)
         else:
-            size = self._clock.tick(self._loop, self._passed, frame)
-        stride = repeat(self._token, size)
-        self._stride = size, stride, []
-        return stride
+            self._seconds_seen += perf_counter() - self._ticked_at
+            size = self._tracker.tick(self.loop, self._passed, frame)
+        self._ticked_at = perf_counter()
+        self._stride_size, self._left, self._cut = size, repeat(self._token, size), []
+        return self._left
 
     def _cut_stride(self) -> None:
-        _, left, cut = self._stride
-        cut.extend(left)  # one C call, so the loop's thread sees all of it or none
+        self._cut.extend(self._left)  # one C call, so the loop's thread sees all of it or none
 
-    def _count_stride(self) -> None:
-        (size, left, cut), self._stride = self._stride, (0, iter(()), [])
+    def _end_stride(self) -> None:
+        size, left, cut = self._stride_size, self._left, self._cut
+        self._stride_size, self._left, self._cut = 0, iter(()), []
         self._passed += size - length_hint(left) - len(cut)
-
-    def close(self, frame: FrameType | None, *, exhausted: bool = False, result: Any = None) -> None:
-        """`exhausted` tells that the loop ran to its end."""
-        if not self._is_open:
-            return
-        found_no_item = exhausted and self._token is not True
-        self._is_open = False
-        self._count_stride()
-        if (loop := self._loop) is not None:
-            loop.wake = lambda: None
-            self._clock.leave(loop, self._passed - found_no_item, frame, result)
-
-    def close_as_exhausted(self) -> None:
-        self.close(_users_frame(), exhausted=True)
-
-    def let_go(self) -> None:
-        """Drops the iterator, and leaves the loop to be closed later."""
-        self._count_stride()
-        self._token = True
-
-
-def _users_frame() -> FrameType:
-    """The caller's caller, or the one beyond where that is `step()`."""
-    frame = sys._getframe(2)
-    return (
-        frame.f_back
-        if frame.f_back and frame.f_code.co_name == "step" and frame.f_code.co_filename.startswith(PACKAGE)
-        else frame
-    )

@@ -4,41 +4,96 @@ from __future__ import annotations
 
 import ast
 import gc
+import math
 import operator
 from collections.abc import Mapping
+from types import FunctionType
 from typing import Any
 
-from jupyter_memlens._runtime.objects import class_module, class_name, instance_variables, is_a, loaded_class
+from jupyter_memlens._runtime.objects import (
+    class_attribute,
+    class_module,
+    class_name,
+    instance_variables,
+    is_a,
+    loaded_class,
+)
+from jupyter_memlens._runtime.tensors import plain_tensors
+from jupyter_memlens._source.ownership import package_of
 from jupyter_memlens._source.syntax import called_name
 
 _SIZED = set(map(id, (list, tuple, range, dict, set, str, *map(type, ({}.items(), {}.values(), {}.keys())))))
-_WRAPPERS = ("enumerate", "zip", "map", "reversed", "tqdm")
+_WRAPPERS = ("enumerate", "zip", "map", "reversed")
+_DEEPEST = 7  # enumerate, a loader's iterator, two samplers, a subset and its list
 
 
-def length_of(iterable: Any, depth: int = 3) -> int | None:
+def length_of(iterable: Any, depth: int = _DEEPEST) -> int | None:
     try:
         return _length_of(iterable, depth) if depth else None
-    except Exception:  # an endless range, or a loader with no length
+    except OverflowError:  # an endless range
         return None
 
 
 def _length_of(iterable: Any, depth: int) -> int | None:
     cls = type(iterable)
     package, name = class_module(cls).partition(".")[0], class_name(cls)
-    if id(cls) in _SIZED or cls is loaded_class("numpy", "ndarray") or cls is loaded_class("torch", "Tensor"):
+    if id(cls) in _SIZED or cls is loaded_class("pandas", "DataFrame"):
         return len(iterable)
+    if cls is loaded_class("numpy", "ndarray") or cls is loaded_class("torch", "Tensor"):
+        with plain_tensors():
+            return len(iterable) if iterable.ndim else None
     if package == "tqdm":
-        total = instance_variables(iterable).get("total")
-        return total if type(total) is int else None
-    if package == "torch" and "DataLoader" in name:
-        variables = instance_variables(iterable)
-        dataset = variables.get("dataset", variables.get("_dataset"))
-        return None if is_a(dataset, loaded_class("torch.utils.data", "IterableDataset")) else len(iterable)
-    if package != "builtins":
-        return None
-    if name in _WRAPPERS:
+        return _whole_number(instance_variables(iterable).get("total"))
+    if package == "builtins" and name in _WRAPPERS:
         return _shortest_inside(iterable, depth)
-    return operator.length_hint(iterable) or None if name.endswith("iterator") and name != "iterator" else None
+    if package == "builtins" and name.endswith("_iterator"):
+        return operator.length_hint(iterable) or None
+    return _length_by_method(class_attribute(cls, "__len__"), instance_variables(iterable), depth - 1)
+
+
+def _length_by_method(method: Any, variables: Mapping[str, Any], depth: int) -> int | None:
+    """What a `__len__` would return, worked out without calling it."""
+    if type(method) is not FunctionType:
+        return None
+    code = method.__code__
+    if code.co_code == _length_of_attribute.__code__.co_code and code.co_names[0] == "len":
+        return length_of(variables.get(code.co_names[1]), depth)
+    if code.co_code == _attribute.__code__.co_code:
+        return _whole_number(variables.get(code.co_names[0]))
+    if package_of(code.co_filename) == "torch":
+        return _length_in_torch(method.__qualname__.partition(".")[0], variables, depth)
+    return None
+
+
+def _length_of_attribute(self: Any) -> int:
+    return len(self.items)
+
+
+def _attribute(self: Any) -> Any:
+    return self.size
+
+
+def _length_in_torch(class_: str, variables: Mapping[str, Any], depth: int) -> int | None:
+    match class_:
+        case "DataLoader" if not is_a(variables.get("dataset"), loaded_class("torch.utils.data", "IterableDataset")):
+            batches = variables.get("batch_sampler")
+            return length_of(variables.get("sampler") if batches is None else batches, depth)
+        case "_BaseDataLoaderIter":
+            return length_of(variables.get("_index_sampler"), depth)
+        case "BatchSampler":
+            samples, size = length_of(variables.get("sampler"), depth), _whole_number(variables.get("batch_size"))
+            if not (samples and size):
+                return None
+            return samples // size if variables.get("drop_last") is True else math.ceil(samples / size)
+        case "RandomSampler":
+            return _whole_number(variables.get("_num_samples")) or length_of(variables.get("data_source"), depth)
+        case "TensorDataset" if type(variables.get("tensors")) is tuple and variables["tensors"]:
+            return length_of(variables["tensors"][0], depth)
+    return None
+
+
+def _whole_number(value: Any) -> int | None:
+    return value if type(value) is int else None
 
 
 def _shortest_inside(wrapper: Any, depth: int) -> int | None:

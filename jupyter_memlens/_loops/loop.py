@@ -1,49 +1,48 @@
-"""One loop of a run: its count, its readings and its place among the others."""
+"""One loop of a run: its count, and its place among the others."""
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from types import CodeType
+from typing import Any
 
-from jupyter_memlens._evidence import MIN_ITERATIONS
-from jupyter_memlens._metering.peaks import PeakLog
-from jupyter_memlens._metering.timeline import Timeline
-from jupyter_memlens._metering.windows import Window
-from jupyter_memlens._source.files import is_users
+from jupyter_memlens._diagnosis.thresholds import MIN_ITERATIONS
+from jupyter_memlens._evidence.traces import CodeLine
+from jupyter_memlens._runtime.frames import function_of
 from jupyter_memlens._source.loops import LoopSite
+from jupyter_memlens._source.ownership import is_users
 
-_LONG = 1000
-_QUICKEST_FOLLOWED = 20e-6
+_LONG = 1000  # iterations
+
+
+@dataclass(slots=True)
+class Unnamed:
+    """What a running loop holds that no variable has."""
+
+    iterator: Any = None
+    result: Any = None  # the container that a comprehension is filling
 
 
 @dataclass(eq=False)
 class Loop:
-    """A loop that is entered again, like the batches of each epoch, goes on counting."""
+    """A loop that is entered again, like the batches of each epoch, goes on counting. Only the tracker writes it."""
 
     site: LoopSite
     code: CodeType  # of the frame that runs it
     parent: Loop | None
-    is_hidden: bool = False  # in called code, and found by tracing
+    is_called: bool = False  # in called code, and found from events
     is_chosen: bool = False  # by the user
+    started_by: CodeLine | None = None  # where each call of `code` is an iteration: the line that called the library
     count: int = 0  # iterations, as of the last tick or exit
+    estimated: int = 0  # of those, the ones that nobody saw
     total: int | None = None
-    is_exact: bool = True  # otherwise iterations went uncounted
-    is_abandoned: bool = False  # counting cost too much, and has stopped
-    seconds: float = 0.0
-    growth: int = 0
-    ticked_at: float = 0.0
-    level: int = 0  # at the last tick or entry
-    iteration_seconds: float = 0.0
-    is_eventful: bool = False  # memory has moved since its first iteration
-    is_spiky: bool = False  # it has peaked between ticks
-    is_woken: bool = False
-    wake: Callable[[], None] = lambda: None  # asks for a tick after the current iteration; any thread may
-    window: Window | None = None
-    rises: deque[int] = field(default_factory=lambda: deque([0], maxlen=3))  # of resident memory, tick to tick
-    timeline: Timeline = field(default_factory=Timeline)
-    peaks: PeakLog = field(default_factory=PeakLog)
+    is_exact: bool = True
+    is_timed: bool = False  # it has been too fast to count, and ticks by the clock
+
+    @property
+    def counted(self) -> int:
+        """It has run at least this often."""
+        return self.count - self.estimated
 
     @property
     def is_settled(self) -> bool:
@@ -56,14 +55,17 @@ class Loop:
         return max(self.total or 0, self.count) >= _LONG
 
     @property
-    def can_be_followed(self) -> bool:
-        """Otherwise the report may have to go by time instead."""
-        return self.is_exact and not (self.is_hidden and self.iteration_seconds < _QUICKEST_FOLLOWED)
-
-    @property
     def is_primary(self) -> bool:
         """It gets every kind of evidence however fast it runs. Libraries have too many small loops for that."""
-        return self.is_chosen or (self.parent is None and is_users(self.code.co_filename))
+        return self.is_chosen or (self.parent is None and not self.is_in_library)
+
+    @property
+    def is_in_library(self) -> bool:
+        return not (self.is_chosen or is_users(self.code.co_filename))
 
     def ancestors(self) -> list[Loop]:
         return [] if self.parent is None else [self.parent, *self.parent.ancestors()]
+
+    def __str__(self) -> str:
+        kind = "calls of" if self.started_by else "loop in"
+        return f"{kind} {function_of(self.code)} at {self.code.co_filename}:{self.site.line}"

@@ -1,4 +1,4 @@
-"""What the loops of an instrumented cell call."""
+"""What the rewritten loops of a cell call."""
 
 from __future__ import annotations
 
@@ -9,15 +9,20 @@ from collections.abc import Callable, Iterator
 from types import FrameType, GeneratorType
 from typing import Any
 
-from jupyter_memlens._loops.counter import Gate
+from jupyter_memlens._loops.counter import IterationCounter
 from jupyter_memlens._loops.lengths import length_of
 from jupyter_memlens._loops.loop import Loop
-from jupyter_memlens._loops.rewriting import HOOKS, CellLoop, switch_name, turnstile_name
-from jupyter_memlens._loops.tracker import Clock
+from jupyter_memlens._loops.rewriting import HOOKS, Rewriter, add_name, count_name, switch_name
+from jupyter_memlens._loops.tracker import LoopTracker
 from jupyter_memlens._source.syntax import DRAINS
 
 _LAZY = {id(cls) for cls in (GeneratorType, map, filter)}
 _CONSUMERS = {id(getattr(builtins, name)) for name in DRAINS}
+_CONTAINERS: dict[str, tuple[type, str]] = {
+    "list": (list, "append"),
+    "set": (set, "add"),
+    "dict": (dict, "__setitem__"),
+}
 
 
 class _Exit:
@@ -31,80 +36,109 @@ class _Exit:
         self._leave(sys._getframe(1))
 
 
-class Hooks:
+class RewrittenLoops:
+    """`begin` and `end` are called by the cell's first and last statements."""
+
     iter = iter
 
     def __init__(
-        self, loops: list[CellLoop], clock: Clock, is_chosen: bool, begin: Callable[[FrameType], None]
+        self,
+        rewriter: Rewriter,
+        tracker: LoopTracker,
+        begin: Callable[[FrameType], None] = lambda _: None,
+        end: Callable[[], None] = lambda: None,
     ) -> None:
-        self._sites, self._clock, self._is_chosen, self._begin = loops, clock, is_chosen, begin
+        self._rewriter, self._tracker, self._begin, self._end = rewriter, tracker, begin, end
         self._loops: dict[int, Loop] = {}
-        self._gates: dict[int, Gate] = {}
-        clock.on_settling.append(self.set_switches)
+        self._counters: dict[int, IterationCounter] = {}
+        tracker.observers.append(self)
 
     def install(self) -> None:
         vars(builtins)[HOOKS] = self
-        self.set_switches()
+        self.review()
 
     def remove(self) -> None:
         for name in [name for name in vars(builtins) if name.startswith(HOOKS[:-1])]:
             del vars(builtins)[name]
 
-    def set_switches(self) -> None:
-        is_counting = not self._clock.is_settled
+    def review(self) -> None:
         if vars(builtins).get(HOOKS) is self:
-            vars(builtins).update({switch_name(index): is_counting for index in range(len(self._sites))})
+            names = map(switch_name, range(len(self._rewriter.loops)))
+            vars(builtins).update(dict.fromkeys(names, self._tracker.wants_inner_loops))
+
+    def stop(self, error: BaseException | None) -> None:
+        self._leave(0, None)
 
     def begin(self) -> None:
         self._begin(sys._getframe(1))
 
-    def measure(self, index: int, iterable: Any) -> Any:
-        self._new_gate(index, length_of(iterable))
+    def end(self, value: Any) -> Any:
+        self._end()
+        return value
+
+    def measure(self, index: int, iterable: Any, container: str | None = None) -> Any:
+        self._new_counter(index, length_of(iterable), container)
         return iterable
 
     def around(self, index: int, iterator: Iterator[Any]) -> Iterator[Any]:
-        return self._gates[index].around(iterator)
+        return self._counters[index].around(iterator)
 
     def drain(self, index: int, items: Any, consumer: Any) -> Any:
         """Only where nothing can tell: a built-in function that uses up an iterator of a built-in type."""
         if id(type(items)) not in _LAZY or id(consumer) not in _CONSUMERS:
             return items
-        return self._new_gate(index, None).around(items)
+        counter = self._new_counter(index, None, "list" if consumer is list else None)
+        if consumer is list:
+            return filter(None, map(counter.unnamed.result.append, counter.around(items)))
+        return counter.around(items)
 
-    def open(self, index: int, iterable: Any = None) -> Any:
-        vars(builtins)[turnstile_name(index)] = self._new_gate(index, None).turnstile()
+    def open(self, index: int, iterable: Any = None, container: str | None = None) -> Any:
+        vars(builtins)[count_name(index)] = self._new_counter(index, None, container).as_function()
         return iterable
 
     def forever(self, index: int) -> Iterator[Any]:
-        return self._new_gate(index, None).empty_tuples()
+        return self._new_counter(index, None).empty_tuples()
 
     def finish(self, index: int, result: Any = None) -> Any:
-        """The loop has run to its end."""
-        if gate := self._gates.pop(index, None):
-            gate.close(sys._getframe(1), exhausted=True, result=result)
+        """The loop has run to its end. Returns the value of a comprehension."""
+        counter = self._take(index)
+        if counter is None:
+            return result
+        if counter.unnamed.result is None:
+            counter.unnamed.result = result
+        result = counter.unnamed.result
+        counter.close_as_exhausted()
+        counter.release()
         return result
 
     def leaving(self, index: int) -> _Exit:
         return _Exit(functools.partial(self._leave, index))
 
-    def _leave(self, index: int, frame: FrameType) -> None:
+    def _leave(self, index: int, frame: FrameType | None) -> None:
         """Comprehensions inside it that an exception has cut short are left too."""
-        for inner in [each for each in reversed(self._gates) if each >= index]:
-            self._gates.pop(inner).close(frame)
+        for inner in [each for each in reversed(self._counters) if each >= index]:
+            if counter := self._take(inner):
+                counter.close(frame)
+                counter.release()
 
-    def leave_all(self) -> None:
-        while self._gates:
-            self._gates.popitem()[1].close(None)
+    def _take(self, index: int) -> IterationCounter | None:
+        vars(builtins).pop(add_name(index), None)
+        return self._counters.pop(index, None)
 
-    def _new_gate(self, index: int, length: int | None) -> Gate:
-        if cut_short := self._gates.pop(index, None):
+    def _new_counter(self, index: int, length: int | None, container: str | None = None) -> IterationCounter:
+        if cut_short := self._take(index):
             cut_short.close(None)
-        self._gates[index] = Gate(self._clock, functools.partial(self._find_loop, index), length)
-        return self._gates[index]
+        counter = IterationCounter(self._tracker, functools.partial(self._find_loop, index), length)
+        if container:
+            cls, method = _CONTAINERS[container]
+            counter.unnamed.result = cls()
+            vars(builtins)[add_name(index)] = getattr(counter.unnamed.result, method)
+        self._counters[index] = counter
+        return counter
 
     def _find_loop(self, index: int, frame: FrameType) -> Loop:
         if index not in self._loops:
-            cell_loop = self._sites[index]
-            parent = None if cell_loop.parent is None else self._loops.get(cell_loop.parent)
-            self._loops[index] = Loop(cell_loop.site, frame.f_code, parent, is_chosen=self._is_chosen)
+            site, parent = self._rewriter.loops[index]
+            outer = None if parent is None else self._loops.get(parent)
+            self._loops[index] = Loop(site, frame.f_code, outer, is_chosen=self._rewriter.only is not None)
         return self._loops[index]

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from typing import ClassVar, NamedTuple
 
-from jupyter_memlens._metering.budget import Pacer
+from jupyter_memlens._budget import EARNED, Account
 from jupyter_memlens._probes.heap import Heap, read_heap
 from jupyter_memlens._units import MB
 
 _CHEAP = 0.002
 _UNEARNED = 0.2
-EARNED = 12  # how much more often growth gets a costly probe read
 
 
 class _Reading(NamedTuple):
@@ -24,8 +23,8 @@ class HeapGauge:
 
     _last_in_process: ClassVar[_Reading | None] = None
 
-    def __init__(self, private: int) -> None:
-        self._pacer = Pacer(0.02, 0.002)
+    def __init__(self, private: int, account: Account) -> None:
+        self._account = account
         self._top = private
         self._shift = Heap(0, 0)
         earlier = HeapGauge._last_in_process
@@ -33,13 +32,13 @@ class HeapGauge:
         self._is_borrowed = earlier is not None and earlier.seconds > 5 * _CHEAP
         if earlier and self._is_borrowed:
             self._reading = earlier
-            self._pacer.charge(earlier.seconds)
+            self._account.charge(earlier.seconds)
         else:
             self._read(private)
 
     @property
     def is_cheap(self) -> bool:
-        return self._pacer.last_cost < _CHEAP
+        return self._account.last_cost < _CHEAP
 
     def at(self, private: int) -> Heap | None:
         heap = self._reading.heap
@@ -50,7 +49,9 @@ class HeapGauge:
     def refresh_if_due(self, private: int, fresh: bool) -> bool:
         is_record = private > self._top + (MB if self.is_cheap else 3 * MB)
         is_wanted = (fresh and self.is_cheap) or (is_record and self._is_borrowed)
-        if is_due := is_wanted or self._pacer.is_due(EARNED if is_record else 1 if self.is_cheap else _UNEARNED):
+        stretch = 1 if self.is_cheap else _UNEARNED
+        is_due = is_wanted or self._account.has_credit(EARNED if is_record else stretch)
+        if is_due:
             self._refresh(private)
         return is_due
 
@@ -69,7 +70,7 @@ class HeapGauge:
         self._is_borrowed = False
 
     def _read(self, private: int) -> None:
-        with self._pacer.timing():
+        with self._account.timing():
             heap = read_heap()
-        self._reading = HeapGauge._last_in_process = _Reading(heap, private, self._pacer.last_cost)
+        self._reading = HeapGauge._last_in_process = _Reading(heap, private, self._account.last_cost)
         self._top = max(self._top, private)

@@ -2,26 +2,26 @@
 
 from __future__ import annotations
 
-from jupyter_memlens._metering.budget import Pacer
+from jupyter_memlens._budget import Account
 from jupyter_memlens._probes.mappings import mapped_files
 from jupyter_memlens._probes.process import Memory
 from jupyter_memlens._units import MB
 
 
 class MappedFiles:
-    def __init__(self, memory: Memory) -> None:
+    def __init__(self, memory: Memory, account: Account) -> None:
         self._start = memory.file_backed + memory.shared  # files on a tmpfs count as shared
         self._read_at = 0
         self._first: dict[str, int] | None = None
         self._highest: dict[str, int] = {}
-        self._pacer = Pacer(0.08, 0.005)
+        self._account = account
 
     def follow(self, memory: Memory, *, is_last: bool = False) -> None:
         grown = memory.file_backed + memory.shared - self._start
-        if grown < max(8 * MB, 1.25 * self._read_at) or not (is_last or self._pacer.is_due()):
+        if grown < max(8 * MB, 1.25 * self._read_at) or not (is_last or self._account.has_credit()):
             return
         self._read_at = grown
-        with self._pacer.timing():
+        with self._account.timing():
             files = mapped_files()
         if self._first is None:  # of what is resident now, no more than the growth so far can be new
             self._first = {path: max(0, size - grown) for path, size in files.items()}

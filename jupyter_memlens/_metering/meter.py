@@ -4,51 +4,59 @@ from __future__ import annotations
 
 import contextlib
 import gc
-from collections import Counter
+import operator
 from collections.abc import Iterator
 from time import perf_counter
+from typing import NamedTuple
 
-from jupyter_memlens._metering.budget import Pacer
+from jupyter_memlens._budget import Budget
+from jupyter_memlens._evidence.readings import DeviceReading, Reading
 from jupyter_memlens._metering.heap_gauge import HeapGauge
 from jupyter_memlens._metering.mapped_files import MappedFiles
 from jupyter_memlens._metering.small_objects import SmallObjects
-from jupyter_memlens._metering.windows import HEAP, RESIDENT, Window
-from jupyter_memlens._metering.workers import Children
+from jupyter_memlens._metering.windows import Gauges, Window
+from jupyter_memlens._metering.workers import WorkerGauge
 from jupyter_memlens._probes.devices import DeviceMemory, read_devices
 from jupyter_memlens._probes.process import Memory, open_process_probe
 from jupyter_memlens._units import MB
 
-Levels = dict[str, int]
-
 _STILL = MB // 2
-_RECENT = 0.0005
-_OWN = ("private", "live", "resident", "claimed", "heap")
+_RECENT_SECONDS = 0.0005
 
 
-def pressure(levels: Levels) -> int:
-    """One figure for everything alive in this process and on its devices."""
-    return levels["live"] + sum(size for name, size in levels.items() if name.endswith(" allocated"))
+class _HostLevels(NamedTuple):
+    """The readings that the profiler's own work moves."""
+
+    private: int = 0
+    heap: int = 0
+    live: int = 0
+    occupied: int = 0
+    claimed: int = 0
+
+    def minus(self, other: _HostLevels) -> _HostLevels:
+        return _HostLevels(*map(operator.sub, self, other))
 
 
 class Meter:
     """Read from the run's thread and the sampler's. It takes no lock, which an interrupt could leave held."""
 
-    def __init__(self) -> None:
+    def __init__(self, budget: Budget) -> None:
+        self._budget = budget
         self._process = open_process_probe()
         self.blind_spots = self._process.blind_spots
-        self.children = Children()
-        self.windows: list[Window] = []
+        self.workers = WorkerGauge(budget)
+        self._windows: list[Window] = []
         self.devices: dict[str, DeviceMemory] = {}
         self.is_busy = False  # with work of its own, which the readings would show
-        self._devices_pacer = Pacer(0.05, 0.005)
-        self._own: Counter[str] = Counter()
+        self.own_seconds = 0.0  # spent on such work
+        self._own = self._levels = _HostLevels()
         self.memory = self._last_read = self._process.read()
-        self.mapped = MappedFiles(self.memory)
+        self.mapped = MappedFiles(self.memory, budget.mapped_files)
         self._high_water = self.memory.high_water
-        self._heap = HeapGauge(self.memory.private)
-        self._small_objects = SmallObjects()
-        self.gauges: dict[str, int] = {}
-        self._latest: tuple[float, Levels] = 0.0, {}
+        self._heap = HeapGauge(self.memory.private, budget.heap_tally)
+        self._small_objects = SmallObjects(budget.small_objects)
+        self.gauges = Gauges()
+        self._latest = 0.0, Reading()
         self.sees_heap = self._heap.at(self.memory.private) is not None
         self.read(fresh=True)
 
@@ -58,7 +66,7 @@ class Meter:
     @property
     def used(self) -> int:
         """What counts against a limit, the profiler's share included."""
-        return self.memory.private + self.memory.shared + self.children.total
+        return self.memory.private + self.memory.shared + self.workers.total
 
     @property
     def misses_reuse(self) -> bool:
@@ -67,91 +75,97 @@ class Meter:
 
     def open_window(self) -> Window:
         window = Window(self.gauges)
-        self.windows.append(window)
+        self._windows.append(window)
         return window
 
     def close_window(self, window: Window | None) -> None:
-        if window in self.windows:
-            self.windows.remove(window)
+        if window in self._windows:
+            self._windows.remove(window)
 
-    def sense(self, fresh: bool = False) -> dict[str, int]:
+    def with_peaks(self, reading: Reading, window: Window) -> Reading:
+        devices = {
+            name: device._replace(peak=max(device.allocated, window.devices.get(name, 0)))
+            for name, device in reading.devices.items()
+        }
+        return reading._replace(peak=reading.private + max(0, window.resident - self.gauges.resident), devices=devices)
+
+    def sense(self, fresh: bool = False) -> Gauges:
         """The quick readings, which the open windows are told of."""
         self.memory = memory = self._process.read()
-        gauges = {RESIDENT: memory.private + memory.shared}
-        is_read = self._heap.refresh_if_due(memory.private, fresh)
-        if is_read and self._heap.is_cheap and (heap := self._heap.at(memory.private)):
-            gauges[HEAP] = heap.in_use + memory.shared
-        records = self._sense_devices(gauges, fresh)
+        was_tallied = self._heap.refresh_if_due(memory.private, fresh) and self._heap.is_cheap
+        heap = self._heap.at(memory.private) if was_tallied else None
+        device_records = self._sense_devices(fresh)
+        allocated = {name: device.allocated for name, device in self.devices.items()}
+        self.gauges = Gauges(memory.private + memory.shared, heap.in_use + memory.shared if heap else 0, allocated)
+        host_record = 0
         if memory.high_water > self._high_water:
-            self._high_water = memory.high_water
-            records[RESIDENT] = memory.high_water - memory.file_backed
-        self.gauges = gauges
-        if not self.is_busy:
-            for window in tuple(self.windows):
-                window.note(gauges)
-                window.note(records, exact=True)
-        return gauges
+            self._high_water, host_record = memory.high_water, memory.high_water - memory.file_backed
+        for window in () if self.is_busy else tuple(self._windows):
+            window.note(self.gauges)
+            if host_record or device_records:
+                window.note_records(Gauges(host_record, 0, device_records))
+        return self.gauges
 
-    def _sense_devices(self, gauges: dict[str, int], fresh: bool) -> dict[str, int]:
+    def _sense_devices(self, fresh: bool) -> dict[str, int]:
         """Returns the high-water marks that have moved."""
         earlier = self.devices
-        if fresh or self._devices_pacer.is_due():
-            with self._devices_pacer.timing():
+        if fresh or self._budget.devices.has_credit():
+            with self._budget.devices.timing():
                 self.devices = read_devices()
-        gauges.update((name, device.allocated) for name, device in self.devices.items())
         return {
             name: now.peak for name, now in self.devices.items() if name in earlier and now.peak > earlier[name].peak
         }
 
-    def read(self, fresh: bool = False) -> Levels:
+    def read(self, fresh: bool = False) -> Reading:
         """`fresh` overrides the budgets of the probes that are cheap at present."""
         self.sense(fresh)
-        self.children.refresh_if_due(fresh)
+        self.workers.refresh_if_due(fresh)
         memory = self._last_read = self.memory
         self.mapped.follow(memory)
-        levels = {
-            "private": memory.private,
-            "shared": memory.shared,
-            "file-backed": memory.file_backed,
-            "workers": self.children.total,
-            "collected": sum(generation["collected"] for generation in gc.get_stats()),
-            **self._live_levels(memory, fresh),
-        }
-        for name in _OWN:
-            levels[name] -= self._own[name]
-        levels["private"] = max(0, levels["private"])  # of the others only the changes count, also below zero
-        for name, device in self.devices.items():
-            levels[f"{name} allocated"], levels[f"{name} reserved"] = device.allocated, device.reserved
-        self._latest = perf_counter(), levels
-        return levels
+        self._levels = levels = self._host_levels(memory, fresh).minus(self._own)
+        reading = Reading(
+            private=max(0, levels.private),
+            shared=memory.shared,
+            file_backed=memory.file_backed,
+            workers=self.workers.total,
+            heap=levels.heap,
+            live=levels.live,
+            occupied=levels.occupied,
+            claimed=levels.claimed,
+            collected=sum(generation["collected"] for generation in gc.get_stats()),
+            devices={name: DeviceReading(each.allocated, each.reserved) for name, each in self.devices.items()},
+        )
+        self._latest = perf_counter(), reading
+        return reading
 
     def may_have_moved(self) -> bool:
         """Since the last full reading, by the quickest one."""
-        if self.devices or self.children.total:
+        if self.devices or self.workers.total:
             return True
         return any(abs(now - then) > _STILL for now, then in zip(self._process.read(), self._last_read, strict=True))
 
-    def recent(self) -> Levels:
-        taken, levels = self._latest
-        return levels if perf_counter() - taken < _RECENT else self.read()
+    def recent(self) -> Reading:
+        taken, reading = self._latest
+        return reading if perf_counter() - taken < _RECENT_SECONDS else self.read()
 
-    def settle(self) -> Levels:
+    def settle(self) -> Reading:
         """A reading that verdicts rest on, so the costly probes are read too."""
-        self.children.refresh()
+        self.workers.refresh()
         self._heap.settle(self._process.read().private)
         return self.read(fresh=True)
 
-    def _live_levels(self, memory: Memory, fresh: bool) -> Levels:
-        heap = self._heap.at(memory.private)
+    def _host_levels(self, memory: Memory, fresh: bool) -> _HostLevels:
+        heap, resident = self._heap.at(memory.private), memory.private + memory.shared
         if heap is None:
-            return dict.fromkeys(("live", "resident", "claimed", "heap"), memory.private + memory.shared)
-        outside_malloc = memory.private - heap.in_use - heap.free
-        return {
-            "heap": heap.in_use + memory.shared,
-            "live": heap.in_use + memory.shared + self._small_objects.size(outside_malloc, fresh),
-            "resident": memory.private + memory.shared - heap.free,
-            "claimed": memory.address_space + memory.shared - heap.free,
-        }
+            return _HostLevels(memory.private, resident, resident, resident, resident)
+        small_objects = self._small_objects.size(memory.private - heap.in_use - heap.free, fresh)
+        return _HostLevels(
+            private=memory.private,
+            heap=heap.in_use + memory.shared,
+            live=heap.in_use + memory.shared + small_objects,
+            occupied=resident - heap.free,
+            claimed=memory.address_space + memory.shared - heap.free,
+        )
 
     @contextlib.contextmanager
     def own_work(self) -> Iterator[None]:
@@ -159,14 +173,15 @@ class Meter:
         if self.is_busy:
             yield
             return
-        before = self.read(fresh=True)
+        reading, before, began = self.read(fresh=True), self._levels, perf_counter()
         try:
             self.is_busy = True
             yield
         finally:
             try:
-                after = self.read(fresh=True)
-                self._own.update({name: after[name] - before[name] for name in _OWN})
-                self._latest = 0.0, before
+                self.read(fresh=True)
+                self._own = self._own.minus(before.minus(self._levels))
+                self._latest = 0.0, reading
             finally:
+                self.own_seconds += perf_counter() - began
                 self.is_busy = False

@@ -5,12 +5,13 @@ from __future__ import annotations
 import statistics
 from collections import deque
 
-from jupyter_memlens._evidence import Peak
-from jupyter_memlens._units import MB
+from jupyter_memlens._diagnosis import thresholds
+from jupyter_memlens._diagnosis.thresholds import SMALLEST_SPIKE
+from jupyter_memlens._evidence.run import Peak
 
 _WORST = 8
 _SAMPLED = 128
-SMALLEST_SPIKE = 4 * MB
+_SOME, _FEW = (12, 4), (6, 16)  # described while no peak stands out: the first so many, then one in so many
 
 
 class PeakLog:
@@ -22,12 +23,18 @@ class PeakLog:
         self._offered = 0
         self.spike_level = SMALLEST_SPIKE
 
-    def wants(self, size: int) -> bool:
-        """Describing an iteration costs more than a reading, so where no peak is of any size, few are described."""
+    @property
+    def has_spikes(self) -> bool:
+        """Far above the usual peak, and beyond the first iteration, whose rise may be only warm-up."""
+        return any(peak.iteration > 0 and peak.size > self.spike_level + thresholds.NOTABLE for peak in self._worst)
+
+    def wants(self, size: int, *, is_minor: bool) -> bool:
+        """Describing an iteration costs more than a reading, so where no peak stands out, few are described."""
         self._offered += 1
         self._recent.append(size)
         self.spike_level = max(SMALLEST_SPIKE, round(1.5 * statistics.median_low(self._recent)))
-        is_quiet = not self._worst and self._offered > 12 and self._offered % 4
+        first, one_in = _FEW if is_minor else _SOME
+        is_quiet = not self.has_spikes and self._offered > first and self._offered % one_in
         return self._is_among_worst(size) or (self._offered % self._every == 0 and not is_quiet)
 
     def _is_among_worst(self, size: int) -> bool:

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import sys
 
-from jupyter_memlens._metering.budget import Pacer
-from jupyter_memlens._metering.heap_gauge import EARNED
+from jupyter_memlens._budget import EARNED, Account
 from jupyter_memlens._units import MB
 
 _SMALLEST_BYTES = 16
@@ -15,15 +14,15 @@ _TYPICAL_BYTES = 64
 class SmallObjects:
     """They are taken to be of typical size, or smaller where the memory outside malloc has no room for that."""
 
-    def __init__(self) -> None:
-        self._pacer = Pacer(0.002, 0.0003)
+    def __init__(self, account: Account) -> None:
+        self._account = account
         self._count = self._outside_at_count = 0
         self._first: tuple[int, int] | None = None  # count and estimate
 
     def size(self, outside_malloc: int, fresh: bool) -> int:
         has_moved = abs(outside_malloc - self._outside_at_count) > MB // 4
-        if fresh or self._pacer.is_due(EARNED if has_moved else 1):
-            with self._pacer.timing():
+        if fresh or self._account.has_credit(EARNED if has_moved else 1):
+            with self._account.timing():
                 self._count, self._outside_at_count = sys.getallocatedblocks(), outside_malloc
         estimate = min(_TYPICAL_BYTES * self._count, outside_malloc)
         first_count, first_estimate = self._first = self._first or (self._count, estimate)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from jupyter_memlens._evidence import Row
+from jupyter_memlens._evidence.readings import Row
 
 MOST_ROWS = 400
 
 
-class Timeline:
+class BoundedTimeline:
     """Once full, it keeps one row for each stretch of `x`: the last reading, with the highest peaks of them all."""
 
     def __init__(self) -> None:
@@ -33,17 +33,6 @@ class Timeline:
 
 
 def _merged(earlier: Row, later: Row) -> Row:
-    peaks = {
-        name: max(size, later.levels.get(name, 0)) for name, size in earlier.levels.items() if name.endswith("peak")
-    }
-    return Row(later.x, later.seconds, later.levels | peaks)
-
-
-def with_peaks(levels: dict[str, int], now: dict[str, int], high: dict[str, int]) -> dict[str, int]:
-    """Adds the "peak" series, from a window's highest readings and the gauges `now`."""
-    peaks = {"peak": levels["private"] + max(0, high["resident"] - now["resident"])}
-    for name, level in levels.items():
-        if name.endswith(" allocated"):
-            device = name.removesuffix(" allocated")
-            peaks[f"{device} peak"] = max(level, high.get(device, 0))
-    return levels | peaks
+    old, new = earlier.reading, later.reading
+    devices = {name: each._replace(peak=max(each.peak, old.on(name).peak)) for name, each in new.devices.items()}
+    return later._replace(reading=new._replace(peak=max(old.peak, new.peak), devices=devices))

@@ -2,39 +2,60 @@
 
 from __future__ import annotations
 
-from jupyter_memlens._evidence import HOST, CodeLine
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import NamedTuple
 
-RESIDENT = "resident"
-HEAP = "heap"
+from jupyter_memlens._evidence.readings import HOST
+from jupyter_memlens._evidence.traces import CodeLine
+
+
+class Gauges(NamedTuple):
+    """The quick readings. A high-water mark that has just moved is given the same way, with 0 for the rest."""
+
+    resident: int = 0
+    heap: int = 0  # 0 where malloc's tally was not read
+    devices: Mapping[str, int] = MappingProxyType({})  # allocated
+
+
+class Rise(NamedTuple):
+    size: int
+    exact: bool  # a high-water mark shows it, which misses nothing between samples
+    device: str
 
 
 class Window:
-    """Readings are by gauge: RESIDENT, HEAP, and each device's name."""
+    __slots__ = "_exact", "devices", "heap", "resident", "stack", "start"
 
-    __slots__ = "exact", "high", "stack", "start"
-
-    def __init__(self, start: dict[str, int]) -> None:
+    def __init__(self, start: Gauges) -> None:
         self.start = start
-        self.high = dict(start)
-        self.exact: set[str] = set()
-        self.stack: tuple[CodeLine, ...] = ()
+        self.resident, self.heap, self.devices = start.resident, start.heap, dict(start.devices)
+        self._exact: set[str] = set()
+        self.stack: tuple[CodeLine, ...] = ()  # the user's frames at the highest reading
 
-    def note(self, gauges: dict[str, int], *, exact: bool = False) -> None:
-        """`exact` is for a high-water mark that has just moved, which misses nothing between samples."""
-        for name, level in gauges.items():
-            if level >= self.high.get(name, 0):
-                self.high[name] = level
-                if exact:
-                    self.exact.add(name)
+    def note(self, gauges: Gauges) -> None:
+        self.resident, self.heap = max(self.resident, gauges.resident), max(self.heap, gauges.heap)
+        for name, level in gauges.devices.items():
+            self.devices[name] = max(level, self.devices.get(name, 0))
 
-    def rise_of(self, gauge: str) -> int:
-        return self.high[gauge] - self.start[gauge] if gauge in self.start else 0
+    def note_records(self, marks: Gauges) -> None:
+        if marks.resident >= self.resident:
+            self._exact.add(HOST)
+        self._exact.update(name for name, level in marks.devices.items() if level >= self.devices.get(name, 0))
+        self.note(marks)
 
-    def rise(self) -> tuple[int, bool, str]:
-        """The largest rise, whether it is exact, and its device.
+    def rise(self) -> Rise:
+        """On the device where it is largest."""
+        size, device = _largest_rise(self.start, Gauges(self.resident, self.heap, self.devices))
+        return Rise(size, device in self._exact, device)
 
-        The heap counts too, since memory that malloc had kept is taken again without any rise in resident pages.
-        """
-        gauge = max(self.start, key=self.rise_of)
-        on_host = gauge in (RESIDENT, HEAP)
-        return self.rise_of(gauge), (RESIDENT if on_host else gauge) in self.exact, HOST if on_host else gauge
+    def rise_at(self, now: Gauges) -> int:
+        return _largest_rise(self.start, now)[0]
+
+
+def _largest_rise(start: Gauges, end: Gauges) -> tuple[int, str]:
+    """The heap counts too, since memory that malloc had kept is taken again without any rise in resident pages."""
+    in_heap = end.heap - start.heap if start.heap and end.heap else 0
+    rises = [(max(end.resident - start.resident, in_heap), HOST)]
+    rises += [(end.devices.get(name, 0) - level, name) for name, level in start.devices.items()]
+    return max(rises, key=lambda pair: pair[0])

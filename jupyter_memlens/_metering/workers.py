@@ -4,37 +4,37 @@ from __future__ import annotations
 
 from time import perf_counter, thread_time
 
-from jupyter_memlens._evidence import WorkerGrowth
-from jupyter_memlens._metering.budget import Pacer
+from jupyter_memlens._budget import Account, Budget
+from jupyter_memlens._evidence.readings import WorkerGrowth
 from jupyter_memlens._probes.workers import Worker, read_workers
 
 _CHEAP = 0.002
 _MOST_REMEMBERED = 256
 
 
-class Children:
-    def __init__(self) -> None:
-        self._busy_pacer, self._idle_pacer = Pacer(0.15, 0.004), Pacer(0.01, 0.001)
+class WorkerGauge:
+    def __init__(self, budget: Budget) -> None:
+        self._budget = budget
         self._read_at = 0.0
         self._seen: dict[int, tuple[Worker, Worker]] = {}  # the first reading and the largest
         self.total = 0
 
     @property
-    def _pacer(self) -> Pacer:
-        return self._busy_pacer if self.total else self._idle_pacer
+    def _account(self) -> Account:
+        return self._budget.workers if self.total else self._budget.finding_workers
 
     def refresh_if_due(self, fresh: bool) -> None:
         """A large worker takes milliseconds to read. Its few readings are spread out, and `fresh` gets none."""
-        pacer = self._pacer
-        has_paused = perf_counter() - self._read_at > 2 * pacer.last_cost
-        if (fresh and pacer.last_cost < _CHEAP) or (has_paused and pacer.is_due()):
+        account = self._account
+        has_paused = perf_counter() - self._read_at > 2 * account.last_cost
+        if (fresh and account.last_cost < _CHEAP) or (has_paused and account.has_credit()):
             self.refresh()
 
     def refresh(self) -> None:
         began = thread_time()
         workers = read_workers()
         self.total, self._read_at = sum(worker.private for worker in workers), perf_counter()
-        self._pacer.charge(thread_time() - began)
+        self._account.charge(thread_time() - began)
         for worker in workers:
             first, largest = self._seen.pop(worker.pid, (worker, worker))
             self._seen[worker.pid] = first, worker if worker.private > largest.private else largest

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import sys
 from types import FrameType
 from typing import Any
 
@@ -10,27 +11,34 @@ from IPython.core.error import UsageError
 
 from jupyter_memlens._api.session import Session
 from jupyter_memlens._investigation.inspector import Setting
-from jupyter_memlens._loops.rewriting import Instrumenter, hook_statement
-from jupyter_memlens._loops.rewritten import Hooks
+from jupyter_memlens._loops.rewriting import Rewriter, announce_beginning, announce_end
+from jupyter_memlens._loops.rewritten import RewrittenLoops
+from jupyter_memlens._loops.statements import LoopFinder
 from jupyter_memlens._notebook.arguments import parse_arguments
+from jupyter_memlens._notebook.error_hook import ErrorHook
 from jupyter_memlens._notebook.host import NotebookHost
 from jupyter_memlens._recording.recorder import Options
+from jupyter_memlens._runtime.frames import calling_frame, end_traceback_before_our_frames, frames_from
 from jupyter_memlens._source.files import Source
 from jupyter_memlens._source.syntax import LOOP_STATEMENTS
 
+_NOT_REWRITTEN = "This cell could not be rewritten, so it ran as it is, and its loops were followed from outside."
+
 
 class ProfiledCell:
-    """Making one raises UsageError for arguments that are no good. `tree` is instrumented in place."""
+    """Making one raises UsageError for arguments that are no good. `tree` is rewritten in place."""
 
     def __init__(self, host: NotebookHost, line: str, tree: ast.Module, source: Source) -> None:
         self._host, self._source = host, source
         self._arguments = arguments = parse_arguments(line)
-        self._instrumenter = Instrumenter(arguments.loop)
+        self._rewriter = Rewriter(arguments.loop)
         self.is_stacked = _is_only_a_cell_magic(tree)
-        self._has_begun = self.is_finished = False
+        self._finder: LoopFinder | None = None
+        self._filenames: set[str] = set()
+        self.is_finished = False
         lines = sorted({node.lineno for node in ast.walk(tree) if isinstance(node, LOOP_STATEMENTS)})
-        self._instrumenter.visit(tree)
-        if arguments.loop is not None and not (self._instrumenter.loops or self.is_stacked or arguments.loop in lines):
+        self._is_rewritten = self._rewriter.rewrite(tree)
+        if arguments.loop is not None and not (self._rewriter.loops or self.is_stacked or arguments.loop in lines):
             hint = f"Loops begin on line {', '.join(map(str, lines))}" if lines else "This cell has no loop statement"
             raise UsageError(f"--loop: no loop begins on line {arguments.loop}. {hint}; %%memlens is line 1.")
         self._setting = Setting(source.label, host.shell.user_ns, host.sources(), history=host.history)
@@ -39,38 +47,56 @@ class ProfiledCell:
             self._session = Session(self._setting, options, save=arguments.save, quiet=arguments.quiet)
         except ValueError as error:
             raise UsageError(f"%%memlens: {error}") from None
-        clock = self._session.recorder.clock
-        self._hooks = Hooks(self._instrumenter.loops, clock, arguments.loop is not None, self._begin)
+        self._recorder = self._session.recorder
+        self._hooks = RewrittenLoops(self._rewriter, self._recorder.tracker, self._begin, self._end)
         self._hooks.install()
-        tree.body.insert(0, hook_statement("begin", ast.Pass(lineno=1, col_offset=0)))
+        self._error_hook = ErrorHook(host.shell, self._before_traceback)
+        if not self.is_stacked:
+            announce_end(tree)
+        announce_beginning(tree, 1)
 
     def adopt(self, tree: ast.Module) -> None:
         """The body of a cell magic under ours, such as `%%time`, as that magic is about to run it."""
         self.is_stacked = False
         ast.increment_lineno(tree, 2)
-        self._instrumenter.visit(tree)
+        self._is_rewritten = self._rewriter.rewrite(tree)
         self._hooks.install()
-        tree.body.insert(0, hook_statement("begin", ast.Pass(lineno=2, col_offset=0)))
+        announce_beginning(tree, 2)
 
     def _begin(self, frame: FrameType) -> None:
-        filename = frame.f_code.co_filename
+        filename, chosen = frame.f_code.co_filename, self._arguments.loop
         self._setting.sources.add(filename, self._source)
         self._host.remember(filename, self._source)
         self._setting.origin = filename, frame.f_code.co_name
-        if self._has_begun:
-            return
-        self._has_begun = True
-        self._session.start()
-        recorder, chosen = self._session.recorder, self._arguments.loop
-        if chosen is None or not (self._instrumenter.loops or self.is_stacked):
-            with recorder.faults.noted("looking for a loop"):
-                recorder.follow_hidden_loops(None if chosen is None else (filename, chosen))
+        self._filenames.add(filename)
+        is_first = self._finder is None
+        self._finder = self._finder or self._recorder.find_loops(None if chosen is None else (filename, chosen))
+        if self._is_rewritten:
+            self._finder.rewritten.add(filename)
+        else:
+            self._recorder.faults.note(_NOT_REWRITTEN)
+        if is_first:
+            self._session.start()
+            if chosen is None or not (self._rewriter.loops or self.is_stacked):
+                self._recorder.follow_called_code(self._finder)
+
+    def _end(self) -> None:
+        self._recorder.stop_watching(None)
+
+    def _before_traceback(self) -> None:
+        """A `%run` or a nested cell shows its own errors, and then this cell goes on."""
+        error = sys.exc_info()[1]
+        if not any(frame.f_code.co_filename in self._filenames for frame in frames_from(calling_frame())):
+            self._recorder.stop_watching(error)
+        if error and not isinstance(error, Exception):  # the limit or an interrupt, raised while we were counting
+            end_traceback_before_our_frames(error)
 
     def finish(self, error: BaseException | None) -> None:
         try:
-            self._session.finish(error, self._hooks.leave_all)
+            self._session.finish(error)
         finally:
             self._hooks.remove()
+            self._error_hook.remove()
             if self._arguments.output:
                 self._host.shell.user_ns[self._arguments.output] = self._session.report
             self.is_finished = self._session.report is not None

@@ -11,16 +11,17 @@ import ast
 import contextlib
 import re
 import threading
+from itertools import takewhile
 from typing import Any
 
 from IPython.core.error import UsageError
 
 from jupyter_memlens._api.host import Host, Process
-from jupyter_memlens._api.interrupts import interrupts_deferred
 from jupyter_memlens._notebook.cell import ProfiledCell
 from jupyter_memlens._notebook.display import preload
 from jupyter_memlens._notebook.host import NotebookHost
 from jupyter_memlens._notebook.magics import MemlensMagics
+from jupyter_memlens._runtime.signals import DeferredSignals
 from jupyter_memlens._source.files import Source
 
 _MAGIC = re.compile(r"%%memlens(?:\s+(.*?))?\s*")
@@ -52,6 +53,9 @@ class _Extension:
         self._listeners = {"pre_run_cell": self._on_cell, "pre_execute": self._on_start, "post_execute": self._on_end}
         for event, listener in self._listeners.items():
             shell.events.register(event, listener)
+        # Ahead of the others: matplotlib's, which draws the cell's figures, is no part of the run.
+        callbacks = shell.events.callbacks["post_execute"]
+        callbacks.insert(0, callbacks.pop())
         shell.register_magics(MemlensMagics(self._host, self._run_as_magic))
 
     def unload(self) -> None:
@@ -75,11 +79,19 @@ class _Extension:
         if not (lines and _MAGIC.fullmatch(lines[0])):
             return lines
         self._typed = [line.rstrip("\r\n") for line in lines]
-        body = lines[1:]
+        body = self._cleaned(lines[1:])
         if body and body[0].startswith("%%"):  # IPython looks for a cell magic on the first line only
             name, _, arguments = body[0][2:].rstrip().partition(" ")
             body = [f"get_ipython().run_cell_magic({name!r}, {arguments!r}, {''.join(body[1:])!r})\n"]
         return [f"{lines[0].strip()!r}\n", *body]
+
+    def _cleaned(self, body: list[str]) -> list[str]:
+        """As IPython would a cell that began here, such as one indented as a whole, with the lines left in place."""
+        cleaned = body
+        for transform in self._shell.input_transformers_cleanup:
+            if transform != self._mark and cleaned:
+                cleaned = transform(cleaned)
+        return ["\n"] * (len(body) - len(cleaned)) + cleaned
 
     def visit(self, tree: ast.Module) -> ast.Module:
         """IPython's AST transformers are called by this name. One that raises is unregistered."""
@@ -93,7 +105,7 @@ class _Extension:
         try:
             if self._cell:
                 raise UsageError("%%memlens: this cell is being profiled already. Use the magic once.")
-            with interrupts_deferred():
+            with DeferredSignals(interrupts=True):
                 self._cell, self._depth = ProfiledCell(self._host, magic[1] or "", tree, self._source(marker)), 0
                 self._thread = threading.get_ident()
         except UsageError as error:
@@ -105,7 +117,7 @@ class _Extension:
         typed = self._typed if self._typed and self._typed[0].strip() == marker else [marker]
         skipped = 2 if typed[1:2] and typed[1].startswith("%%") else 1
         body = "\n".join(typed[skipped:])
-        blank = len(body) - len(body.lstrip("\n"))  # IPython drops these, and the line numbers need them
+        blank = len(list(takewhile(lambda line: not line.strip(), typed[skipped:])))  # IPython drops these
         python = "\n" * (skipped + blank) + shell.transform_cell(body)
         return Source(self._host.current_cell(), typed, python)
 

@@ -12,10 +12,10 @@ from typing import Any
 from IPython.display import DisplayHandle, Pretty
 
 from jupyter_memlens._api.host import Display, Host
-from jupyter_memlens._evidence import PRINTED
+from jupyter_memlens._evidence.paths import PRINTED
 from jupyter_memlens._notebook.display import CellDisplay
 from jupyter_memlens._probes.heap import trim_heap
-from jupyter_memlens._runtime.objects import frames_from
+from jupyter_memlens._runtime.frames import frames_from
 from jupyter_memlens._source.files import Source, Sources
 
 _RESULT = re.compile(r"_{1,3}|_\d+")

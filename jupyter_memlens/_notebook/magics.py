@@ -12,8 +12,9 @@ from IPython.display import Pretty, display
 
 from jupyter_memlens._api.reports import compare, last, load
 from jupyter_memlens._api.scan import scan_scope
+from jupyter_memlens._budget import Budget
 from jupyter_memlens._heap.roots import Scope
-from jupyter_memlens._metering.meter import Meter, pressure
+from jupyter_memlens._metering.meter import Meter
 from jupyter_memlens._notebook.arguments import split_line
 from jupyter_memlens._notebook.host import NotebookHost
 from jupyter_memlens._report import Report
@@ -98,8 +99,8 @@ class MemlensMagics(Magics):
         return value
 
     def _release(self) -> str:
-        with contextlib.closing(Meter()) as meter:
+        with contextlib.closing(Meter(Budget())) as meter:
             before = meter.settle()
             self._host.release()
-            freed = pressure(before) - pressure(meter.settle())
+            freed = before.in_use - meter.settle().in_use
         return f"Dropped Out, _, printed text and the last traceback: {format_bytes(max(0, freed))} came back."

@@ -23,7 +23,7 @@ class Allocator(Protocol):
 
 
 @cache
-def find_allocator() -> Allocator | None:
+def serving_allocator() -> Allocator | None:
     """The one that serves this process's malloc. One that is loaded but replaced has next to nothing in use."""
     for kind in (Glibc, OldGlibc, Tcmalloc, Jemalloc):
         with suppress(OSError, AttributeError):

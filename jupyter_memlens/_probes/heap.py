@@ -9,7 +9,7 @@ import sys
 from functools import cache
 from typing import NamedTuple
 
-from jupyter_memlens._probes.allocators import find_allocator
+from jupyter_memlens._probes.allocators import serving_allocator
 from jupyter_memlens._probes.procfs import linux_readers
 
 _PAGES_A_CALL = 65536
@@ -24,13 +24,13 @@ def read_heap() -> Heap | None:
     """None where the figure would miss memory that matters. It takes 100 ms on a badly fragmented glibc heap."""
     if not linux_readers() or _torch_has_own_heap():
         return None
-    allocator = find_allocator()
+    allocator = serving_allocator()
     return Heap(*allocator.read()) if allocator else None
 
 
 def trim_heap() -> None:
     """Hand free heap pages back to the OS."""
-    if linux_readers() and (allocator := find_allocator()):
+    if linux_readers() and (allocator := serving_allocator()):
         allocator.trim()
 
 

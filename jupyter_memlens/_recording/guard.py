@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import statistics
 from time import perf_counter
 
-from jupyter_memlens._evidence import HOST, Headroom
-from jupyter_memlens._loops.loop import Loop
+from jupyter_memlens._evidence.readings import HOST, Headroom
 from jupyter_memlens._metering.meter import Meter
 from jupyter_memlens._probes.limits import LimitProbe
 from jupyter_memlens._sizes import parse_limit
@@ -14,7 +12,6 @@ from jupyter_memlens._units import MB, format_bytes
 
 _REREAD_SECONDS = 0.5
 _REREAD_BYTES = 16 * MB
-_GRACE_SECONDS = 5  # for the user's `finally` blocks
 
 
 class MemoryLimitExceeded(BaseException):
@@ -41,7 +38,7 @@ class Guard:
         # The reserves leave room for the diagnosis. A run that begins inside one may still use half of what is left.
         self._real_reserve = min(max(48 * MB, real.total // 50), 400 * MB, real.headroom // 2)
         self._reserve = min(max(32 * MB, self._limit // 50), (self._limit - meter.used) // 2) if self._limit else 0
-        self._tripped_at: float | None = None
+        self._used_at_stop: int | None = None
 
     def close(self) -> None:
         self._probe.close()
@@ -69,24 +66,24 @@ class Guard:
         """So close that the run cannot wait for its line to end."""
         return self.slack() < -(self._reserve or self._real_reserve) / 2
 
-    def must_stop_before(self, loop: Loop, rise: int) -> bool:
-        """Whether another stretch like the last few would pass the limit. One large step predicts nothing."""
-        loop.rises.append(rise)
-        return self.slack() < statistics.median_low(loop.rises) and self.is_armed
-
-    @property
-    def is_armed(self) -> bool:
-        return self._tripped_at is None or perf_counter() - self._tripped_at > _GRACE_SECONDS
+    def must_stop(self, next_rise: int = 0) -> bool:
+        """After a stop the user's `finally` blocks may save their work, unless memory goes on growing meanwhile."""
+        if self._used_at_stop is None:
+            return self.slack() < next_rise
+        grown = self._meter.used - self._used_at_stop
+        if self._guards_real and self._real_headroom() < self._real_reserve / 2:
+            return grown > self._real_reserve / 4
+        return self._limit is not None and grown > self._limit / 4
 
     def trip(self) -> MemoryLimitExceeded:
-        self._tripped_at = perf_counter()
+        self._used_at_stop = self._meter.used
         headroom = self.headroom()
         is_users = headroom.limit == "--limit"
         limit = f"--limit {format_bytes(self._limit or 0)}" if is_users else f"the end of {headroom.limit}'s memory"
         remedy = "Raise --limit" if is_users else "Pass --limit off"
         return MemoryLimitExceeded(
             f"stopped at {format_bytes(self._meter.used)}, {format_bytes(max(0, headroom.size))} short of {limit}. "
-            f"Your variables are intact, and the report says what holds the memory. {remedy} to run on regardless."
+            f"The kernel keeps the variables that were set, and the report has the diagnosis. {remedy} to run on."
         )
 
 

@@ -8,30 +8,40 @@ import os
 import traceback
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from time import perf_counter
 from types import CodeType, FrameType
 
+from jupyter_memlens._budget import Budget
 from jupyter_memlens._diagnosis.verdict import diagnose
-from jupyter_memlens._investigation.gathering import Gatherer
-from jupyter_memlens._investigation.inspector import Lab, Setting
-from jupyter_memlens._loops.called import HiddenLoops
-from jupyter_memlens._loops.tracker import Clock
+from jupyter_memlens._evidence.holdings import Holding
+from jupyter_memlens._evidence.traces import LineKey
+from jupyter_memlens._investigation.backward import BackwardObserver
+from jupyter_memlens._investigation.inspector import HeapInspector, Instruments, Setting
+from jupyter_memlens._investigation.investigator import Investigator
+from jupyter_memlens._investigation.peaks import PeakRecorder
+from jupyter_memlens._loops.called import CalledLoops
+from jupyter_memlens._loops.statements import LoopFinder
+from jupyter_memlens._loops.tracker import LoopTracker
+from jupyter_memlens._metering.loop_meter import LoopMeter
 from jupyter_memlens._metering.meter import Meter
 from jupyter_memlens._model import ReportData, Status
-from jupyter_memlens._recording.following import TracedFollower
+from jupyter_memlens._recording.gathering import Gatherer
 from jupyter_memlens._recording.guard import Guard, MemoryLimitExceeded
-from jupyter_memlens._recording.sampler import Sampler
-from jupyter_memlens._recording.stopper import Brake
+from jupyter_memlens._recording.sampler import Sampler, Watched
+from jupyter_memlens._recording.stopper import LimitStopper
+from jupyter_memlens._runtime import debug, interpreter
+from jupyter_memlens._runtime.event_sources import open_events
 from jupyter_memlens._runtime.faults import Faults
-from jupyter_memlens._runtime.monitoring import MonitoredFollower, free_tool
-from jupyter_memlens._runtime.objects import class_name, users_lines
-from jupyter_memlens._runtime.tracing import Tracing
-from jupyter_memlens._source.loops import LoopSite
+from jupyter_memlens._runtime.frames import users_lines
+from jupyter_memlens._runtime.objects import class_name
 from jupyter_memlens._storage.journal import Journal, current_owner
 
 _LONGEST_ENDING = 600
+_JOURNAL_SECONDS = 0.9
+_TORCH_OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "not enough memory")
 
 
-@dataclass
+@dataclass(frozen=True)
 class Options:
     limit: str | None = None
     watches: Mapping[str, CodeType] = field(default_factory=dict)
@@ -46,53 +56,51 @@ class Recorder:
         self._on_update = on_update
         self._started = datetime.datetime.now().astimezone().isoformat(timespec="seconds")
         self._journal = Journal(current_owner(setting.namespace))
-        self._updates = 0
+        self._journaled_at = 0.0
         self._concluded: ReportData | None = None
-        self._hidden: HiddenLoops | None = None
-        self._follower: TracedFollower | MonitoredFollower | None = None
+        self.holdings: list[Holding] = []
+        self._budget, self._events = Budget(), open_events()
+        self.tracker = LoopTracker(self.faults)
         with contextlib.ExitStack() as stack:
-            self._meter = stack.enter_context(contextlib.closing(Meter()))
-            guard = stack.enter_context(contextlib.closing(Guard(self._meter, options.limit)))
-            self._tracing = Tracing()
-            lab = Lab(setting, self._meter, guard, self._tracing, self.faults)
-            self.clock = Clock(self._meter, lab, guard, self.faults, options.watches)
-            brake = Brake(self.clock, guard, self._tracing, self.faults)
-            self._sampler = Sampler(self.clock, self._meter, guard, brake, self.faults)
-            self._gatherer = Gatherer(self.clock, lab, guard, self._sampler)
+            self._meter = stack.enter_context(contextlib.closing(Meter(self._budget)))
+            self._guard = stack.enter_context(contextlib.closing(Guard(self._meter, options.limit)))
+            self._assemble(options)
             self._probes = stack.pop_all()
+        if not interpreter.IS_KNOWN:
+            self.faults.note(interpreter.UNKNOWN_NOTE)
+
+    def _assemble(self, options: Options) -> None:
+        meter, tracker, guard, faults = self._meter, self.tracker, self._guard, self.faults
+        inspector = HeapInspector(self.setting, meter, tracker, lambda: guard.headroom().size, faults)
+        self._backward = BackwardObserver()
+        instruments = Instruments(
+            inspector, meter, self._events, self._backward, self.setting.sources, self._budget, faults
+        )
+        loop_meter = LoopMeter(meter, tracker, self._budget.readings)
+        peaks = PeakRecorder(meter, loop_meter, options.watches)
+        self._investigator = Investigator(tracker, loop_meter, instruments)
+        stopper = LimitStopper(guard, tracker, loop_meter, self._investigator, self._events)
+        # A traced iteration has to end before the reading, and the next one to be prepared before its window opens.
+        tracker.subscribers += [self._investigator, loop_meter, peaks, stopper]
+        watched = Watched(meter, tracker, loop_meter, peaks, guard, stopper)
+        self._sampler = Sampler(watched, self._budget, faults, self._publish)
+        self._gatherer = Gatherer(watched, self._sampler.timeline, self._investigator, instruments)
 
     def own_work(self) -> contextlib.AbstractContextManager[None]:
         return self._meter.own_work()
 
     def start(self) -> None:
-        self._sampler.publish = self._publish
         self._sampler.start()
 
-    def follow_hidden_loops(
-        self, only: tuple[str, int] | None = None, frame: FrameType | None = None, sites: list[LoopSite] | None = None
-    ) -> None:
-        """`frame` is running already, and has the loops `sites`."""
-        self._hidden = hidden = HiddenLoops(self.clock, only)
-        if frame and sites:
-            hidden.learn(frame.f_code, sites)
-        tool = free_tool()
-        self._follower = follower = (
-            TracedFollower(hidden, self.clock, self._tracing, self.faults)
-            if tool is None
-            else MonitoredFollower(hidden, self.clock, self.faults, tool)
-        )
-        self.clock.on_settling.append(follower.on_settling)
-        self._sampler.supervise = follower.supervise
-        follower.start([frame] if frame and sites else [])
+    def find_loops(self, only: LineKey | None = None) -> LoopFinder:
+        return LoopFinder(self.tracker, self.setting.sources, only)
 
-    def stop_following(self, error: BaseException | None = None, frame: FrameType | None = None) -> None:
-        if isinstance(self._follower, TracedFollower):
-            self._follower.check_ending(error)
-        if self._follower and self._hidden:
-            self._follower.close()
-            if frame:
-                self._hidden.on_return(frame)
-            self._hidden.leave_all()
+    def follow_called_code(self, finder: LoopFinder, running: FrameType | None = None) -> None:
+        """`running` is a frame whose loops are still to come."""
+        with self.faults.noted("looking for a loop"):
+            loops = CalledLoops(finder, self._events, self._budget, self.faults, self.setting.is_origin)
+            self._sampler.called_loops = loops
+            loops.start(running)
 
     def so_far(self, status: Status = "running") -> ReportData:
         return self._headed(diagnose(self._gatherer.so_far(status)))
@@ -104,19 +112,32 @@ class Recorder:
 
     def _publish(self) -> None:
         report = self.so_far()
-        if self._updates % 2 == 0:
+        if perf_counter() - self._journaled_at > _JOURNAL_SECONDS:
+            self._journaled_at = perf_counter()
             self._journal.write(report)
-        self._updates += 1
         self._on_update(report)
 
-    def conclude(self, error: BaseException | None, close_loops: Callable[[], None]) -> None:
+    def stop_watching(self, error: BaseException | None) -> None:
+        """The user's code has ended. Whatever runs from here on, such as showing its error, is no part of the run."""
+        if self.tracker.is_over():
+            return
+        with self.faults.noted("ending the run"):
+            self._sampler.stop()
+            self.tracker.stop_observers(error)
+            self._halt()
+            self._meter.settle()
+            self._sampler.add_row()
+            self._meter.mapped.follow(self._meter.memory, is_last=True)
+
+    def conclude(self, error: BaseException | None) -> None:
         """The last looks and the diagnosis, which may be long. `close` has to follow, also after an interrupt."""
         places = traceback.walk_tb(error.__traceback__ if error else None)
         failed_in = users_lines((frame.f_code, line) for frame, line in places)
         try:
+            self.stop_watching(error)
             with self.faults.noted("diagnosing the run"):
-                self._stop_watching(error, close_loops)
-                self._concluded = self._headed(diagnose(self._gatherer.conclude(_status_of(error), failed_in)))
+                evidence = self._gatherer.conclude(_status_of(error), failed_in)
+                self._concluded, self.holdings = self._headed(diagnose(evidence)), evidence.holdings
         except KeyboardInterrupt:
             self.faults.note("The diagnosis was interrupted, so this is the verdict from before its last looks.")
             raise
@@ -130,25 +151,16 @@ class Recorder:
         report = report or self._headed(ReportData(status=status, summary="No verdict.", notes=self.faults.notes))
         report.ending = _ending_of(error)
         self._journal.write(report)
+        debug.log(f"spent on {self._budget.statement()}")
+        debug.flush()
         return report
 
-    def _stop_watching(self, error: BaseException | None, close_loops: Callable[[], None]) -> None:
-        self._sampler.stop()
-        self.stop_following(error)
-        close_loops()
-        self._halt()
-        self._meter.settle()
-        self._sampler.add_row()
-        self._meter.mapped.follow(self._meter.memory, is_last=True)
-
     def _halt(self) -> None:
-        self.faults.is_over = True
-        if self._follower:
-            self._follower.close()
-        self._tracing.close()
+        self.tracker.close()
+        self._investigator.stop()
+        self._events.close()
+        self._backward.close()
         self._sampler.stop()
-        for study in self.clock.studies.values():
-            study.stop_tracing()
 
 
 def rank_of_process() -> int | None:
@@ -164,9 +176,7 @@ def _status_of(error: BaseException | None) -> Status:
         return "limit"
     if isinstance(error, KeyboardInterrupt) or class_name(type(error)) == "CancelledError":
         return "interrupted"
-    is_torchs = isinstance(error, RuntimeError) and any(
-        words in _text_of(error) for words in ("out of memory", "can't allocate memory", "not enough memory")
-    )
+    is_torchs = isinstance(error, RuntimeError) and any(words in _text_of(error) for words in _TORCH_OUT_OF_MEMORY)
     return "out-of-memory" if isinstance(error, MemoryError) or is_torchs else "error"
 
 
@@ -179,5 +189,5 @@ def _ending_of(error: BaseException | None) -> str | None:
 def _text_of(error: BaseException) -> str:
     try:
         return str(error)
-    except Exception:
+    except Exception:  # its own `__str__` has failed
         return ""

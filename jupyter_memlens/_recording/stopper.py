@@ -1,52 +1,85 @@
-"""Stopping a run at its limit in the middle of an iteration, or where it has no loop."""
+"""Stopping a run at its limit: between iterations where that can be foreseen, and otherwise between lines."""
 
 from __future__ import annotations
 
+import statistics
+import threading
+from collections import deque
 from types import FrameType
-from typing import Any
+from typing import Any, NoReturn
 
-from jupyter_memlens._loops.tracker import Clock
+from jupyter_memlens._investigation.investigator import Investigator
+from jupyter_memlens._loops.loop import Loop
+from jupyter_memlens._loops.tracker import LONGEST_STRIDE, LoopTracker, Subscriber
+from jupyter_memlens._metering.loop_meter import LoopMeter
 from jupyter_memlens._recording.guard import Guard
-from jupyter_memlens._runtime.dynamo import never_compiled
-from jupyter_memlens._runtime.faults import Faults
+from jupyter_memlens._runtime.events import CALLEES, LINES, NOTHING, Events
+from jupyter_memlens._runtime.frames import frames_from
 from jupyter_memlens._runtime.main_thread import run_in_main
-from jupyter_memlens._runtime.objects import frames_from
-from jupyter_memlens._runtime.tracing import Tracing
-from jupyter_memlens._source.files import PACKAGE, is_users
+from jupyter_memlens._source.ownership import is_ours, is_users
+
+_RISES_REMEMBERED = 3
 
 
-class Brake:
+class LimitStopper(Subscriber):
     """It waits for the user's line to end, so that an optimiser's step is not left half done, unless it cannot."""
 
-    def __init__(self, clock: Clock, guard: Guard, tracing: Tracing, faults: Faults) -> None:
-        self._clock, self._guard, self._tracing, self._faults = clock, guard, tracing, faults
+    activity = "guarding the limit"
 
-    def pull(self) -> None:
+    def __init__(
+        self, guard: Guard, tracker: LoopTracker, loop_meter: LoopMeter, investigator: Investigator, events: Events
+    ) -> None:
+        self._guard, self._tracker, self._loop_meter = guard, tracker, loop_meter
+        self._investigator, self._events = investigator, events
+        self._rises: dict[Loop, deque[int]] = {}  # of resident memory, from tick to tick
+
+    def next_stride(self, loop: Loop, frame: FrameType) -> int:
+        """Stops if another stretch like the last few would pass the limit. One large step predicts nothing."""
+        __tracebackhide__ = True
+        if stretch := self._loop_meter.readings[loop].just_read:
+            rises = self._rises.setdefault(loop, deque([0], maxlen=_RISES_REMEMBERED))
+            rises.append(stretch.window.resident - stretch.window.start.resident)
+            if self._guard.must_stop(statistics.median_low(rises)):
+                self._stop(frame)
+        return LONGEST_STRIDE
+
+    def stop_if_due(self) -> None:
         """From the sampler's thread."""
-        for loop in tuple(self._clock.active):
-            loop.wake()
-        if self._tracing.is_on_main_thread:
-            run_in_main(self._engage)
+        if not self._guard.must_stop():
+            return
+        for loop in tuple(self._tracker.active):
+            self._tracker.wake(loop)
+        if self._events.thread == threading.main_thread().ident:
+            run_in_main(self._stop_after_this_line)
 
     def _is_due(self) -> bool:
-        return not self._faults.is_elsewhere() and self._guard.is_armed and self._guard.slack() < 0
+        return not self._tracker.is_over() and self._guard.must_stop()
 
-    def _engage(self, frame: FrameType) -> None:
+    def _stop_after_this_line(self, frame: FrameType) -> None:
         __tracebackhide__ = True
-        frames = list(frames_from(frame))
-        users = [each for each in frames if is_users(each.f_code.co_filename)]
-        if self._clock.is_ticking or frame.f_code.co_filename.startswith(PACKAGE) or not users or not self._is_due():
+        users = [each for each in frames_from(frame) if is_users(each.f_code.co_filename)]
+        if self._tracker.is_busy or is_ours(frame.f_code.co_filename) or not users or not self._is_due():
             return
-        if self._guard.is_past_reserve() or not self._tracing.add(self, users):
-            self._clock.stop(frame)
+        if self._guard.is_past_reserve() or not self._events.add(self, users):
+            self._stop(frame)
 
-    @never_compiled
-    def on_call(self, frame: FrameType, event: str, argument: Any) -> Any:
-        return self._tracing.on_event if is_users(frame.f_code.co_filename) else None
+    def on_call(self, frame: FrameType) -> int:
+        if is_ours(frame.f_code.co_filename):
+            return NOTHING
+        return LINES if is_users(frame.f_code.co_filename) else CALLEES
 
-    def on_event(self, frame: FrameType, event: str, argument: Any) -> None:
+    def on_line(self, frame: FrameType) -> None:
         __tracebackhide__ = True
-        if event == "line":
-            self._tracing.remove(self)
+        if is_users(frame.f_code.co_filename) and not self._tracker.is_busy:
+            self._events.remove(self)
             if self._is_due():
-                self._clock.stop(frame)
+                self._stop(frame)
+
+    def on_return(self, frame: FrameType, value: Any, *, is_suspended: bool) -> None:
+        pass
+
+    def _stop(self, frame: FrameType) -> NoReturn:
+        __tracebackhide__ = True
+        error = self._guard.trip()
+        self._investigator.close_active(frame)
+        raise error

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import ctypes
 import sys
-from collections import deque
 from collections.abc import Callable
 from types import FrameType
 
 from jupyter_memlens._runtime.dynamo import never_compiled
+from jupyter_memlens._runtime.interpreter import IS_KNOWN
 
-Errand = Callable[[FrameType], None]
+Call = Callable[[FrameType], None]
 
 _add_pending_call = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p)(
     ("Py_AddPendingCall", ctypes.pythonapi)
@@ -19,25 +19,49 @@ _add_pending_call = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_vo
 _IS_TRUE = ctypes.cast(ctypes.pythonapi.PyObject_IsTrue, ctypes.c_void_p)
 
 
-class _Errands:
+class _PendingCalls:
+    """At most one is with the interpreter at a time.
+
+    Python 3.11 spins for ever at the start of a traced function if a call is added while another is running.
+    """
+
     def __init__(self) -> None:
-        self.waiting: deque[Errand] = deque()
+        self.waiting: list[Call] = []
+        self.is_scheduled = False
 
     @never_compiled
     def __bool__(self) -> bool:
         __tracebackhide__ = True
-        if self.waiting:
-            self.waiting.popleft()(sys._getframe(1))
+        try:
+            calls, self.waiting = self.waiting, []
+            for call in calls:
+                call(sys._getframe(1))
+        finally:
+            self.is_scheduled = False
         return False
 
 
-_errands = _Errands()
-ctypes.pythonapi.Py_IncRef(ctypes.py_object(_errands))  # a call may be pending when this module is reloaded
+_pending = _PendingCalls()
+ctypes.pythonapi.Py_IncRef(ctypes.py_object(_pending))  # a call may be pending when this module is reloaded
 
 
-def run_in_main(errand: Errand) -> None:
-    """The errand gets the interrupted frame, and an exception from it is raised there."""
-    if errand not in _errands.waiting:
-        _errands.waiting.append(errand)
-        if _add_pending_call(_IS_TRUE, id(_errands)) != 0:
-            _errands.waiting.remove(errand)
+def run_in_main(call: Call) -> None:
+    """The call gets the interrupted frame, and an exception from it is raised there."""
+    if not IS_KNOWN:
+        return
+    if call not in _pending.waiting:
+        _pending.waiting.append(call)
+    if not _pending.is_scheduled:
+        _pending.is_scheduled = True
+        if _add_pending_call(_IS_TRUE, id(_pending)) != 0:
+            _pending.is_scheduled = False
+
+
+def forget_pending_calls() -> None:
+    """Between runs. An interrupt at the very start of a call would otherwise leave it scheduled for good."""
+    _pending.waiting.clear()
+    _pending.is_scheduled = False
+
+
+def is_pending_call(frame: FrameType) -> bool:
+    return frame.f_code is _PendingCalls.__bool__.__code__

@@ -1,18 +1,14 @@
-"""Reading objects and frames without running the user's code or changing what is alive."""
+"""Reading objects without running the user's code."""
 
 from __future__ import annotations
 
 import ctypes
-import inspect
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from itertools import accumulate, chain, repeat, starmap, takewhile
-from operator import attrgetter, methodcaller
-from types import CodeType, FrameType
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from jupyter_memlens._evidence import CodeLine
-from jupyter_memlens._source.files import is_users
+from jupyter_memlens._runtime.interpreter import IS_KNOWN
+from jupyter_memlens._source.ownership import Owner, owner_of
 
 _generic_dict = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_void_p)(
     ("PyObject_GenericGetDict", ctypes.pythonapi)
@@ -67,45 +63,23 @@ def is_a(value: object, cls: type | None) -> bool:
     return cls is not None and type.__subclasscheck__(cls, type(value))
 
 
-def frames_from(frame: FrameType | None) -> Iterator[FrameType]:
-    while frame is not None:
-        yield frame
-        frame = frame.f_back
+def owner_of_class(cls: type) -> Owner:
+    module = class_module(cls)
+    filename = instance_variables(sys.modules.get(module)).get("__file__")
+    if type(filename) is str and module != "__main__":
+        return owner_of(filename)
+    return Owner.PYTHON if module in sys.stdlib_module_names else Owner.USER
 
 
-def places_of(thread: int) -> list[tuple[CodeType, int | None]]:
-    """Another thread's stack, innermost first.
-
-    It is one C call, so that the thread cannot run meanwhile: a frame that ended while held here would keep its locals.
-    """
-    innermost = map(methodcaller("get", thread), starmap(sys._current_frames, [()]))
-    frames: Iterator[Any] = accumulate(chain(innermost, repeat("f_back")), getattr)
-    return list(map(attrgetter("f_code", "f_lineno"), takewhile(bool, frames)))
+def reference_counts(values: list[Any]) -> list[int]:
+    """Taken in C, so that they do not depend on what the interpreter's stack borrows."""
+    return list(map(sys.getrefcount, values))
 
 
-def function_of(code: CodeType) -> str:
-    return getattr(code, "co_qualname", code.co_name).replace(".<locals>", "")
+def _count_with_one_owner() -> int:
+    owner = [object()]
+    return reference_counts(owner.copy())[0]
 
 
-def users_lines(places: Iterable[tuple[CodeType, int | None]]) -> list[CodeLine]:
-    lines = (CodeLine(code.co_filename, line or 0, function_of(code)) for code, line in places)
-    return [line for line in lines if is_users(line.filename)]
-
-
-def frame_variables(frame: FrameType) -> dict[str, Any]:
-    """A copy of a function's locals; nothing for a module or a cell."""
-    if not frame.f_code.co_flags & inspect.CO_OPTIMIZED:
-        return {} if frame.f_locals is frame.f_globals else dict(frame.f_locals)
-    snapshot = frame.f_locals
-    variables = dict(snapshot)
-    # Before 3.13 the frame keeps that snapshot, which would outlive the function's `del x`. It is emptied unless the
-    # function holds it as `locals()`, or a trace function's return is about to copy it back into the frame.
-    if sys.version_info < (3, 13) and sys.getrefcount(snapshot) <= 3:
-        if sys.version_info >= (3, 11):
-            ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), 0)  # cancels the copying back
-        elif frame.f_trace is not None:
-            return variables
-        code = frame.f_code
-        for name in code.co_varnames + code.co_cellvars + code.co_freevars:
-            snapshot.pop(name, None)
-    return variables
+# What `reference_counts` gives for an object that one other place refers to.
+ONE_OWNER = _count_with_one_owner() if IS_KNOWN else 0

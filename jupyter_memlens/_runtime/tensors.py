@@ -5,10 +5,15 @@ from __future__ import annotations
 import contextlib
 import sys
 from collections.abc import Iterator
+from types import CodeType
 from typing import Any, NamedTuple
 
 from jupyter_memlens._runtime.objects import loaded_class
+from jupyter_memlens._source.ownership import package_of
 
+MODULE_TABLES = ("_modules", "_buffers", "_parameters")  # torch shows their entries as attributes
+_SMALL_STORAGE = 256
+_ODD_TENSOR = (AttributeError, RuntimeError, TypeError)  # what torch raises where a tensor has no such thing
 _SPARSE_PARTS = {
     "torch.sparse_coo": ("_indices", "_values"),
     **dict.fromkeys(("torch.sparse_csr", "torch.sparse_bsr"), ("crow_indices", "col_indices", "values")),
@@ -27,6 +32,11 @@ def tensor_class() -> Any:
     if loaded_class("torch", "Tensor") is None:
         return None
     return loaded_class("torch._C", "TensorBase") or loaded_class("torch._C", "_TensorBase")
+
+
+def is_module_call(code: CodeType) -> bool:
+    """The frame through which `module(x)` reaches `forward`."""
+    return code.co_name == "_call_impl" and package_of(code.co_filename) == "torch"
 
 
 @contextlib.contextmanager
@@ -50,7 +60,7 @@ class TensorReader:
         """None where an odd tensor has no such thing."""
         try:
             return getattr(self.cls, name).__get__(tensor)
-        except Exception:
+        except _ODD_TENSOR:
             return None
 
     def has_history(self, tensor: Any) -> bool:
@@ -65,11 +75,18 @@ class TensorReader:
         size = None if self.field(tensor, "is_meta") else self.field(tensor, "nbytes")
         return size if type(size) is int else 0
 
+    def pins_storage(self, tensor: Any) -> bool:
+        """A view, or a scalar such as an mse_loss that sits in the storage of all its terms."""
+        return sum(storage.size for storage in self.storages(tensor)) > 2 * self.own_bytes(tensor) + _SMALL_STORAGE
+
+    def awaits_gradient(self, tensor: Any) -> bool:
+        return bool(self.field(tensor, "retains_grad") or self.field(tensor, "_backward_hooks"))
+
     def storages(self, tensor: Any) -> list[Storage]:
         """Empty for tensors that have none of their own: meta, fake, mkldnn and wrappers."""
         try:
             return [self._storage(part) for part in self._dense_parts(tensor) if not self.field(part, "is_meta")]
-        except Exception:
+        except _ODD_TENSOR:
             return []
 
     def _dense_parts(self, tensor: Any) -> list[Any]:

@@ -6,9 +6,8 @@ import ast
 import functools
 import linecache
 import os
-import re
 import sys
-import sysconfig
+import textwrap
 import types
 import warnings
 from collections.abc import Callable, Iterator, Mapping
@@ -16,41 +15,17 @@ from dataclasses import dataclass
 from typing import Any
 
 from jupyter_memlens._model import Location
+from jupyter_memlens._source.ownership import is_users_module
 
-PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_STANDARD_LIBRARY = os.path.normcase(sysconfig.get_path("stdlib") + os.sep)
-_INSTALLED = re.compile(r"[\\/](?:site|dist)-packages[\\/]([^\\/.]+)")
 _LONGEST_QUOTE = 400
 
 module_globals: Callable[[types.ModuleType], dict[str, Any]] = vars(types.ModuleType)["__dict__"].__get__
-
-
-@functools.lru_cache(maxsize=8192)
-def library_of(filename: str) -> str | None:
-    """The installed package that a file belongs to, "stdlib", or None for the user's own."""
-    if filename.startswith(PACKAGE):
-        return "jupyter_memlens"
-    if installed := _INSTALLED.search(filename):
-        return installed[1]
-    if filename.startswith("<"):
-        return None if filename.startswith(("<ipython-input", "<timed", "<magic-timeit")) else "stdlib"
-    return "stdlib" if os.path.normcase(filename).startswith(_STANDARD_LIBRARY) else None
-
-
-@functools.lru_cache(maxsize=8192)
-def is_users(filename: str) -> bool:
-    return library_of(filename) is None and "torchinductor" not in filename  # which torch.compile has written
 
 
 def loaded_modules() -> dict[str, dict[str, Any]]:
     """Every module's globals, read without waking the lazy ones."""
     modules = sys.modules.copy().items()
     return {name: module_globals(module) for name, module in modules if issubclass(type(module), types.ModuleType)}
-
-
-def is_users_module(variables: Mapping[str, Any]) -> bool:
-    filename = variables.get("__file__")
-    return type(filename) is str and is_users(filename) and os.path.isabs(filename)
 
 
 def parse(text: str) -> ast.Module | None:
@@ -75,6 +50,12 @@ class Source:
     def text(self, first: int, last: int) -> str:
         return "\n".join(self.lines[first - 1 : last])
 
+    def margin(self, first: int, last: int) -> str | None:
+        """The indentation that IPython has taken off these lines. None where it has changed them in any other way."""
+        typed, python = self.text(first, last), "\n".join(self.python.split("\n")[first - 1 : last])
+        margin = typed[: max(0, len(typed.partition("\n")[0]) - len(python.partition("\n")[0]))]
+        return margin if not margin.strip() and textwrap.indent(python, margin) == typed else None
+
     def locate(self, first: int, last: int | None = None, function: str | None = None) -> Location:
         quoted = " ".join(line.strip() for line in self.lines[first - 1 : last or first])
         named = None if function is None or function.startswith("<") else function
@@ -85,7 +66,7 @@ class Sources:
     """`cells` maps the file names of a notebook's cells to their labels, oldest first."""
 
     def __init__(self, cells: Callable[[], Mapping[str, str]] = dict) -> None:
-        self._cells = cells
+        self.cells = cells
         self._known: dict[str, Source] = {}
 
     def add(self, filename: str, source: Source) -> None:
@@ -94,13 +75,13 @@ class Sources:
     def __getitem__(self, filename: str) -> Source:
         if filename not in self._known:
             lines = [line.rstrip("\r\n") for line in linecache.getlines(filename)]
-            label = self._cells().get(filename) or _shortened(filename)
+            label = self.cells().get(filename) or _shortened(filename)
             self._known[filename] = Source(label, lines, "\n".join(lines))
         return self._known[filename]
 
     def users_files(self) -> Iterator[str]:
         """The newest cell first, then the user's modules."""
-        yield from reversed(list(self._cells()))
+        yield from reversed(list(self.cells()))
         for variables in loaded_modules().values():
             if is_users_module(variables) and variables["__file__"].endswith(".py"):
                 yield variables["__file__"]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-import dis
+import functools
 import linecache
 import re
 from collections.abc import Iterator
@@ -22,7 +22,8 @@ from jupyter_memlens._source.syntax import (
 )
 
 _LOOP_KEYWORD = re.compile(r"\s*(async\s+for|for|while)\b")
-_JUMPS_BACK = dis.opmap.get("JUMP_BACKWARD")
+_IN_ANY_LOOP = ("range", "enumerate", "zip", "len", "print", "tqdm")
+_SHORT_EXPRESSION = 20  # nodes
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,8 +36,14 @@ class LoopSite:
     assigned: tuple[str, ...] = ()
     temporaries: frozenset[str] = frozenset()  # assigned before they are read, so no iteration hands them on
     mentioned: frozenset[str] = frozenset()
+    words: frozenset[str] = frozenset()  # its names and attributes, less those that any loop has
     iterable: ast.expr | None = None
     result: str | None = None  # the name that a comprehension's value is given
+
+    @functools.cached_property
+    def iterable_text(self) -> str:
+        is_short = self.iterable is not None and len(list(ast.walk(self.iterable))) <= _SHORT_EXPRESSION
+        return ast.unparse(self.iterable) if self.iterable and is_short else "..."
 
 
 def describe_loop(loop: ast.stmt | ast.expr, result: str | None = None) -> LoopSite:
@@ -45,36 +52,43 @@ def describe_loop(loop: ast.stmt | ast.expr, result: str | None = None) -> LoopS
     uses = list(_in_order_of_use(loop))
     first_uses = {name.id: name for name in reversed(uses)}
     is_statement = isinstance(loop, LOOP_STATEMENTS)
+    targets = tuple(target.id for target in targets_of(head) if isinstance(target, ast.Name))
+    attributes = frozenset(node.attr for node in walk_scope(loop) if isinstance(node, ast.Attribute))
     return LoopSite(
         line=loop.lineno,
         header_end=last_own_line(loop) if isinstance(loop, LOOP_STATEMENTS) else loop.lineno,
         body_start=loop.body[0].lineno if isinstance(loop, LOOP_STATEMENTS) else loop.lineno,
         body_end=last_line(loop.body[-1] if isinstance(loop, LOOP_STATEMENTS) else loop),
-        targets=tuple(target.id for target in targets_of(head) if isinstance(target, ast.Name)),
+        targets=targets,
         assigned=tuple(dict.fromkeys(name.id for name in uses if isinstance(name.ctx, ast.Store))),
         temporaries=frozenset(
             name for name, use in first_uses.items() if is_statement and isinstance(use.ctx, ast.Store)
         ),
         mentioned=frozenset(first_uses),
+        words=(attributes | first_uses.keys()) - {*targets, *_IN_ANY_LOOP},
         iterable=getattr(head, "iter", None),
         result=result,
     )
 
 
-def _in_order_of_use(node: ast.AST) -> Iterator[ast.Name]:
-    if isinstance(node, ast.Name):
-        yield node
-        return
-    parts = list(ast.iter_child_nodes(node))
-    if isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
-        yield ast.Name(node.target.id, ast.Load())
-    if isinstance(node, ast.Assign | ast.AugAssign | ast.AnnAssign | ast.NamedExpr) and node.value:
-        parts.sort(key=lambda part: part is not node.value)
-    elif isinstance(node, ast.For | ast.AsyncFor):
-        parts.sort(key=lambda part: part is not node.iter)
-    for part in parts:
-        if not isinstance(part, SCOPES):
-            yield from _in_order_of_use(part)
+def _in_order_of_use(loop: ast.AST) -> Iterator[ast.Name]:
+    waiting = [loop]
+    while waiting:
+        node = waiting.pop()
+        if isinstance(node, ast.Name):
+            yield node
+        if isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
+            yield ast.Name(node.target.id, ast.Load())
+        first = _evaluated_first(node)
+        parts = [part for part in ast.iter_child_nodes(node) if not isinstance(part, SCOPES)]
+        parts.sort(key=lambda part: part is not first)
+        waiting += reversed(parts)
+
+
+def _evaluated_first(node: ast.AST) -> ast.expr | None:
+    if isinstance(node, ast.Assign | ast.AugAssign | ast.AnnAssign | ast.NamedExpr):
+        return node.value
+    return node.iter if isinstance(node, ast.For | ast.AsyncFor) else None
 
 
 def loops_around(tree: ast.AST, line: int) -> list[LoopSite]:
@@ -89,9 +103,16 @@ def loops_beside(tree: ast.AST, line: int) -> list[LoopSite]:
     return [describe_loop(node) for node in nodes if isinstance(node, LOOP_STATEMENTS) and node.lineno > line]
 
 
-def loops_of(code: CodeType) -> list[LoopSite]:
+def loops_of_module(tree: ast.AST, code: CodeType) -> list[LoopSite]:
+    """The top-level loop statements that this code runs. IPython compiles each statement of a cell by itself."""
+    lines = {line for *_, line in code.co_lines()}
+    loops = (node for node in walk_scope(tree) if isinstance(node, LOOP_STATEMENTS))
+    return [describe_loop(loop) for loop in loops if loop.lineno in lines]
+
+
+def loops_of_function(code: CodeType) -> list[LoopSite]:
     """A function's loop statements. Only its own lines are parsed: its file may be huge."""
-    if code.co_name.startswith("<") or not _may_loop(code):
+    if code.co_name.startswith("<"):
         return []
     lines = linecache.getlines(code.co_filename)
     first = code.co_firstlineno
@@ -107,13 +128,6 @@ def loops_of(code: CodeType) -> list[LoopSite]:
         return []
     function = tree.body[0].body[0] if isinstance(tree.body[0], ast.If) else tree.body[0]
     return [describe_loop(node) for node in walk_scope(function) if isinstance(node, LOOP_STATEMENTS)]
-
-
-def _may_loop(code: CodeType) -> bool:
-    """Spares most functions the reading of their file. Python 3.10 has no opcode that tells."""
-    if _JUMPS_BACK is None:
-        return True
-    return any("BACKWARD" in dis.opname[opcode] for opcode in set(code.co_code[::2]))
 
 
 def _indent(line: str) -> int:

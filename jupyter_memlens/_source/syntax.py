@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 import ast
+import copy
 from collections.abc import Iterator
+from typing import TypeVar
+
+Node = TypeVar("Node", bound=ast.AST)
 
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 DRAINS = ("list", "tuple", "set", "dict", "sorted", "sum", "min", "max")
@@ -48,10 +52,10 @@ def function_at(tree: ast.AST, line: int) -> ast.FunctionDef | ast.AsyncFunction
 
 def walk_scope(node: ast.AST) -> Iterator[ast.AST]:
     """Like `ast.walk`, in source order and without the functions and classes defined inside."""
-    yield node
-    for child in ast.iter_child_nodes(node):
-        if not isinstance(child, SCOPES):
-            yield from walk_scope(child)
+    waiting = [node]
+    while waiting:
+        yield (node := waiting.pop())
+        waiting += reversed([child for child in ast.iter_child_nodes(node) if not isinstance(child, SCOPES)])
 
 
 def called_name(call: ast.Call) -> str:
@@ -103,3 +107,16 @@ def drained_by(node: ast.AST) -> ast.expr | None:
     if not (isinstance(node, ast.Call) and getattr(node.func, "id", None) in DRAINS and len(node.args) == 1):
         return None
     return node.args[0] if isinstance(node.args[0], ast.Name | ast.Call) else None
+
+
+def copy_of(tree: Node) -> Node:
+    """`copy.deepcopy` would run out of stack on a long expression."""
+    root = copy.copy(tree)
+    waiting: list[ast.AST] = [root]
+    while waiting:
+        node = waiting.pop()
+        for name, value in ast.iter_fields(node):
+            if isinstance(value, ast.AST | list):
+                setattr(node, name, [*map(copy.copy, value)] if isinstance(value, list) else copy.copy(value))
+        waiting += ast.iter_child_nodes(node)
+    return root

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import ast
 
-from jupyter_memlens._evidence import Path, Step
+from jupyter_memlens._evidence.holdings import Holding
+from jupyter_memlens._evidence.paths import Path, Step
 from jupyter_memlens._source.syntax import called_name, targets_of, variable_of
 
 _ADDS_ONE = ("append", "appendleft", "add", "insert", "put", "put_nowait", "setdefault")
@@ -30,8 +31,19 @@ def _is_in_place(call: ast.Call) -> bool:
     return called_name(call).endswith("_") and not called_name(call).endswith("__")
 
 
+def is_in_place_update(statement: ast.stmt) -> bool:
+    call = _filling_call(statement)
+    return call is not None and _is_in_place(call)
+
+
+def _operands_of_chain(node: ast.expr) -> list[ast.expr]:
+    """`m` and `x` for `a.mul_(m).add_(x)`."""
+    if not (isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and _is_in_place(node)):
+        return []
+    return [*_operands_of_chain(node.func.value), *_operands(node)]
+
+
 def _operands(call: ast.Call) -> list[ast.expr]:
-    """Of an in-place tensor method."""
     name = called_name(call)
     if name.startswith(("index_", "scatter", "masked_", "put_")):
         return call.args[-1:]
@@ -55,7 +67,7 @@ def stored_values(
     if call := _filling_call(statement):
         assert isinstance(call.func, ast.Attribute)
         if _is_in_place(call):
-            return [(argument, ()) for argument in _operands(call) if not isinstance(argument, ast.Constant)]
+            return [(argument, ()) for argument in _operands_of_chain(call) if not isinstance(argument, ast.Constant)]
         left = _steps_left(call.func.value, path, steps, by_name, is_container=True)
         if left is None or not call.args:
             return [(each.value, left[1:]) for each in call.keywords if left and left[0].name in (each.arg, "")]
@@ -104,3 +116,15 @@ def _may_be(step: Step, index: ast.expr) -> bool:
     if step.kind == "key" and isinstance(index, ast.Constant):
         return index.value == step.name
     return step.kind in _INDEXED
+
+
+def holder_names(holding: Holding) -> set[str]:
+    """As the source would spell the variable or attribute that is the holder."""
+    steps = [step for step in holding.path if step.kind in ("global", "local", "attribute", "key")]
+    if not steps:
+        return set()
+    at = next((at for at, step in enumerate(steps) if step.name == "_mgr"), len(steps)) - 1
+    while steps[at].kind == "key" and steps[at - 1].name not in ("_buffers", "_parameters"):
+        at -= 1
+    name = steps[at].name
+    return {name, f".{name}"} if holding.path[0].kind == "module" else {f".{name}" if at else name}

@@ -5,11 +5,11 @@ from __future__ import annotations
 import ast
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 
-from jupyter_memlens._evidence import Holding, Moment, Store, Trace
-from jupyter_memlens._fixes.dataflow import Uses, holder_names
-from jupyter_memlens._fixes.detach import detach_edit
-from jupyter_memlens._fixes.slicing import Place
+from jupyter_memlens._evidence.holdings import Holding
+from jupyter_memlens._evidence.paths import ITERATOR
+from jupyter_memlens._evidence.traces import Moment, Trace
 from jupyter_memlens._source.syntax import (
     COMPREHENSIONS,
     FUNCTIONS,
@@ -21,60 +21,77 @@ from jupyter_memlens._source.syntax import (
     targets_of,
     variables_in,
 )
-from jupyter_memlens._stores.assignments import stored_values, written_by
-from jupyter_memlens._stores.facts import Clues
+from jupyter_memlens._stores.assignments import holder_names, stored_values, written_by
+from jupyter_memlens._stores.facts import Place, Site, SourceFacts
 from jupyter_memlens._stores.lines import survivors
+from jupyter_memlens._stores.slicing import Origin, narrow
 
 _WAITS = {"sleep", "result", "join", "wait", "get", "as_completed", "acquire", "shutdown"}
 _MOST_FILES = 200
 
+_Seen = tuple[Moment, Trace]
 
-def find_store(holding: Holding, clues: Clues) -> Store | None:
-    seen = [(moment, trace) for trace in clues.traces for moment in trace.stores.get(holding.path, [])]
+
+def find_store(holding: Holding, facts: SourceFacts) -> Site | None:
+    if holding.path[0].name.startswith(ITERATOR):
+        return Site(facts.locate(facts.filename, facts.loop_line))
+    gains = [(moment, trace) for trace in facts.traces for moment in trace.gains.get(holding.path, [])]
+    seen = [(moment, trace) for trace in facts.traces for moment in trace.stores.get(holding.path, [])] or gains
     if not seen:
-        place = _search_source(holding, clues)
-        return _at(place, holding, clues) if place else _where_kept(holding, clues)
-    moment, trace = _most_telling(seen, holding, clues)
-    if handoff := _handoff(moment, seen, holding, clues):
-        place = _search_source(holding, clues)
-        store = _at(place, holding, clues) if place else seen_at(handoff, clues)
-        store.location, store.calls = clues.locate_moment(handoff), clues.calls_to(handoff.activation)
-        store.observed = store.other_thread = True
-        return store
-    statements = clues.statements_of(moment)
-    statement = next((each for each in statements if _mentions(each, holding)), statements[-1] if statements else None)
-    if statement is None:
-        return seen_at(moment, clues)
-    return _at(Place(moment.activation.filename, statement, moment, trace), holding, clues)
-
-
-def seen_at(moment: Moment, clues: Clues) -> Store:
-    return Store(clues.locate_moment(moment), clues.calls_to(moment.activation))
-
-
-def _at(place: Place, holding: Holding, clues: Clues) -> Store:
-    store = _located(place, clues)
-    if not holding.is_graph:
-        return store
-    uses = Uses(clues, place)
-    store.trains = uses.trains
-    store.feeds_backward = uses.feeds_backward(holder_names(holding))
-    if not store.feeds_backward and (edit := detach_edit(holding, place, uses, clues)):
-        store.fix, inner = edit
-        if inner.function is not place.function and _stores_in_container(inner.statement):
-            deeper = _located(inner, clues)
-            store.location, store.calls = deeper.location, deeper.calls
-    return store
-
-
-def _located(place: Place, clues: Clues) -> Store:
-    if place.moment:
-        location = clues.locate(place.filename, place.statement.lineno, place.moment.activation.function)
-        return Store(location, clues.calls_to(place.moment.activation))
-    function = function_at(clues.sources[place.filename].tree, place.statement.lineno)
-    return Store(
-        clues.locate(place.filename, place.statement.lineno, function.name if function else None), observed=False
+        place = _search_source(holding, facts)
+        return _site_at(place, facts) if place else _where_kept(holding, facts)
+    moment, trace = _most_telling(seen, gains, facts)
+    if gains and not holding.is_graph and _is_rewritten_by_library(holding, seen, facts):
+        moment, trace = _most_telling(gains, gains, facts)
+    if handoff := _handoff(moment, seen, holding, facts):
+        return replace(seen_at(handoff, facts), other_thread=True, place=_search_source(holding, facts))
+    place = _place_of(moment, trace, holding, facts)
+    if place is None:
+        return seen_at(moment, facts)
+    storing_lines = {each.line for each, _ in seen}
+    others = (_place_of(*each, holding, facts) for each in gains if each[0].line in storing_lines)
+    by_statement = {each.statement: each for each in others if each and each.statement is not place.statement}
+    return replace(
+        _site_at(_first_container(place, holding, facts), facts),
+        place=place,
+        other_places=list(by_statement.values()),
+        is_filled_later=any(each.line not in storing_lines for each, _ in gains),
     )
+
+
+def seen_at(moment: Moment, facts: SourceFacts) -> Site:
+    return Site(facts.locate_moment(moment), facts.calls_to(moment.activation))
+
+
+def _is_rewritten_by_library(holding: Holding, seen: list[_Seen], facts: SourceFacts) -> bool:
+    """It changes on several lines, none of which names it. Then the line that fills its entry is the one to show."""
+    is_named = any(_mentions(each, holding) for moment, _ in seen for each in facts.statements_of(moment))
+    return not is_named and len({moment.line for moment, _ in seen}) > 1
+
+
+def _place_of(moment: Moment, trace: Trace, holding: Holding, facts: SourceFacts) -> Place | None:
+    statements = facts.statements_of(moment)
+    statement = next((each for each in statements if _mentions(each, holding)), statements[-1] if statements else None)
+    return Place(moment.activation.filename, statement, moment, trace) if statement else None
+
+
+def _first_container(place: Place, holding: Holding, facts: SourceFacts) -> Place:
+    """Where a called function has collected the tensors that the holder is given, that is the line to look at."""
+    values = stored_values(place.storing_statement, holding.path, holding.leaves[0].steps) if holding.leaves else []
+    for value in values[:1]:
+        inner = narrow(Origin(place, *value), facts, stops_at=lambda _: False)[0].place
+        if inner.function is not place.function and _stores_in_container(inner.statement):
+            return inner
+    return place
+
+
+def _site_at(place: Place, facts: SourceFacts) -> Site:
+    line = place.statement.lineno
+    if place.function:
+        location = facts.locate(place.filename, line, place.function.function)
+        return Site(location, facts.calls_to(place.function), place=place)
+    function = function_at(facts.sources[place.filename].tree, line)
+    return Site(facts.locate(place.filename, line, function.name if function else None), observed=False, place=place)
 
 
 def _stores_in_container(statement: ast.stmt) -> bool:
@@ -86,16 +103,13 @@ def _mentions(statement: ast.stmt, holding: Holding) -> bool:
     return any(name.lstrip(".") in names for name in written_by(statement))
 
 
-def _most_telling(seen: list[tuple[Moment, Trace]], holding: Holding, clues: Clues) -> tuple[Moment, Trace]:
+def _most_telling(seen: list[_Seen], gains: list[_Seen], facts: SourceFacts) -> _Seen:
     """A holder also changes when it is emptied or trimmed. The line that most often gives it something is the store."""
-    votes = Counter((moment.activation.filename, moment.ran.line) for moment, _ in seen)
+    votes, gives_bulk = Counter(moment.line for moment, _ in seen), {moment.line for moment, _ in gains}
 
-    def weight(pair: tuple[Moment, Trace]) -> tuple[bool, bool, int]:
-        moment, trace = pair
-        line = moment.activation.filename, moment.ran.line
-        statements = clues.statements_of(moment)
-        has_history = any(variables_in(each) & trace.graphs.get(line, set()) for each in statements)
-        return not all(map(_only_empties, statements)), holding.is_graph and has_history, votes[line]
+    def weight(pair: _Seen) -> tuple[bool, bool, int]:
+        moment = pair[0]
+        return not all(map(_only_empties, facts.statements_of(moment))), moment.line in gives_bulk, votes[moment.line]
 
     return max(seen, key=weight)
 
@@ -111,18 +125,18 @@ def _only_empties(statement: ast.stmt) -> bool:
     return isinstance(statement, ast.Delete)
 
 
-def _handoff(moment: Moment, seen: list[tuple[Moment, Trace]], holding: Holding, clues: Clues) -> Moment | None:
+def _handoff(moment: Moment, seen: list[_Seen], holding: Holding, facts: SourceFacts) -> Moment | None:
     """A store made by another thread shows up on whichever line this one happens to be running."""
-    handoffs = [each for trace in clues.traces for each in trace.handoffs]
-    statements = clues.statements_of(moment)
+    handoffs = [each for trace in facts.traces for each in trace.handoffs]
+    statements = facts.statements_of(moment)
     if not handoffs or any(_mentions(each, holding) for each in statements):
         return None
     called = {called_name(call) for each in statements for call in calls_in(each)}
     is_scattered = len({each.ran.line for each, _ in seen}) > 1
-    is_submitted = any(_submits(each) for handoff in handoffs for each in clues.statements_of(handoff))
+    is_submitted = any(_submits(each) for handoff in handoffs for each in facts.statements_of(handoff))
     if not (is_scattered or is_submitted or called <= _WAITS):
         return None
-    return max(handoffs, key=lambda handoff: any(map(_submits, clues.statements_of(handoff))))
+    return max(handoffs, key=lambda handoff: any(map(_submits, facts.statements_of(handoff))))
 
 
 def _submits(statement: ast.stmt) -> bool:
@@ -130,12 +144,12 @@ def _submits(statement: ast.stmt) -> bool:
     return any(called_name(call) in names for call in calls_in(statement))
 
 
-def _search_source(holding: Holding, clues: Clues) -> Place | None:
+def _search_source(holding: Holding, facts: SourceFacts) -> Place | None:
     """It goes by name, so it misses aliases. The loop's own file comes first, then the newest cells."""
     names = holder_names(holding)
-    filenames = list(dict.fromkeys([clues.filename, *clues.sources.users_files()]))[:_MOST_FILES]
+    filenames = list(dict.fromkeys([facts.filename, *facts.sources.users_files()]))[:_MOST_FILES]
     for filename in filenames:
-        source = clues.sources[filename]
+        source = facts.sources[filename]
         if not any(name.lstrip(".") in source.python for name in names):
             continue
         candidates = [
@@ -171,8 +185,8 @@ def _simple_statements(node: ast.AST, is_repeated: bool) -> Iterator[tuple[ast.s
             yield from _simple_statements(child, is_repeated or runs_again)
 
 
-def _where_kept(holding: Holding, clues: Clues) -> Store | None:
+def _where_kept(holding: Holding, facts: SourceFacts) -> Site | None:
     """The line that keeps about as much as the holder gains."""
-    changes = [change for trace in clues.traces for change in survivors(trace, set())]
+    changes = [change for trace in facts.traces for change in survivors(trace, set())]
     nearest = min(changes, key=lambda change: abs(change.size - holding.rate), default=None)
-    return seen_at(nearest.moment, clues) if nearest and 0.5 < nearest.size / max(1, holding.rate) < 2 else None
+    return seen_at(nearest.moment, facts) if nearest and 0.5 < nearest.size / max(1, holding.rate) < 2 else None

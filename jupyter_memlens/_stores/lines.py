@@ -5,19 +5,13 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Iterator
 
-from jupyter_memlens._evidence import Change, Moment, Trace
+from jupyter_memlens._evidence.traces import Change, LineKey, Moment, Trace
 from jupyter_memlens._model import Line, Location
-from jupyter_memlens._stores.facts import Clues
-
-LineKey = tuple[str, int]
+from jupyter_memlens._stores.facts import SourceFacts
 
 _MOST_LINES = 160
 _MOST_MATCHED = 300
 _SMALLEST = 4000
-
-
-def _line_of(moment: Moment) -> LineKey:
-    return moment.activation.filename, moment.ran.line
 
 
 def survivors(trace: Trace, guilty: Collection[LineKey]) -> list[Change]:
@@ -33,7 +27,7 @@ def survivors(trace: Trace, guilty: Collection[LineKey]) -> list[Change]:
         alike = [
             at for at in _latest_first(gains, loss, guilty) if abs(gains[at].size + loss.size) <= 0.02 * -loss.size
         ]
-        if alike and _line_of(gains[alike[0]].moment) not in guilty:
+        if alike and gains[alike[0]].moment.line not in guilty:
             del gains[alike[0]]
         else:
             unpaired.append(loss)
@@ -50,7 +44,7 @@ def _latest_first(gains: dict[int, Change], loss: Change, guilty: Collection[Lin
 
     def distance(at: int) -> tuple[bool, bool, int]:
         gain = gains[at]
-        return _line_of(gain.moment) in guilty, gain.order > loss.order, -gain.order
+        return gain.moment.line in guilty, gain.order > loss.order, -gain.order
 
     return sorted(gains, key=distance)
 
@@ -62,23 +56,26 @@ def native_culprit(traces: list[Trace]) -> Moment | None:
     for trace in traces:
         unseen = [each._replace(size=each.unseen) for each in trace.changes if abs(each.unseen) > _SMALLEST]
         for change in survivors(Trace(changes=unseen), ()):
-            kept[_line_of(change.moment)] += change.size
-            moments[_line_of(change.moment)] = change.moment
+            kept[change.moment.line] += change.size
+            moments[change.moment.line] = change.moment
     return moments[kept.most_common(1)[0][0]] if kept else None
 
 
-def tabulate_lines(clues: Clues, marked: list[Location]) -> list[Line]:
-    traces = [trace for trace in clues.traces if trace.complete] or clues.traces
+def tabulate_lines(facts: SourceFacts, marked: list[Location], most_kept: float) -> list[Line]:
+    """`most_kept` is what an iteration can have kept, by the whole run. A trace also has warm-up and noise in it."""
+    traces = [trace for trace in facts.traces if trace.complete] or facts.traces
     ran = {line: moment.activation.function for trace in traces for line, moment in trace.moments.items()}
-    guilty = {line for line in ran if any(_is_at(clues, line, location) for location in marked)}
+    guilty = {line for line in ran if any(_is_at(facts, line, location) for location in marked)}
     kept: Counter[LineKey] = Counter()
     for trace in traces:
-        for change in survivors(trace, guilty):
-            kept.update(dict.fromkeys(_with_callers(change.moment), change.size // len(traces)))
+        changes = survivors(trace, guilty)
+        share = min(1, most_kept / max(1, sum(change.size for change in changes))) / len(traces)
+        for change in changes:
+            kept.update(dict.fromkeys(_with_callers(change.moment), round(share * change.size)))
     peaks = {line: max(trace.peaks.get(line, (0, False)) for trace in traces) for line in ran}
     rows = []
-    for filename, function, first, last in _stretches(ran, kept, peaks, guilty, clues.filename):
-        source = clues.sources[filename]
+    for filename, function, first, last in _stretches(ran, kept, peaks, guilty, facts.filename):
+        source = facts.sources[filename]
         for number in range(first, min(last, len(source.lines)) + 1):
             row = Line(
                 source.label, number, source.lines[number - 1][:200], source.locate(number, function=function).function
@@ -91,13 +88,13 @@ def tabulate_lines(clues: Clues, marked: list[Location]) -> list[Line]:
     return rows[:_MOST_LINES]
 
 
-def _is_at(clues: Clues, line: LineKey, location: Location) -> bool:
-    return location.line == line[1] and location.file == clues.sources[line[0]].label
+def _is_at(facts: SourceFacts, line: LineKey, location: Location) -> bool:
+    return location.line == line[1] and location.file == facts.sources[line[0]].label
 
 
 def _with_callers(moment: Moment) -> set[LineKey]:
     caller = moment.activation.caller
-    return {_line_of(moment)} | (_with_callers(Moment(caller, moment.activation.called_at)) if caller else set())
+    return {moment.line} | (_with_callers(Moment(caller, moment.activation.called_at)) if caller else set())
 
 
 def _stretches(

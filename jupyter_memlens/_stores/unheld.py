@@ -4,32 +4,33 @@ from __future__ import annotations
 
 import ast
 
-from jupyter_memlens._evidence import Holding, Moment, Store
+from jupyter_memlens._evidence.holdings import Holding
+from jupyter_memlens._evidence.traces import Moment
 from jupyter_memlens._source.syntax import called_name, calls_in, targets_of, variable_of
-from jupyter_memlens._stores.facts import Clues
+from jupyter_memlens._stores.facts import Site, SourceFacts
 from jupyter_memlens._stores.held import seen_at
 from jupyter_memlens._stores.lines import native_culprit, survivors
 
 
-def find_unheld_store(unowned: list[Holding], clues: Clues) -> Store | None:
+def find_unheld_store(unowned: list[Holding], facts: SourceFacts) -> Site | None:
     """For memory that no variable holds: the line that ties the knot, or else the one whose memory stays."""
     largest = max((each.grown for each in unowned), default=0)
     large = [each for each in unowned if each.grown >= max(largest / 10, 100_000)]
     moment = (
-        (_graph_knot(unowned, clues) if any(each.is_graph for each in large) else None)
-        or (_escape(clues) if large else None)
-        or native_culprit(clues.traces)
+        (_graph_knot(unowned, facts) if any(each.is_graph for each in large) else None)
+        or (_escape(facts) if large else None)
+        or native_culprit(facts.traces)
     )
     if moment is None:
-        changes = [change for trace in clues.traces for change in survivors(trace, set())]
+        changes = [change for trace in facts.traces for change in survivors(trace, set())]
         moment = max(changes, key=lambda change: change.size).moment if changes else None
-    return seen_at(moment, clues) if moment else None
+    return seen_at(moment, facts) if moment else None
 
 
-def _graph_knot(unowned: list[Holding], clues: Clues) -> Moment | None:
+def _graph_knot(unowned: list[Holding], facts: SourceFacts) -> Moment | None:
     attributes = {hop.step for each in unowned for hop in each.hops[1:2]}
-    ran = [moment for trace in clues.traces for moment in trace.moments.values()]
-    ranked = [(_rank_as_knot(each, attributes), moment) for moment in ran for each in clues.statements_of(moment)]
+    ran = [moment for trace in facts.traces for moment in trace.moments.values()]
+    ranked = [(_rank_as_knot(each, attributes), moment) for moment in ran for each in facts.statements_of(moment)]
     rank, moment = max(ranked, key=lambda pair: pair[0], default=(0, None))
     return moment if rank else None
 
@@ -46,10 +47,10 @@ def _rank_as_knot(statement: ast.stmt, attributes: set[str]) -> int:
     return int(any(called_name(call) == "register_hook" for call in calls))
 
 
-def _escape(clues: Clues) -> Moment | None:
+def _escape(facts: SourceFacts) -> Moment | None:
     """A plain assignment makes a reference that Python can see. A call or an indexed store may hand it to C."""
-    for moment in (each for trace in clues.traces for each in trace.escapes):
-        for statement in clues.statements_of(moment):
+    for moment in (each for trace in facts.traces for each in trace.escapes):
+        for statement in facts.statements_of(moment):
             is_indexed = any(isinstance(target, ast.Subscript) for target in targets_of(statement))
             is_simple = isinstance(statement, ast.Expr | ast.Assign)
             if is_indexed or (is_simple and isinstance(getattr(statement, "value", None), ast.Call)):

@@ -76,7 +76,7 @@ def test_lines_inside_the_solver_tell_kept_from_peak():
 def test_metrics_are_detached_at_the_store_since_training_uses_the_metric():
     finding = report_on("core-train-and-test")["findings"][0]
     assert (finding["fix"]["file"], finding["fix"]["line"]) == ("experiment.py", 38)
-    assert finding["fix"]["new"].strip() == "scores[metric.__name__][epoch] = metric(self.net, *self.data).item()"
+    assert finding["fix"]["new"].strip() == "scores[metric.__name__][epoch] = metric(self.net, *self.data).detach()"
     assert finding["calls"][0]["file"].startswith("In[")
     assert finding["calls"][0]["line"] == 5
 

@@ -1,30 +1,31 @@
 """Suggested edits stop the leak, leave training unchanged, and never cut a graph that a backward needs."""
 
 import pytest
-from support.cells import TORCH_SETUP
+from support.cells import GRAPH_BYTES, TORCH_SETUP
+from support.edits import with_fix
 from support.kernel import source
 
 WEIGHTS = "[p.sum().item() for p in net.parameters()]"
 STEP = "opt.zero_grad(); loss.backward(); opt.step()"
 
 LEAKS = {  # cell, and what the edit has to use
-    "scalar": ("kept = []\nfor i in range(40):\n    kept.append(net(x).mean())", (".item()", "float(")),
-    "matrix": ("kept = []\nfor i in range(40):\n    kept.append(net(x))", (".detach()", "no_grad")),
+    "scalar": ("kept = []\nfor i in range(40):\n    kept.append(net(x).mean())", (".detach()",)),
+    "matrix": ("kept = []\nfor i in range(40):\n    kept.append(net(x))", (".detach()",)),
     "scalars stacked afterwards": (
         "kept = []\nfor i in range(40):\n    kept.append(net(x).mean())\ntorch.stack(kept).mean();",
-        (".detach()", "no_grad"),
+        (".detach()",),
     ),
     "loss that also trains": (
         f"kept = []\nfor i in range(40):\n    loss = net(x).square().mean()\n    kept.append(loss)\n    {STEP}",
-        (".item()", "float("),
+        (".detach()",),
     ),
     "inside a dict": (
         "kept = []\nfor i in range(40):\n    kept.append({'step': i, 'score': net(x).mean(), 'tag': 'val'})",
-        (".item()", "float("),
+        (".detach()",),
     ),
     "record built earlier": (
         "kept = []\nfor i in range(40):\n    row = (i, net(x).mean())\n    kept.append(row)",
-        (".item()", ".detach()", "no_grad"),
+        (".detach()",),
     ),
     "attribute that is also read as tensors": (
         "class Run:\n    def go(self):\n        self.scores = []\n        for _ in range(2):\n"
@@ -39,11 +40,11 @@ LEAKS = {  # cell, and what the edit has to use
     ),
     "tuple state": (
         "lstm, state = nn.LSTMCell(16, 128), None\nfor i in range(40):\n    state = lstm(x, state)",
-        (".detach()", "no_grad"),
+        (".detach()",),
     ),
     "beside a comment": (
         "kept = {}\nfor i in range(40):\n    kept['é', i] = net(x).sum() / 2 + 1  # größe",
-        (".item()", "float("),
+        (".detach()",),
     ),
 }
 
@@ -107,15 +108,6 @@ NEEDED_LATER = {
 }
 
 
-def with_fix(cell, fix):
-    lines = ["%%memlens", *cell.splitlines()]
-    old = fix["old"].splitlines()
-    start = fix["line"] - 1
-    assert lines[start : start + len(old)] == old
-    lines[start : start + len(old)] = fix["new"].splitlines()
-    return "\n".join(lines[1:])
-
-
 @pytest.mark.parametrize("name", LEAKS)
 def test_edit_stops_the_leak_and_trains_the_same(torch_kernel, name):
     cell, remedies = LEAKS[name]
@@ -160,6 +152,77 @@ def test_graph_that_a_later_backward_needs_is_not_detached(torch_kernel, name):
     report = torch_kernel.profile(source(NEEDED_LATER[name]))
     assert [entry["fix"] for entry in report["findings"] + report["tensors"] if entry["fix"]] == []
     assert report["leak"] is False
+
+
+@pytest.mark.parametrize("use", ["out.retain_grad()", "out.register_hook(lambda grad: None)"])
+def test_tensor_that_awaits_its_gradient_is_not_detached(torch_kernel, use):
+    cell = (
+        f"acts = []\nfor i in range(40):\n    out = net(x)\n    {use}\n    acts.append(out)\n    out.sum().backward()"
+    )
+    findings = torch_kernel.profile(cell)["findings"]
+    assert [finding["fix"] for finding in findings if finding["cause"] == "graph"] == [None]
+
+
+def test_scalar_in_a_larger_storage_is_cloned(torch_kernel):
+    cell = "kept = []\nfor i in range(40):\n    kept.append(nn.functional.mse_loss(net[0](x), net[0](x + 1)))"
+    assert torch_kernel.profile(cell)["findings"][0]["fix"]["new"].endswith(".detach().clone())")
+
+
+def test_later_backward_is_mentioned_only_while_the_graphs_are_whole(torch_kernel):
+    whole = torch_kernel.profile(LEAKS["scalar"][0])["findings"][0]["advice"]
+    torch_kernel.run(TORCH_SETUP)
+    freed = torch_kernel.profile(LEAKS["loss that also trains"][0])["findings"][0]["advice"]
+    assert ("a later cell" in whole, "a later cell" in freed) == (True, False)
+    assert ".item()" in whole
+
+
+def test_detaching_is_not_offered_for_tensors_that_are_mostly_data(torch_kernel):
+    finding = torch_kernel.profile("acts = []\nfor i in range(60):\n    acts.append(net[0](x))")["findings"][0]
+    assert (finding["fix"], "will not be enough" in finding["advice"]) == (None, True)
+
+
+def test_installed_library_is_neither_blamed_nor_edited(start_kernel):
+    pytest.importorskip("torch")
+    kernel = start_kernel()
+    (kernel.folder / "vendor" / "meters-1.0.dist-info").mkdir(parents=True)
+    (kernel.folder / "vendor" / "meters-1.0.dist-info" / "RECORD").write_text("meters.py,,\n")
+    (kernel.folder / "vendor" / "meters.py").write_text(
+        "class Meter(list):\n    def add(self, v):\n        self.append(v)"
+    )
+    kernel.run(TORCH_SETUP + "import sys\nsys.path.append('vendor')\nimport meters\nmeter = meters.Meter()")
+    finding = kernel.profile("for i in range(40):\n    score = net(x).mean()\n    meter.add(score)")["findings"][0]
+    assert (finding["location"]["source"], finding["fix"]["new"]) == (
+        "meter.add(score)",
+        "    meter.add(score.detach())",
+    )
+
+
+SPLIT_BY_KEY = {
+    "each name in each epoch": "for epoch in range(20):\n    for name in results:",
+    "one name after another": "for name in results:\n    for epoch in range(20):",
+}
+
+
+@pytest.mark.parametrize("order", SPLIT_BY_KEY)
+def test_one_storing_line_is_one_finding(torch_kernel, order):
+    store = "        results[name][epoch] = net(x).mean()"
+    cell = f"results = {{name: {{}} for name in 'abc'}}\n{SPLIT_BY_KEY[order]}\n{store}"
+    (finding,) = [each for each in torch_kernel.profile(cell)["findings"] if each["leak"]]
+    assert finding["kept_bytes"] == pytest.approx(60 * GRAPH_BYTES, rel=0.2)
+    assert finding["fix"]
+
+
+def test_evaluation_that_first_runs_late_in_a_long_loop_is_looked_into(start_kernel):
+    pytest.importorskip("torch")
+    kernel = start_kernel()
+    kernel.run(
+        TORCH_SETUP
+        + "import time\ndef evaluate():\n    total = 0\n    for _ in range(200):\n        time.sleep(0.01)\n"
+        "        total += net(x).mean()\n    return total.item()"
+    )
+    report = kernel.profile("for i in range(60):\n    net(x).mean().backward()\n    if i == 40:\n        evaluate()")
+    assert (report["cause"], report["findings"][0]["holder"]) == ("graph", "total in evaluate()")
+    assert report["findings"][0]["kept_bytes"] == pytest.approx(200 * GRAPH_BYTES, rel=0.1)
 
 
 def test_compiled_model_is_not_recompiled(start_kernel):

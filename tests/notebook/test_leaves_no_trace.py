@@ -133,7 +133,7 @@ RECORDED = "import jupyter_memlens\nwith jupyter_memlens.record():\n    pass"
 
 
 @pytest.mark.parametrize("cell", [profiled(HEALTHY), RECORDED], ids=["magic", "record"])
-@pytest.mark.parametrize("part", ["_recording.recorder.Guard", "_recording.recorder.HiddenLoops"])
+@pytest.mark.parametrize("part", ["_recording.recorder.Guard", "_recording.recorder.CalledLoops"])
 def test_interrupt_while_a_run_is_set_up(unloaded, cell, part):
     unloaded.run("%load_ext jupyter_memlens")
     before = unloaded.value(STATE)
@@ -156,7 +156,7 @@ def test_interrupted_diagnosis_gives_a_report_and_still_stops_the_code_after_the
     outcome = fresh_kernel.attempt("""
         from unittest import mock
 
-        with mock.patch("jupyter_memlens._investigation.gathering.Gatherer.conclude", side_effect=KeyboardInterrupt):
+        with mock.patch("jupyter_memlens._recording.gathering.Gatherer.conclude", side_effect=KeyboardInterrupt):
             with jupyter_memlens.record() as run:
                 for i in range(20):
                     pass

@@ -6,23 +6,47 @@ from support.kernel import profiled
 
 PARTS = [
     "_investigation.inspector.take_census",
-    "_loops.tracker.describe_iteration",
-    "_loops.tracker.with_peaks",
-    "_investigation.line_tracer.Signatures.of",
-    "_investigation.investigation.find_store",
+    "_heap.census.references_of",
+    "_investigation.peaks.describe_iteration",
+    "_metering.loop_meter.has_moved",
+    "_heap.holders.HolderReader.fingerprint",
+    "_recording.explaining.store_of",
     "_recording.recorder.diagnose",
-    "_investigation.gathering.tabulate_lines",
+    "_recording.explaining.tabulate_lines",
     "_notebook.display.CellDisplay.open",
     "_notebook.display.mime_bundle",
 ]
+PLANT = """
+    from unittest import mock
+    mock.patch("jupyter_memlens.{}", side_effect=ZeroDivisionError("planted")).start();
+"""
 
 
 @pytest.mark.parametrize("part", PARTS)
 def test_loop_finishes_and_the_report_says_what_failed(fresh_kernel, part):
-    fresh_kernel.run(f"""
-        from unittest import mock
-        mock.patch("jupyter_memlens.{part}", side_effect=ZeroDivisionError("planted")).start();
-    """)
+    fresh_kernel.run("%env MEMLENS_STRICT=0")
+    fresh_kernel.run(PLANT.format(part))
     fresh_kernel.run(profiled(LEAK))
     assert fresh_kernel.value("[len(kept), sys.gettrace() is None]") == [40, True]
     assert any("planted" in note for note in fresh_kernel.report()["notes"])
+
+
+def test_strict_mode_raises_the_fault(fresh_kernel):
+    fresh_kernel.run(PLANT.format("_heap.census.references_of"))
+    assert fresh_kernel.attempt(profiled(LEAK)).error == "ZeroDivisionError"
+
+
+def test_debug_mode_gives_the_traceback_of_a_fault(fresh_kernel):
+    fresh_kernel.run("%env MEMLENS_STRICT=0\n%env MEMLENS_DEBUG=1")
+    fresh_kernel.run(PLANT.format("_heap.census.references_of"))
+    written = fresh_kernel.run(profiled(LEAK)).stream("stderr")
+    assert "Traceback" in written
+    assert "in _expand" in written
+
+
+def test_debug_mode_says_why(fresh_kernel):
+    assert fresh_kernel.run(profiled(LEAK)).stream("stderr") == ""
+    fresh_kernel.run("%env MEMLENS_DEBUG=1")
+    written = fresh_kernel.run(profiled(LEAK)).stream("stderr")
+    for reason in ("judged: loop in <module>", "traced 2 iterations", "find_workers on cpu: ruled out", "spent on"):
+        assert reason in written

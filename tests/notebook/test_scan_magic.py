@@ -23,7 +23,7 @@ def test_scan_describes_a_pile(torch_kernel):
 def test_scan_suggests_the_detach_point(torch_kernel):
     torch_kernel.run(GRAPH_LEAK)
     fix = torch_kernel.scan()["findings"][0]["fix"]
-    assert (fix["line"], fix["new"].strip()) == (3, "scores.append(net(x).mean().item())")
+    assert (fix["line"], fix["new"].strip()) == (3, "scores.append(net(x).mean().detach())")
 
 
 def test_scan_tells_the_last_loss_from_a_pile(torch_kernel):
@@ -161,9 +161,9 @@ def test_scan_past_its_budget_says_so_and_still_finds_a_small_pile(torch_kernel)
     torch_kernel.run(BIG_HEAP + GRAPH_LEAK)
     torch_kernel.run("""
         from unittest import mock
-        from jupyter_memlens._heap.census import Budget
+        from jupyter_memlens._heap.census import Limits
 
-        with mock.patch("jupyter_memlens._api.scan.BUDGET", Budget(seconds=30, objects=50_000)):
+        with mock.patch("jupyter_memlens._api.scan.LIMITS", Limits(seconds=30, objects=50_000)):
             found = jupyter_memlens.scan()
     """)
     report = torch_kernel.report("found")

@@ -37,7 +37,7 @@ def test_small_pile_of_graphs_fails_with_the_fix():
         loss.backward()
         losses.append(loss)
 
-    with pytest.raises(AssertionError, match=r"losses\.append\(loss\.item\(\)\)"):
+    with pytest.raises(AssertionError, match=r"losses\.append\(loss\.detach\(\)\)"):
         assert_no_leak(step)
 
 

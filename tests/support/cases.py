@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 import sys
 from dataclasses import dataclass
@@ -29,14 +30,19 @@ WEIGHTS = (
 
 @dataclass(frozen=True)
 class Case:
-    sources: dict[str, str]  # "setup", "cell", and each module by file name
+    sources: dict[str, str]  # "setup", "cell", "after", and each module by file name
     expect: Json
     fix: Json | None = None
 
     @classmethod
     def named(cls, name: str) -> Case:
         data = tomllib.loads((FOLDER / f"{name}.toml").read_text(encoding="utf-8"))
-        sources = {"setup": data["setup"], "cell": data["cell"], **data.get("files", {})}
+        sources = {
+            "setup": data["setup"],
+            "cell": data["cell"],
+            "after": data.get("after", ""),
+            **data.get("files", {}),
+        }
         return cls(sources, data["expect"], data.get("fix"))
 
     @property
@@ -67,7 +73,9 @@ class Case:
         with Kernel(self.files, env) as kernel:
             kernel.run("%load_ext jupyter_memlens")
             kernel.run(self.sources["setup"])
-            return kernel.profile(self.sources["cell"]), kernel.value(WEIGHTS) if weights else []
+            report = kernel.profile(self.sources["cell"])
+            kernel.run(self.sources["after"])
+            return report, kernel.value(WEIGHTS) if weights else []
 
     def run_plain(self) -> tuple[int, list[float]]:
         """Heap growth and final model weights of a run with no profiler loaded."""
@@ -75,7 +83,9 @@ class Case:
             kernel.run(self.sources["setup"])
             before = kernel.value(HEAP_IN_USE)
             kernel.run(self.sources["cell"])
-            return kernel.value(HEAP_IN_USE) - before, kernel.value(WEIGHTS)
+            growth = kernel.value(HEAP_IN_USE) - before
+            kernel.run(self.sources["after"])
+            return growth, kernel.value(WEIGHTS)
 
 
 def runnable_case(name: str) -> Case:
@@ -92,11 +102,11 @@ def case_names() -> list[str]:
 
 def faults(case: Case) -> dict[str, str]:
     """What went wrong, by the name of the check; empty where the diagnosis is wholly right."""
-    needs_fix = case.expect["cause"] == "graph" and "holder" in case.expect
-    report, weights = case.profile(needs_fix)
-    found = report_faults(report, case.expect)
-    if needs_fix:
-        found["fix"] = _fix_fault(case, _top_finding(report).get("fix"), weights)
+    needs_fix = case.expect.get("edit", case.expect["cause"] == "graph" and "holder" in case.expect)
+    report, weights = case.profile(weights="torch" in case.libraries)
+    found, fix = report_faults(report, case.expect), _top_finding(report).get("fix")
+    if needs_fix or fix:
+        found["fix"] = _fix_fault(case, fix, weights)
     if case.expect["leak"] and case.fix:
         twin, _ = case.edited(case.fix).profile()
         found["twin"] = None if twin["leak"] is False else f"the fixed code got leak={twin['leak']}, {twin['cause']}"
@@ -112,6 +122,8 @@ def report_faults(report: Json, expect: Json) -> dict[str, str]:
     for key, text in {"holder": top.get("holder"), "line": (top.get("location") or {}).get("source")}.items():
         if key in expect and not any(accepted in (text or "") for accepted in expect[key]):
             found[key] = f"got {text!r}"
+    if "loop" in expect and expect["loop"] not in (report["loop"] or {}).get("source", ""):
+        found["loop"] = f"got {report['loop']}"
     size = top.get("kept_bytes", 0)
     if "kept" in expect and abs(size - expect["kept"]) > SIZE_TOLERANCE * expect["kept"]:
         found["size"] = f"got {size / 1e6:.0f} MB, not {expect['kept'] / 1e6:.0f} MB"
@@ -132,6 +144,6 @@ def _fix_fault(case: Case, fix: Json | None, weights: list[float]) -> str | None
         left, fixed_weights = case.edited(fix).run_plain()
     except CellError as error:
         return f"{fix['new']!r} fails: {error}"
-    if left > LEFT_AFTER_FIX * case.expect["kept"]:
+    if left > LEFT_AFTER_FIX * case.expect.get("kept", math.inf):
         return f"{fix['new']!r} still keeps {left / 1e6:.0f} MB"
     return None if fixed_weights == weights else f"{fix['new']!r} or the profiler changed the trained weights"

@@ -19,7 +19,7 @@ from jupyter_client.manager import start_new_kernel
 Json = dict[str, Any]
 
 REPORT = "memlens_report"
-TIMEOUT = 300
+TIMEOUT = 120
 
 
 class CellError(Exception):

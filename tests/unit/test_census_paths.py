@@ -11,10 +11,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jupyter_memlens._heap.census import Budget, take_census
+from jupyter_memlens._evidence.readings import Reading
+from jupyter_memlens._heap.census import Limits, take_census
 from jupyter_memlens._heap.growth import find_growth
 from jupyter_memlens._heap.roots import USERS_ONLY, Scope
-from jupyter_memlens._investigation.history import Ledger, Look
+from jupyter_memlens._investigation.history import GrowthHistory, Look
+from jupyter_memlens._runtime.faults import Faults
 
 MB = 10**6
 Pair = namedtuple("Pair", "key value")
@@ -25,8 +27,8 @@ class Slotted:
     kept: list
 
 
-def census(variables, budget=None, last=None):
-    return take_census(Scope(variables, only=set(variables)), budget or Budget(10), last=last)
+def census(variables, limits=None, last=None):
+    return take_census(Scope(variables, only=set(variables)), limits or Limits(10), Faults(), last=last)
 
 
 def growth(variables, step):
@@ -102,20 +104,22 @@ def rebuilt_and_aliased():
 @pytest.mark.parametrize("middle", [30, 57, 58, 70])
 @pytest.mark.parametrize(("loop", "root"), [(paged, "pages"), (teed, "behind"), (rebuilt_and_aliased, "items")])
 def test_the_holder_of_a_series_does_not_depend_on_when_the_looks_fall(loop, root, middle):
-    ledger = None
+    history = None
     for count, variables in enumerate(itertools.islice(loop(), 100), 1):
         if count in (2, 5, middle, 100):
-            look = Look(census(variables, last=ledger and ledger.suspects()), count, 0, USERS_ONLY, has_locals=True)
-            ledger = ledger or Ledger(look)
-            ledger.update(look)
-    (growing,) = [each for each in ledger.holdings.values() if each.pace != 0]
+            look = Look(
+                census(variables, last=history and history.suspects()), count, Reading(), USERS_ONLY, has_locals=True
+            )
+            history = history or GrowthHistory(look)
+            history.update(look)
+    (growing,) = [each for each in history.holdings.values() if not each.has_stopped]
     assert growing.path[0].name == root
     assert growing.kept == pytest.approx(100 * MB, rel=0.01)
 
 
 def test_past_its_budget_a_huge_container_does_not_hide_its_neighbour():
     variables = {"huge": [[number] for number in range(200_000)], "small": {"a": {"b": [bytes(MB)]}}}
-    huge, small = census(variables, Budget(10, objects=5000)).root.children.values()
+    huge, small = census(variables, Limits(10, objects=5000)).root.children.values()
     assert huge.total.partial
     assert not small.total.partial
     assert small.total.size > MB

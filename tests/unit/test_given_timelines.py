@@ -5,18 +5,18 @@ from dataclasses import replace
 import pytest
 
 from jupyter_memlens._diagnosis.verdict import diagnose
-from jupyter_memlens._evidence import Cleanup, Evidence, Headroom, Holding, Peak, Row, Step, WorkerGrowth
+from jupyter_memlens._evidence.holdings import Holding, Progress
+from jupyter_memlens._evidence.paths import Step
+from jupyter_memlens._evidence.readings import DeviceReading, Headroom, Reading, Row, WorkerGrowth
+from jupyter_memlens._evidence.run import Cleanup, Evidence, Peak
 
 MB = 10**6
 GPU = "cuda:0"
-HOST_AT_REST = {
-    **dict.fromkeys(("private", "peak", "live", "resident", "claimed", "heap"), 500 * MB),
-    **dict.fromkeys(("shared", "file-backed", "workers", "collected"), 0),
-}
+AT_REST = Reading(**dict.fromkeys(("private", "peak", "live", "occupied", "claimed", "heap"), 500 * MB))
 
 
 def run(levels, steps=50, **known):
-    rows = [Row(x, x / 10, HOST_AT_REST | levels(x)) for x in range(steps + 1)]
+    rows = [Row(x, x / 10, AT_REST._replace(**levels(x))) for x in range(steps + 1)]
     headrooms = [Headroom("the machine", "cpu", 8000 * MB), Headroom(GPU, GPU, 1000 * MB)]
     evidence = Evidence("finished", "iteration", rows, steps / 10, iterations=steps, steps=steps, headrooms=headrooms)
     known = {"cleanup": Cleanup(), "has_searched": True, "machine_bytes": 16_000 * MB} | known
@@ -24,12 +24,12 @@ def run(levels, steps=50, **known):
 
 
 def on_gpu(allocated, reserved):
-    return {f"{GPU} allocated": allocated * MB, f"{GPU} reserved": reserved * MB, f"{GPU} peak": allocated * MB}
+    return {"devices": {GPU: DeviceReading(allocated * MB, reserved * MB, allocated * MB)}}
 
 
 def kept_on_gpu(*, is_graph):
     holding = Holding((Step("global", "outputs"),), "outputs[*]", is_graph, 500 * MB, 480 * MB, 50, 48, "list")
-    return replace(holding, device=GPU, rate=10 * MB, pace=1, seen_at=50)
+    return replace(holding, device=GPU, progress=Progress(rate=10 * MB, pace=1, seen_at=50))
 
 
 @pytest.mark.parametrize("cause", ["graph", "objects"])
@@ -72,14 +72,14 @@ def test_a_flat_device_is_no_finding():
 
 @pytest.mark.parametrize(("each", "total", "warns"), [(10, 50, False), (200, 50, True), (10, 5000, True)])
 def test_mapped_pages_near_the_machines_memory_get_a_warning(each, total, warns):
-    report = run(lambda x: {"file-backed": each * x * MB}, mapped={"/db/data.mdb": each * 50 * MB}, total_steps=total)
+    report = run(lambda x: {"file_backed": each * x * MB}, mapped={"/db/data.mdb": each * 50 * MB}, total_steps=total)
     assert (report.leak, report.cause) == (False, "file-backed")
     assert "db/data.mdb" in report.summary.replace("\\", "/")
     assert ("close to the machine's 16 GB" in report.summary) is warns
 
 
 def test_a_mapped_file_on_a_tmpfs_is_not_a_native_leak():
-    levels = lambda x: {"shared": 4 * x * MB, "live": (500 + 4 * x) * MB, "resident": (500 + 4 * x) * MB}  # noqa: E731
+    levels = lambda x: {"shared": 4 * x * MB, "live": (500 + 4 * x) * MB, "occupied": (500 + 4 * x) * MB}  # noqa: E731
     report = run(levels, mapped={"/dev/shm/data.bin": 200 * MB})
     assert (report.leak, report.cause) == (False, "file-backed")
 
@@ -94,7 +94,7 @@ def test_long_gap_between_worker_readings_is_growth_only_if_it_keeps_the_early_p
 
 def beside_free_heap(touched, claimed=0):
     """Memory rises by `touched` MB, with malloc's tally unchanged and 200 MB of it free."""
-    return {"private": (500 + touched) * MB, "resident": (300 + touched) * MB, "claimed": (900 + claimed) * MB}
+    return {"private": (500 + touched) * MB, "occupied": (300 + touched) * MB, "claimed": (900 + claimed) * MB}
 
 
 @pytest.mark.parametrize(
@@ -120,6 +120,6 @@ def test_a_fall_beside_a_collection_is_garbage_only_if_memory_was_freed(is_unmap
 @pytest.mark.parametrize("at", [10, 25, 48])
 def test_trimmed_pages_that_leave_the_heap_are_no_growth(at):
     def levels(x):
-        return beside_free_heap(x / 2) | {"resident": (300 + x / 2 + 170 * (x >= at)) * MB}
+        return beside_free_heap(x / 2) | {"occupied": (300 + x / 2 + 170 * (x >= at)) * MB}
 
     assert run(levels, cleanup=Cleanup(trimmed=25 * MB)).leak is False

@@ -2,21 +2,29 @@
 
 from __future__ import annotations
 
-from jupyter_memlens._diagnosis.pool import NOTABLE, Pool
-from jupyter_memlens._evidence import Holding
+from operator import attrgetter
+
+from jupyter_memlens._diagnosis import thresholds
+from jupyter_memlens._diagnosis.attribution import Attribution
+from jupyter_memlens._diagnosis.device_evidence import DeviceEvidence
+from jupyter_memlens._diagnosis.holder_growth import was_kept_for_backward
+from jupyter_memlens._evidence.holdings import Holding
 from jupyter_memlens._model import Finding
 from jupyter_memlens._units import format_bytes
 
 
-def has_room_to_fill(pool: Pool, holding: Holding) -> bool:
-    """It has a limit, and that limit fits in memory."""
-    headroom = min((each.size for each in pool.evidence.headrooms if each.device == pool.device), default=0)
-    return holding.capacity is not None and holding.capacity - pool.kept_now(holding) <= 0.9 * headroom
+def find_bounded(shares: Attribution) -> list[Finding]:
+    memory = shares.memory
+    findings = [_filling(memory, each) for each in shares.limited if memory.kept_now(each) > thresholds.NOTABLE]
+    consumed = [each for each in shares.settled if was_kept_for_backward(each) and each.kept > thresholds.NOTABLE]
+    findings += [_kept_for_backward(memory, each, each.kept) for each in consumed]
+    if findings or shares.garbage > thresholds.NOTABLE:
+        return findings
+    return list(filter(None, [_sawtooth(shares) or _plateau(shares)]))
 
 
-def filling(pool: Pool, holding: Holding) -> Finding:
-    capacity = format_bytes(holding.capacity or 0)
-    kept = format_bytes(pool.kept_now(holding))
+def _filling(memory: DeviceEvidence, holding: Holding) -> Finding:
+    capacity, kept = format_bytes(holding.capacity or 0), format_bytes(memory.kept_now(holding))
     if holding.max_items:
         summary = f"`{holding.holder}` holds {kept}, and stops at {holding.max_items:,} items, about {capacity}."
         advice = "That fits in memory. Lower the limit to keep less."
@@ -25,56 +33,57 @@ def filling(pool: Pool, holding: Holding) -> Finding:
             f"`{holding.holder}` takes up its pages as they are first written: {kept} so far, of {capacity} in all."
         )
         advice = "The array was allocated beforehand and does not grow. Only a smaller array or dtype would take less."
-    finding = pool.held_finding("bounded", False, summary, holding)
+    finding = memory.held_finding("bounded", False, summary, holding)
     finding.advice = advice
     return finding
 
 
-def freed_by_backward(pool: Pool, holding: Holding, size: float) -> Finding:
-    summary = f"`{holding.holder}` keeps graphs until a backward pass uses and frees them: up to {format_bytes(size)}."
-    finding = pool.held_finding("bounded", False, summary, holding)
+def _at_most(memory: DeviceEvidence, holding: Holding, summary: str, size: float) -> Finding:
+    finding = memory.held_finding("bounded", False, summary, holding)
     finding.kept_bytes, finding.bytes_per_iteration = round(size), 0.0
+    return finding
+
+
+def _kept_for_backward(memory: DeviceEvidence, holding: Holding, size: float) -> Finding:
+    summary = f"`{holding.holder}` keeps graphs until a backward pass uses them: up to {format_bytes(size)}."
+    finding = _at_most(memory, holding, summary, size)
     finding.advice = "Do not detach these: training needs their history. Calling backward more often lowers the peak."
     return finding
 
 
-def find_plateau(pool: Pool, settled: list[Holding], explained: float) -> Finding | None:
-    """`settled` are the holders that grew and then stopped, and `explained` is the rise that others account for."""
-    trend = pool.trend
-    # A holder that is emptied now and then leaves teeth many iterations high. Noise does not.
-    emptied = [
-        each for each in settled if (each.new_items > 0 or each.new_nodes > 0) and each.top_rate > trend.swing / 1000
-    ]
-    holder = max(emptied, key=lambda each: each.top_rate, default=None)
-    if holder and trend.swing >= max(NOTABLE, 2.5 * holder.top_rate, trend.rise / 2):
-        return _sawtooth(pool, holder)
-    rise = trend.rise - max(trend.grown, explained)
-    if rise < max(NOTABLE, trend.swing):
+def _sawtooth(shares: Attribution) -> Finding | None:
+    """A holder that is emptied now and then leaves teeth many iterations high. Noise does not."""
+    memory, swing = shares.memory, shares.memory.trend.swing
+    gaining = [each for each in shares.settled if each.new_items > 0 or each.new_nodes > 0]
+    holding = max(gaining, key=lambda each: each.progress.top_rate, default=None)
+    if holding is None or holding.progress.top_rate <= swing / 1000:
         return None
-    when = "" if trend.levels_off_at is None else f" after {pool.moment_text(trend.levels_off_at)}"
-    holder = max((each for each in settled if each.grown >= rise / 5), key=lambda each: each.grown, default=None)
-    if holder is None:
-        finding = pool.finding(
-            "bounded", False, f"Memory{pool.where} rose {format_bytes(rise)}, then levelled off{when}.", rise
-        )
-    else:
-        summary = f"`{holder.holder}` grew to {format_bytes(holder.kept)}, then levelled off{when}."
-        finding = pool.held_finding("bounded", False, summary, holder)
-        finding.bytes_per_iteration = 0.0
-    if holder and holder.max_items:
-        finding.evidence.append(f"It has a limit of {holder.max_items:,} items.")
-    finding.advice = "This is warm-up, or a cache or buffer that has filled. A longer run will not take more."
+    if swing < max(thresholds.NOTABLE, 2.5 * holding.progress.top_rate, memory.trend.rise / 2):
+        return None
+    if holding.usage.needs_history:
+        return _kept_for_backward(memory, holding, swing)
+    summary = f"`{holding.holder}` fills and is emptied again, taking up to {format_bytes(swing)}."
+    finding = _at_most(memory, holding, summary, swing)
+    finding.advice = "Emptying it more often lowers the peak."
+    if holding.is_graph:
+        finding.advice += " Its tensors carry autograd history: unless a backward pass needs that, detach them."
     return finding
 
 
-def _sawtooth(pool: Pool, holder: Holding) -> Finding:
-    swing = pool.trend.swing
-    if holder.store and holder.store.feeds_backward:
-        return freed_by_backward(pool, holder, swing)
-    summary = f"`{holder.holder}` fills and is emptied again, taking up to {format_bytes(swing)} each time."
-    finding = pool.held_finding("bounded", False, summary, holder)
-    finding.kept_bytes, finding.bytes_per_iteration = round(swing), 0.0
-    finding.advice = "A longer run will not take more. Emptying it more often lowers the peak."
-    if holder.is_graph:
-        finding.advice += " Its tensors carry autograd history: unless a backward pass needs that, detach them."
+def _plateau(shares: Attribution) -> Finding | None:
+    memory, trend = shares.memory, shares.memory.trend
+    rise = trend.rise - max(trend.grown, shares.held + shares.garbage + shares.unexplained)
+    if rise < max(thresholds.NOTABLE, trend.swing) or trend.may_step_again:
+        return None
+    when = "" if trend.levels_off_at is None else f" after {memory.moment_text(trend.levels_off_at)}"
+    holding = max((each for each in shares.settled if each.grown >= rise / 5), key=attrgetter("grown"), default=None)
+    if holding is None:
+        summary = f"Memory{memory.where} rose {format_bytes(rise)}, then levelled off{when}."
+        finding = memory.finding("bounded", False, summary, rise)
+    else:
+        summary = f"`{holding.holder}` grew to {format_bytes(holding.kept)}, then levelled off{when}."
+        finding = _at_most(memory, holding, summary, holding.kept)
+    if holding and holding.max_items:
+        finding.evidence.append(f"It has a limit of {holding.max_items:,} items.")
+    finding.advice = "That is how warm-up looks, or a cache or buffer that has filled."
     return finding

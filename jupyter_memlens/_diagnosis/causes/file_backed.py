@@ -3,28 +3,38 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
+from dataclasses import replace
 
-from jupyter_memlens._diagnosis.pool import ALARM, Pool
+from jupyter_memlens._diagnosis import thresholds
+from jupyter_memlens._diagnosis.attribution import Attribution, mapped_from_memory
 from jupyter_memlens._model import Finding
 from jupyter_memlens._units import format_bytes
 
 _CROWDED = 0.5  # of the machine's memory
+_ON_TMPFS = "They take memory for as long as the file exists, mapped or not. Move it to a disk to get that back."
 
 
-def find_file_backed(pool: Pool) -> Finding | None:
-    evidence = pool.evidence
-    files = sorted(((size, path) for path, size in evidence.mapped.items() if size > ALARM / 4), reverse=True)
-    highest = max(row.levels["file-backed"] for row in evidence.rows)
+def find_file_backed(shares: Attribution) -> Iterator[Finding]:
+    memory, evidence = shares.memory, shares.memory.evidence
+    files = sorted(
+        ((size, path) for path, size in evidence.mapped.items() if size > thresholds.ALARM / 4), reverse=True
+    )
+    highest = max(row.reading.file_backed for row in evidence.rows)
     # Libraries' code is paged in early, and is no news. A file may have grown further between its last reading and
     # its closing.
-    after_warm_up = highest - pool.rows[0].levels["file-backed"] if files or not evidence.names_files else 0
+    after_warm_up = highest - memory.first.file_backed if files or not evidence.names_files else 0
     size = max(sum(evidence.mapped.values()), after_warm_up)
-    if size < ALARM:
-        return None
+    if size < thresholds.ALARM or not memory.is_host:
+        return
     source = _short(files[0][1]) if len(files) == 1 else "mapped files"
+    if mapped_from_memory(evidence) > size / 2:
+        summary = f"RSS rose {format_bytes(size)} with pages of {source}, on a file system that lives in memory."
+        yield replace(memory.finding("file-backed", False, summary, size), advice=_ON_TMPFS)
+        return
     summary = f"RSS rose {format_bytes(size)} with pages of {source}, which the OS takes back on demand."
-    rate = size / max(1, pool.span)
-    finding = pool.finding("file-backed", False, summary, size, rate)
+    rate = size / max(1, memory.span)
+    finding = memory.finding("file-backed", False, summary, size, rate)
     finding.evidence += [f"At least {format_bytes(grown)} of {path}" for grown, path in files[:5]]
     ahead = max(0, (evidence.total_steps or 0) - evidence.steps) * rate
     if highest + ahead > _CROWDED * evidence.machine_bytes > 0:
@@ -37,7 +47,7 @@ def find_file_backed(pool: Pool) -> Finding | None:
         "(for LMDB, reopen the environment, with readahead=False), or call madvise(mmap.MADV_DONTNEED) on a "
         "read-only mmap."
     )
-    return finding
+    yield finding
 
 
 def _short(path: str) -> str:

@@ -2,65 +2,99 @@
 
 from __future__ import annotations
 
-from jupyter_memlens._diagnosis.pool import Pool
-from jupyter_memlens._evidence import Holding, Store
+from collections.abc import Iterator
+
+from jupyter_memlens._diagnosis.attribution import Attribution
+from jupyter_memlens._diagnosis.device_evidence import DeviceEvidence
+from jupyter_memlens._evidence.holdings import BackwardUse, Holding
+from jupyter_memlens._evidence.paths import overlap
+from jupyter_memlens._evidence.run import InnerPile
 from jupyter_memlens._model import Finding
 from jupyter_memlens._units import format_bytes, plural
 
-
-def piles_up(pool: Pool, holding: Holding) -> bool:
-    """At any rate of growth, unless a later backward frees it."""
-    feeds_backward = holding.store is not None and holding.store.feeds_backward
-    if not holding.is_graph or not pool.keeps_growing(holding) or (feeds_backward and holding.released):
-        return False
-    shows = pool.trend.is_growing and (holding.unsized or holding.grown >= pool.trend.grown / 4)
-    if holding.new_items >= 2 and not holding.temporary:
-        return holding.pace is not None or shows or not feeds_backward
-    # One tensor's graph may just be larger than it was, as with a longer sequence.
-    lengthens = holding.new_nodes >= pool.evidence.steps / 2 and holding.pace is not None
-    if holding.temporary:
-        return lengthens and holding.spans_passes
-    return lengthens or (holding.spans_passes and (shows or holding.new_nodes > 0))
+_FEWEST_ITEMS = 3  # of a pile; fewer are one history
 
 
-def graph_finding(pool: Pool, holding: Holding, unexplained: float) -> Finding:
+def find_graphs(shares: Attribution) -> Iterator[Finding]:
+    memory = shares.memory
+    # A temporary with the same history, like the `output` beside a recurrent state, is freed along with that.
+    lasting = [each for each in shares.graphs if not each.temporary] or shares.graphs
+    for holding in lasting:
+        yield _growing(memory, holding, shares.inherited_by(holding))
+    piles = [pile for pile in memory.evidence.inner_piles if pile.holding.device == memory.device]
+    named = [each.path for each in shares.graphs]
+    for pile in sorted(piles, key=lambda pile: -pile.holding.kept):
+        if not any(overlap(pile.holding.path, path) for path in named):
+            named.append(pile.holding.path)
+            yield _dropped_again(memory, pile)
+
+
+def _growing(memory: DeviceEvidence, holding: Holding, unexplained: float) -> Finding:
     """`unexplained` is growth that the walk could not see behind this holder."""
-    kept = pool.kept_now(holding) + unexplained
-    rate = holding.rate + unexplained / max(1, pool.span)
-    finding = pool.held_finding(
-        "graph", True, f"Autograd graphs are kept{pool.where}: {pool.growth_text(rate, kept)}.", holding
-    )
+    kept, rate = memory.kept_now(holding) + unexplained, holding.rate + unexplained / max(1, memory.span)
+    summary = f"Autograd graphs are kept{memory.where}: {memory.growth_text(rate, kept)}."
+    finding = memory.held_finding("graph", True, summary, holding)
     if unexplained:
-        finding.kept_bytes, finding.bytes_per_iteration, finding.exact = round(kept), pool.per_iteration(rate), False
-    finding.evidence[:0] = describe_graphs(holding)
-    finding.fix = holding.store.fix if holding.store else None
-    finding.advice = advise_on_graphs(holding.store)
+        finding.kept_bytes, finding.bytes_per_iteration, finding.exact = round(kept), memory.per_iteration(rate), False
+    return explain_graphs(finding, holding)
+
+
+def _dropped_again(memory: DeviceEvidence, pile: InnerPile) -> Finding:
+    holding = pile.holding
+    summary = f"Autograd graphs pile up{memory.where} to {format_bytes(holding.kept)} before they are dropped."
+    finding = memory.held_finding("graph", True, summary, holding)
+    finding.kept_bytes, finding.bytes_per_iteration, finding.exact = holding.kept, 0.0, holding.exact
+    explain_graphs(finding, holding)
+    finding.evidence.append(
+        f"They grow through the loop at {pile.loop.file}:{pile.loop.line}, so the peak follows its length, "
+        "and no backward pass was seen to need them."
+    )
     return finding
 
 
-def describe_graphs(holding: Holding) -> list[str]:
+def explain_graphs(finding: Finding, holding: Holding) -> Finding:
+    finding.evidence[:0] = _describe(holding)
+    finding.fix = holding.store.fix if holding.store else None
+    finding.advice = " ".join(_advise(holding, finding.kept_bytes))
+    return finding
+
+
+def _describe(holding: Holding) -> Iterator[str]:
     at_least = "" if holding.exact else "at least "
-    evidence = [
-        f"{plural(holding.items, 'tensor')}, {format_bytes(holding.own_bytes)} of data "
-        f"pinning {at_least}{format_bytes(holding.kept)}."
-    ]
-    if holding.items < 3:
-        evidence.append("The holder never changes size: each new value's history runs through the one before.")
-    if not holding.saved and holding.exact:
-        evidence.append("A backward pass has freed the buffers, but the nodes of each graph stay.")
-    return evidence
+    own, kept = format_bytes(holding.own_bytes), format_bytes(holding.kept)
+    yield f"{plural(holding.items, 'tensor')}, {own} of data pinning {at_least}{kept}."
+    if holding.items < _FEWEST_ITEMS and holding.new_items <= 0:
+        yield "The holder never changes size: each new value's history runs through the one before."
+    if not (holding.saved or holding.is_whole) and holding.exact:
+        yield "A backward pass has freed the buffers, but the nodes of each graph stay."
 
 
-def advise_on_graphs(store: Store | None) -> str:
-    if store and store.feeds_backward:
-        return (
-            "A backward pass uses these tensors, so detaching them would change training, and no edit is offered. "
-            "Call backward more often and empty the holder afterwards, or, for a recurrent state, "
-            "detach it between backward passes if truncating its history is acceptable."
-        )
-    advice = "Keep the value without its history: .item() for a scalar, .detach() otherwise."
+def _advise(holding: Holding, kept: int) -> Iterator[str]:
+    store = holding.store
+    if store and store.why_no_fix:
+        yield f"{store.why_no_fix} No edit is offered."
+        yield _instead_of_detaching(holding)
+        return
+    freed = format_bytes(kept * (1 - holding.own_bytes / max(1, holding.kept, holding.own_bytes)))
+    if holding.is_mostly_data:
+        yield f"Detaching will not be enough: it frees {freed}, and the rest is the tensors' own data."
+        yield "Keep a summary of each (a mean, a norm), keep fewer, or write them to disk as you go."
+        return
+    unless = ", unless a later cell calls backward on them" * holding.is_whole
     if store and store.fix:
-        advice = "Cut the history where the value is stored. The tensor itself stays usable for training."
-    if store and not store.trains:
-        advice += " No backward pass runs in this loop, so torch.no_grad() around it would work too, and run faster."
-    return advice
+        yield f"The edit frees about {freed} and keeps the values as tensors; it is safe{unless}."
+    else:
+        yield f"Store the values with .detach(), which frees about {freed} and is safe{unless}."
+    yield "Where a Python number will do, .item() frees it too."
+    if store and store.only_evaluates:
+        yield "No backward pass was seen in this loop, so torch.no_grad() around it would also work, and run faster."
+
+
+def _instead_of_detaching(holding: Holding) -> str:
+    if holding.has_hooks:
+        return "Read each gradient after its backward pass, and keep that in place of the tensor."
+    if holding.usage.backward is BackwardUse.UNKNOWN:
+        return "Run the loop under %%memlens, which sees what each backward pass uses."
+    if holding.new_items <= 0:
+        return "Detach it between backward passes, if truncating its history is acceptable."
+    return "Empty the holder after each backward pass, or keep detached copies once it has run."

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import statistics
+from collections.abc import Iterator
 
-from jupyter_memlens._diagnosis.pool import NOTABLE, Pool, place_at
-from jupyter_memlens._evidence import Peak
+from jupyter_memlens._diagnosis import thresholds
+from jupyter_memlens._diagnosis.attribution import Attribution
+from jupyter_memlens._diagnosis.device_evidence import DeviceEvidence, place_at
+from jupyter_memlens._evidence.run import Peak
 from jupyter_memlens._model import Finding, Outlier
 from jupyter_memlens._units import format_bytes
 
@@ -15,50 +18,54 @@ _VARIES = 1.3
 _MOST_OUTLIERS = 5
 
 
-def find_input_size(pool: Pool) -> Finding | None:
-    peaks = _peaks_of(pool)
-    worst = worst_peaks(pool)
+def find_input_size(shares: Attribution) -> Iterator[Finding]:
+    memory = shares.memory
+    peaks = _peaks_of(memory)
+    worst = worst_peaks(memory)
     quantity = _explain(peaks, worst[0]) if worst else None
     if quantity is None:
-        return None
+        return
     top, usual = worst[0], statistics.median(peak.size for peak in peaks)
     values = [peak.quantities[quantity] for peak in peaks if quantity in peak.quantities]
+    # A peak that sets no record is seen only if a sample happens to catch it.
+    at_usual = f"against {format_bytes(usual)}" if usual >= thresholds.SMALLEST_SPIKE else "and too little to measure"
     summary = (
-        f"The peak{pool.where} follows `{quantity}`: {format_bytes(top.size)} at {top.quantities[quantity]:,.6g}, "
-        f"against {format_bytes(usual)} at the usual {statistics.median_low(values):,.6g}."
+        f"The peak{memory.where} follows `{quantity}`: {format_bytes(top.size)} at {top.quantities[quantity]:,.6g}, "
+        f"{at_usual} at the usual {statistics.median_low(values):,.6g}."
     )
-    finding = pool.finding("input-size", False, summary, top.size)
+    finding = memory.finding("input-size", False, summary, top.size)
     finding.exact, finding.quantity = top.exact, quantity
-    place_at(finding, pool.evidence.peak_stack)
+    place_at(finding, memory.evidence.peak_stack)
     finding.outliers = [as_outlier(peak, quantity) for peak in worst]
     finding.points = [[peak.quantities[quantity], peak.size] for peak in peaks if quantity in peak.quantities]
-    finding.evidence.append("That memory is given back once the large input is done with.")
+    if memory.change < top.size / 2:
+        finding.evidence.append("That memory is freed once the large input is done with.")
     finding.advice = (
         "The largest input decides whether the run fits. Process large samples in chunks, cap or skip them, "
         "or batch by size rather than by count."
     )
-    return finding
+    yield finding
 
 
 def as_outlier(peak: Peak, quantity: str | None = None) -> Outlier:
     return Outlier(peak.iteration, peak.size, peak.exact, peak.quantities.get(quantity or ""), peak.sample)
 
 
-def worst_peaks(pool: Pool) -> list[Peak]:
+def worst_peaks(memory: DeviceEvidence) -> list[Peak]:
     """Those well above the median, the highest first."""
-    peaks = _peaks_of(pool)
+    peaks = _peaks_of(memory)
     if len(peaks) < 6:
         return []
     usual = statistics.median(peak.size for peak in peaks)
     ranked = sorted(peaks, key=lambda peak: -peak.size)[:_MOST_OUTLIERS]
-    floor = max(_STANDS_OUT * usual, usual + NOTABLE, ranked[0].size / 10)
+    floor = max(_STANDS_OUT * usual, usual + thresholds.NOTABLE, ranked[0].size / 10)
     return [peak for peak in ranked if peak.size >= floor]
 
 
-def _peaks_of(pool: Pool) -> list[Peak]:
+def _peaks_of(memory: DeviceEvidence) -> list[Peak]:
     """An iteration is filed under the memory that rose most. The first one's rise may be only warm-up."""
-    peaks = pool.evidence.peaks
-    if not peaks or max(peaks, key=lambda peak: peak.size).device != pool.device:
+    peaks = memory.evidence.peaks
+    if not peaks or max(peaks, key=lambda peak: peak.size).device != memory.device:
         return []
     first, rest = peaks[0], peaks[1:]
     is_largest_input = any(

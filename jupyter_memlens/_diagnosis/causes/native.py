@@ -2,52 +2,74 @@
 
 from __future__ import annotations
 
-from jupyter_memlens._diagnosis.pool import Pool
-from jupyter_memlens._evidence import Holding
+from collections.abc import Iterator
+
+from jupyter_memlens._diagnosis import thresholds
+from jupyter_memlens._diagnosis.attribution import Attribution
+from jupyter_memlens._diagnosis.device_evidence import DeviceEvidence
+from jupyter_memlens._evidence.holdings import Holding
 from jupyter_memlens._model import Finding
 from jupyter_memlens._units import format_bytes
 
 
-def native_finding(pool: Pool, size: float) -> Finding:
-    rate = size / max(1, pool.span)
-    summary = f"Memory{pool.where} that no Python object accounts for keeps growing: {pool.growth_text(rate, size)}."
-    finding = _at_its_line(pool, pool.finding("native", True, summary, size, rate))
+def find_unheld(shares: Attribution) -> Iterator[Finding]:
+    memory, size = shares.memory, shares.unexplained
+    if not size or shares.heir:
+        return
+    is_alarming = memory.is_alarming(size, floor=thresholds.UNHELD_FLOOR)
+    is_over = memory.evidence.cleanup is not None
+    if shares.grown(shares.unowned) >= size / 3:
+        has_graphs = any(each.is_graph and each.grown > size / 20 for each in shares.unowned)
+        if is_over and (is_alarming or has_graphs):  # until the collection they may be garbage
+            yield _unowned(memory, shares.unowned, size)
+        return
+    awaits_trim = not is_over and memory.retouched > size / 2
+    if is_alarming and memory.evidence.has_searched and not awaits_trim:
+        yield _native(memory, size)
+
+
+def _native(memory: DeviceEvidence, size: float) -> Finding:
+    rate = size / max(1, memory.span)
+    summary = (
+        f"Memory{memory.where} that no Python object accounts for keeps growing: {memory.growth_text(rate, size)}."
+    )
+    finding = _at_its_line(memory, memory.finding("native", True, summary, size, rate))
     finding.exact = False
-    finding.evidence.append("No variable, module or library holds it.")
-    if pool.evidence.cleanup:
-        finding.evidence.append("Neither gc.collect() nor del gives it back.")
-    if not pool.evidence.sees_heap:
+    finding.evidence.append("A search of the variables, modules and libraries found nothing that holds it.")
+    if memory.evidence.cleanup and memory.evidence.cleanup.collected is not None:
+        finding.evidence.append("gc.collect() does not give it back.")
+    if not memory.evidence.sees_heap:
         finding.evidence.append("Here it cannot be told from freed memory that the allocator keeps.")
     finding.advice = (
-        "C code allocates this and never frees it. Look for a missing free(), close() or release on that line, "
+        "C code has allocated this and not freed it. Look for a missing free(), close() or release, "
         "or run that stage in a worker process that is restarted now and then."
     )
     return finding
 
 
-def unowned_finding(pool: Pool, holdings: list[Holding], size: float) -> Finding:
-    rate = size / max(1, pool.span)
+def _unowned(memory: DeviceEvidence, holdings: list[Holding], size: float) -> Finding:
+    rate = size / max(1, memory.span)
     types = ", ".join(dict.fromkeys(each.path[0].name for each in holdings if each.grown > size / 20))
     graphs = [each for each in holdings if each.is_graph and each.grown > size / 20]
     what = "Autograd graphs" if graphs else f"{types} objects"
-    summary = f"{what} that no variable holds pile up{pool.where}: {pool.growth_text(rate, size)}."
-    finding = _at_its_line(pool, pool.finding("graph" if graphs else "objects", True, summary, size, rate))
+    summary = f"{what} that no variable holds pile up{memory.where}: {memory.growth_text(rate, size)}."
+    finding = _at_its_line(memory, memory.finding("graph" if graphs else "objects", True, summary, size, rate))
     largest = max(graphs or holdings, key=lambda each: each.grown)
     finding.path, finding.saved, finding.exact = largest.hops, largest.saved, False
     finding.evidence.append(f"`{largest.holder}` keeps {format_bytes(largest.kept)}, and only C code refers to it.")
-    if pool.evidence.cleanup:
+    if memory.evidence.cleanup and memory.evidence.cleanup.collected is not None:
         finding.evidence.append("gc.collect() does not free it.")
     finding.advice = (
-        "This is a cycle through C++, which the collector cannot see. In a custom Function, use "
+        "That points to a cycle through C++, which the collector cannot see. In a custom Function, use "
         "ctx.save_for_backward() for outputs; instead of backward(create_graph=True), use torch.autograd.grad()."
         if graphs
         else "A registry written in C (atexit, a callback table) or a cycle through a numpy or pandas object cell "
-        "keeps them. Unregister each object when done, or make the reference back a weakref."
+        "may keep them. Unregister each object when done, or make the reference back a weakref."
     )
     return finding
 
 
-def _at_its_line(pool: Pool, finding: Finding) -> Finding:
-    if store := pool.evidence.unheld_store:
+def _at_its_line(memory: DeviceEvidence, finding: Finding) -> Finding:
+    if store := memory.evidence.unheld_store:
         finding.location, finding.calls = store.location, store.calls
     return finding

@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
-from jupyter_memlens._diagnosis.pool import Pool
-from jupyter_memlens._evidence import PRINTED, Holding
+from collections.abc import Iterator
+
+from jupyter_memlens._diagnosis import thresholds
+from jupyter_memlens._diagnosis.attribution import Attribution
+from jupyter_memlens._diagnosis.device_evidence import DeviceEvidence
+from jupyter_memlens._evidence.holdings import Holding
+from jupyter_memlens._evidence.paths import ITERATOR, PRINTED
 from jupyter_memlens._model import Finding
 from jupyter_memlens._units import format_bytes, plural
 
+_MOST_REMARKS = 3
 _IN_HISTORY = ("Out", "_", "__", "___", "sys.last_value", "sys.last_traceback")
 # What to do, by a part of the holder's path or a type on the way to the memory.
 _ADVICE = {
@@ -41,15 +47,35 @@ _ADVICE = {
 }
 
 
-def objects_finding(pool: Pool, holding: Holding, unexplained: float) -> Finding:
+def find_objects(shares: Attribution) -> Iterator[Finding]:
+    """Several holders can be a leak together. Then those count that have a good part of it."""
+    sizes = {each: shares.grown([each]) + shares.inherited_by(each) for each in shares.objects}
+    if not shares.memory.is_alarming(sum(sizes.values())):
+        return
+    smallest = min(thresholds.ALARM, max(sizes.values()) / 2)
+    for holding, size in sizes.items():
+        if size >= smallest:
+            yield _growing(shares.memory, holding, shares.inherited_by(holding))
+
+
+def remarks_on_objects(shares: Attribution, findings: list[Finding]) -> list[Finding]:
+    """Holders that grow, but not by enough to matter."""
+    named = {finding.holder for finding in findings}
+    small = [each for each in shares.objects if each.holder not in named and each.grown > thresholds.STIRRING]
+    beside_leak = any(finding.leak for finding in findings)
+    largest = sorted(small, key=lambda each: -each.grown)[:_MOST_REMARKS]
+    return [_small_growth(shares.memory, each, beside_leak=beside_leak) for each in largest]
+
+
+def _growing(memory: DeviceEvidence, holding: Holding, unexplained: float) -> Finding:
     """`unexplained` is growth that is taken to lie inside the holder's objects, where it cannot be measured."""
-    kept = pool.kept_now(holding) + unexplained
-    rate = holding.rate + unexplained / max(1, pool.span)
-    summary = f"`{holding.holder}` keeps growing{pool.where}: {pool.growth_text(rate, kept)}."
-    finding = pool.held_finding("objects", True, summary, holding)
+    kept = memory.kept_now(holding) + unexplained
+    rate = holding.rate + unexplained / max(1, memory.span)
+    summary = f"`{holding.holder}` keeps growing{memory.where}: {memory.growth_text(rate, kept)}."
+    finding = memory.held_finding("objects", True, summary, holding)
     finding.evidence[:0] = _describe(holding, holding.kept + unexplained)
     if unexplained:
-        finding.kept_bytes, finding.bytes_per_iteration, finding.exact = round(kept), pool.per_iteration(rate), False
+        finding.kept_bytes, finding.bytes_per_iteration, finding.exact = round(kept), memory.per_iteration(rate), False
         finding.evidence.append(
             "These objects own C memory that cannot be measured, so the size is the process's growth."
         )
@@ -57,11 +83,11 @@ def objects_finding(pool: Pool, holding: Holding, unexplained: float) -> Finding
     return finding
 
 
-def small_growth(pool: Pool, holding: Holding, *, beside_leak: bool) -> Finding:
+def _small_growth(memory: DeviceEvidence, holding: Holding, *, beside_leak: bool) -> Finding:
     remark = "too small to be the cause" if beside_leak else "too small to matter at this length"
-    rate = pool.rate_text(holding.rate).removeprefix("+")
-    summary = f"`{holding.holder}` grows {rate} ({format_bytes(pool.kept_now(holding))}): {remark}."
-    return pool.held_finding("objects", False, summary, holding)
+    rate = memory.rate_text(holding.rate).removeprefix("+")
+    summary = f"`{holding.holder}` grows {rate} ({format_bytes(memory.kept_now(holding))}): {remark}."
+    return memory.held_finding("objects", False, summary, holding)
 
 
 def _is_of_views(holding: Holding) -> bool:
@@ -73,7 +99,7 @@ def _describe(holding: Holding, size: float) -> list[str]:
         each = format_bytes(size / max(1, holding.items))
         evidence = [f"The {holding.type_name} has {plural(holding.items, 'item')}, of about {each} each."]
     else:
-        evidence = ["The holder gains no items: its value is replaced by a larger one."]
+        evidence = ["The holder gains no items: what it has gets larger."]
     if _is_of_views(holding):
         evidence.append(
             f"They are views: {format_bytes(holding.slack)} of that is the rest of the arrays they were cut from."
@@ -82,8 +108,8 @@ def _describe(holding: Holding, size: float) -> list[str]:
         evidence.append(
             f"Its limit of {holding.max_items:,} items would take {format_bytes(holding.capacity)}, which does not fit."
         )
-    if holding.released or holding.path[0].kind == "local":
-        evidence.append("It is let go after the loop, so the cost lasts only while the loop runs.")
+    if holding.released:
+        evidence.append("It was let go after the loop, so the cost lasts only while the loop runs.")
     return evidence
 
 
@@ -97,6 +123,8 @@ def _advise(holding: Holding) -> str:
         return "IPython keeps all that a cell prints. Print less, or free it afterwards with %memlens release."
     if holding.path[0].name in _IN_HISTORY:
         return "IPython keeps cell results and the last traceback. %memlens release frees them."
+    if holding.path[0].name.startswith(ITERATOR):
+        return "The iterator keeps what it has handed out. Clear each item when done with it, as element.clear() does."
     marks = {mark for hop in holding.hops for mark in (hop.step, hop.type)}
     if advice := next((advice for signs, advice in _ADVICE.items() if marks.intersection(signs)), None):
         return advice

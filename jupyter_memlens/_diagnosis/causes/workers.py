@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-from jupyter_memlens._diagnosis.pool import ALARM, Pool
+from collections.abc import Iterator
+
+from jupyter_memlens._diagnosis import thresholds
+from jupyter_memlens._diagnosis.attribution import Attribution
+from jupyter_memlens._diagnosis.device_evidence import DeviceEvidence
 from jupyter_memlens._diagnosis.trend import Trend, find_trend
 from jupyter_memlens._model import Finding
 from jupyter_memlens._units import format_bytes
 
 
-def _trend(pool: Pool) -> Trend:
+def _trend(memory: DeviceEvidence) -> Trend:
     """Workers are read less often than the process, so a repeated figure is no reading. Nor is their absence."""
-    points = [(row.x, row.levels["workers"]) for row in pool.rows if row.levels["workers"]]
+    points = [(row.x, row.reading.workers) for row in memory.rows if row.reading.workers]
     fresh = [point for at, point in enumerate(points) if at == 0 or point[1] != points[at - 1][1]]
-    if pool.rows[-1].levels["workers"] and fresh[-1] != points[-1] and pool.evidence.status != "running":
+    if memory.last.workers and fresh[-1] != points[-1] and memory.evidence.status != "running":
         fresh.append(points[-1])
     while len(fresh) > 1 and fresh[-1][1] < 0.7 * fresh[-2][1]:  # they were shutting down
         fresh.pop()
@@ -33,14 +37,16 @@ def _bridged(points: list[tuple[float, int]]) -> list[tuple[float, int]]:
     return [*points[:at], *between, *points[at:]]
 
 
-def find_workers(pool: Pool) -> Finding | None:
-    trend = _trend(pool) if pool.evidence.workers else Trend()
-    if not pool.is_alarming(trend.grown, trend.rate, at_least=ALARM):
-        return None
-    growing = sorted((each for each in pool.evidence.workers if each.private > 0), key=lambda each: -each.private)
+def find_workers(shares: Attribution) -> Iterator[Finding]:
+    memory = shares.memory
+    trend = _trend(memory) if memory.is_host and memory.evidence.workers else Trend()
+    if trend.grown < thresholds.ALARM:
+        return
+    growing = sorted((each for each in memory.evidence.workers if each.private > 0), key=lambda each: -each.private)
     size = max(trend.grown, trend.rise)
-    finding = pool.finding(
-        "workers", True, f"Worker processes keep growing: {pool.growth_text(trend.rate, size)}.", size, trend.rate
+    rate = size / memory.span
+    finding = memory.finding(
+        "workers", True, f"Worker processes keep growing: {memory.growth_text(rate, size)}.", size, rate
     )
     finding.exact = False
     finding.evidence += [f"Process {each.pid} ({each.name}) grew {format_bytes(each.private)}." for each in growing[:8]]
@@ -56,4 +62,4 @@ def find_workers(pool: Pool) -> Finding | None:
             "The code that they run keeps memory. Profile it in this process (num_workers=0) to get the holder and the "
             "line, or restart them now and then (maxtasksperchild, persistent_workers=False)."
         )
-    return finding
+    yield finding

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from itertools import takewhile
 
+from jupyter_memlens._source.accesses import accesses_in
 from jupyter_memlens._source.syntax import (
     LOOP_STATEMENTS,
     block_of,
@@ -26,12 +27,18 @@ def later_fills(container: ast.expr, store: ast.stmt, tree: ast.AST) -> list[ast
 
 
 def is_unfinished(container: ast.expr, store: ast.stmt, tree: ast.AST) -> bool:
-    """Also where it has just been made empty, and so must be filled out of sight."""
+    """Also where it is handed on afterwards, or has just been made empty and so must be filled out of sight."""
     block = block_of(store, tree)
     at = block.index(store)
     is_new = at > 0 and _replaces(block[at - 1], _name_of(container))
     value = getattr(block[at - 1], "value", container) if is_new else container
-    return is_empty(value) or bool(later_fills(container, store, tree))
+    return is_empty(value) or bool(later_fills(container, store, tree)) or _is_handed_on(container, block[at + 1 :])
+
+
+def _is_handed_on(container: ast.expr, statements: list[ast.stmt]) -> bool:
+    name = _name_of(container)
+    accesses = (access for each in statements for access in accesses_in(each) if access.callee or access.is_named_anew)
+    return name is not None and any(_name_of(access.expression) == name for access in accesses)
 
 
 def is_empty(value: ast.expr) -> bool:

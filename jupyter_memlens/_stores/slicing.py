@@ -6,27 +6,14 @@ import ast
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from jupyter_memlens._evidence import Activation, Moment, Path, Step, Trace
-from jupyter_memlens._fixes.late_fills import is_empty, later_fills
+from jupyter_memlens._evidence.paths import Path, Step
+from jupyter_memlens._evidence.traces import Activation, Moment
 from jupyter_memlens._source.syntax import called_name, function_at, targets_of, variable_of, walk_scope
 from jupyter_memlens._stores.assignments import stored_values, written_by
-from jupyter_memlens._stores.facts import Clues
+from jupyter_memlens._stores.facts import Place, SourceFacts
+from jupyter_memlens._stores.late_fills import is_empty, later_fills
 
 _LONGEST_CHAIN = 12
-
-
-@dataclass(frozen=True)
-class Place:
-    """A statement, and one of its runs where it was traced."""
-
-    filename: str
-    statement: ast.stmt
-    moment: Moment | None = None
-    trace: Trace | None = None
-
-    @property
-    def function(self) -> Activation | None:
-        return self.moment.activation if self.moment else None
 
 
 @dataclass(frozen=True)
@@ -37,17 +24,15 @@ class Origin:
 
 
 def narrow(
-    origin: Origin, clues: Clues, is_needed: Callable[[str], bool], budget: int = _LONGEST_CHAIN
+    origin: Origin, facts: SourceFacts, stops_at: Callable[[Origin], bool], hops: int = _LONGEST_CHAIN
 ) -> list[Origin]:
-    """`is_needed` tells whether a backward pass reads a variable. The search stops short of such a variable."""
-    node = origin.expression
-    name = variable_of(node) if isinstance(node, ast.Name | ast.Attribute) else None
-    if not origin.steps or not budget or (name and is_needed(name)):
+    """`stops_at` tells the variables and calls that the search may not go behind."""
+    if not origin.steps or not hops:
         return [origin]
-    inner = _parts(origin) or _elsewhere(origin, clues)
+    inner = _parts(origin) or ([] if stops_at(origin) else _elsewhere(origin, facts))
     if not inner or any(_returns_to_backward(each.place, origin.place) for each in inner):
         return [origin]
-    return [found for each in inner for found in narrow(each, clues, is_needed, budget - 1)]
+    return [found for each in inner for found in narrow(each, facts, stops_at, hops - 1)]
 
 
 def _returns_to_backward(inner: Place, outer: Place) -> bool:
@@ -93,57 +78,57 @@ def _select(node: ast.expr, step: Step) -> list[ast.expr]:
     return []
 
 
-def _elsewhere(origin: Origin, clues: Clues) -> list[Origin]:
+def _elsewhere(origin: Origin, facts: SourceFacts) -> list[Origin]:
     node, place = origin.expression, origin.place
     if isinstance(node, ast.Name):
-        earlier = _assigned(origin, node.id, clues) or _passed(origin, node.id, clues)
-        if later := _filled_later(origin, node.id, clues):
+        earlier = _assigned(origin, node.id, facts) or passed_as(origin, node.id, facts)
+        if later := _filled_later(origin, node.id, facts):
             return later + [each for each in earlier if len(each.steps) < len(origin.steps) or _parts(each)]
         return earlier
     if isinstance(node, ast.Attribute):
-        return _filled(origin, node.attr, clues)
+        return _filled(origin, node.attr, facts)
     if not (isinstance(node, ast.Call) and place.moment):
         return []
     step = origin.steps[0]
     if len(node.args) == 1 and isinstance(starred := node.args[0], ast.Starred) and step.position >= 0:
         as_tuple = Origin(place, starred.value, (Step("index", position=step.position), *origin.steps[1:]))
-        return _elsewhere(as_tuple, clues)
+        return _elsewhere(as_tuple, facts)
     lines = range(place.statement.lineno, (place.statement.end_lineno or 0) + 1)
     callees = [each for each in place.moment.activation.callees if each.called_at.line in lines and each.ran]
     for callee in reversed(callees):
         name = callee.function.rpartition(".")[2]
         if name == "__init__" and step.kind == "attribute" and called_name(node)[:1].isupper():
-            return _in_callee(origin, callee, "self", clues)
+            return _in_callee(origin, callee, "self", facts)
         if callee.direct and name in (called_name(node), "__call__"):
-            return _returned(origin, callee, clues)
+            return _returned(origin, callee, facts)
     return []
 
 
-def _in_callee(origin: Origin, callee: Activation, name: str, clues: Clues) -> list[Origin]:
+def _in_callee(origin: Origin, callee: Activation, name: str, facts: SourceFacts) -> list[Origin]:
     """For `self.loss = loss` in a record's `__init__`: the argument that it was given."""
     moment = Moment(callee, callee.ran[-1])
-    for statement in (each for ran in callee.ran for each in clues.statements(callee.filename, ran.line)):
+    for statement in (each for ran in callee.ran for each in facts.statements(callee.filename, ran.line)):
         for value, left in stored_values(statement, (Step("global", name),), origin.steps, by_name=True):
             if isinstance(value, ast.Name) and isinstance(targets_of(statement)[0], ast.Attribute):
                 inside = Origin(Place(callee.filename, statement, moment, origin.place.trace), value, left)
-                return _passed(inside, value.id, clues)
+                return passed_as(inside, value.id, facts)
     return []
 
 
-def _returned(origin: Origin, callee: Activation, clues: Clues) -> list[Origin]:
+def _returned(origin: Origin, callee: Activation, facts: SourceFacts) -> list[Origin]:
     moment = Moment(callee, callee.ran[-1])
     return [
         Origin(Place(callee.filename, statement, moment, origin.place.trace), statement.value, origin.steps)
-        for statement in clues.statements_of(moment)
+        for statement in facts.statements_of(moment)
         if isinstance(statement, ast.Return) and statement.value
     ]
 
 
-def _assigned(origin: Origin, name: str, clues: Clues) -> list[Origin]:
+def _assigned(origin: Origin, name: str, facts: SourceFacts) -> list[Origin]:
     """The statements that filled a local variable, latest first, back to the one that made it."""
     found: dict[int, Origin] = {}
     root = (Step("global", name),)
-    for place in _earlier_places(origin.place, clues):
+    for place in _earlier_places(origin.place, facts):
         if name not in written_by(place.statement):
             continue
         makes_it = any(isinstance(each, ast.Name) for each in targets_of(place.statement))
@@ -156,14 +141,14 @@ def _assigned(origin: Origin, name: str, clues: Clues) -> list[Origin]:
     return list(found.values())
 
 
-def _filled(origin: Origin, attribute: str, clues: Clues) -> list[Origin]:
+def _filled(origin: Origin, attribute: str, facts: SourceFacts) -> list[Origin]:
     """The one statement of the file that filled a container in an attribute. Of several, any may be another class's."""
     filename, trace = origin.place.filename, origin.place.trace
     moments = [moment for line, moment in trace.moments.items() if line[0] == filename] if trace else []
     found = {
         id(value): Origin(Place(filename, statement, moment, trace), value, left)
         for moment in moments
-        for statement in clues.statements_of(moment)
+        for statement in facts.statements_of(moment)
         if f".{attribute}" in written_by(statement)
         for value, left in stored_values(statement, (Step("attribute", attribute),), origin.steps, by_name=True)
         if len(left) < len(origin.steps)
@@ -171,17 +156,17 @@ def _filled(origin: Origin, attribute: str, clues: Clues) -> list[Origin]:
     return list(found.values()) if len(found) == 1 else []
 
 
-def _filled_later(origin: Origin, name: str, clues: Clues) -> list[Origin]:
+def _filled_later(origin: Origin, name: str, facts: SourceFacts) -> list[Origin]:
     place = origin.place
     moments = place.trace.moments if place.trace else {}
     return [
         Origin(Place(place.filename, statement, moments.get((place.filename, statement.lineno)), place.trace), *found)
-        for statement in later_fills(origin.expression, place.statement, clues.sources[place.filename].tree)
+        for statement in later_fills(origin.expression, place.statement, facts.sources[place.filename].tree)
         for found in stored_values(statement, (Step("global", name),), origin.steps, by_name=True)
     ]
 
 
-def _earlier_places(place: Place, clues: Clues) -> list[Place]:
+def _earlier_places(place: Place, facts: SourceFacts) -> list[Place]:
     if place.moment is None:
         return []
     activation, order = place.moment.activation, place.moment.ran.order
@@ -189,19 +174,19 @@ def _earlier_places(place: Place, clues: Clues) -> list[Place]:
     return [
         Place(place.filename, statement, Moment(activation, ran), place.trace)
         for ran in runs
-        for statement in clues.statements(place.filename, ran.line)
+        for statement in facts.statements(place.filename, ran.line)
         if statement is not place.statement
     ]
 
 
-def _passed(origin: Origin, name: str, clues: Clues) -> list[Origin]:
+def passed_as(origin: Origin, name: str, facts: SourceFacts) -> list[Origin]:
     """The caller's argument for a parameter."""
     activation = origin.place.function
-    function = function_at(clues.sources[origin.place.filename].tree, origin.place.statement.lineno)
+    function = function_at(facts.sources[origin.place.filename].tree, origin.place.statement.lineno)
     if not (activation and activation.caller and activation.direct and function):
         return []
     moment = Moment(activation.caller, activation.called_at)
-    for statement in clues.statements_of(moment):
+    for statement in facts.statements_of(moment):
         for call in (node for node in walk_scope(statement) if isinstance(node, ast.Call)):
             is_constructor = function.name == "__init__" and called_name(call)[:1].isupper()
             if called_name(call) == function.name or is_constructor:

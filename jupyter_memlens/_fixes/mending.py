@@ -1,0 +1,36 @@
+"""From a holding to its storing line and the first safe edit."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from jupyter_memlens._evidence.holdings import Holding, Store
+from jupyter_memlens._fixes.dataflow import Uses
+from jupyter_memlens._fixes.detach import detach_value
+from jupyter_memlens._fixes.edit import Edit, Request
+from jupyter_memlens._fixes.no_grad import without_grad
+from jupyter_memlens._fixes.safety import is_safe, objection_to_detaching
+from jupyter_memlens._fixes.states import detach_states
+from jupyter_memlens._stores.facts import SourceFacts
+from jupyter_memlens._stores.held import find_store
+
+PROPOSERS: tuple[Callable[[Request], Iterator[Edit]], ...] = (detach_states, detach_value, without_grad)
+
+
+def store_of(holding: Holding, facts: SourceFacts) -> Store | None:
+    site = find_store(holding, facts)
+    if site is None:
+        return None
+    store = Store(site.location, site.calls, site.observed, site.other_thread)
+    if not holding.is_graph or site.place is None:
+        return store
+    uses = Uses(facts, site.place)
+    store = replace(store, only_evaluates=bool(facts.traces) and not uses.may_train)
+    if objection := objection_to_detaching(holding, uses):
+        return replace(store, why_no_fix=objection)
+    if holding.is_mostly_data:
+        return store
+    request = Request(holding, site, site.place, facts, uses)
+    edits = (edit for propose in PROPOSERS for edit in propose(request) if is_safe(edit, request))
+    return next((replace(store, fix=edit.fix) for edit in edits), store)

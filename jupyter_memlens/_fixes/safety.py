@@ -1,0 +1,61 @@
+"""The one check that every edit passes. Only the run can show that an edit is safe; the source can only object."""
+
+from __future__ import annotations
+
+from jupyter_memlens._evidence.holdings import BackwardUse, Holding
+from jupyter_memlens._fixes.dataflow import Uses
+from jupyter_memlens._fixes.edit import Edit, Request
+from jupyter_memlens._source.ownership import is_users
+from jupyter_memlens._stores.assignments import written_by
+from jupyter_memlens._stores.late_fills import is_unfinished
+from jupyter_memlens._stores.slicing import Origin
+
+NEEDED = "A backward pass uses these tensors, so detaching them would change training."
+
+
+def objection_to_detaching(holding: Holding, uses: Uses) -> str | None:
+    """A sentence, unless the holder's tensors can do without their history."""
+    usage = holding.usage
+    if usage.backward is BackwardUse.POSSIBLE:
+        return "A backward pass reaches these tensors after the loop has read the holder, so training may need them."
+    if usage.needs_history:
+        return NEEDED
+    if holding.has_hooks:
+        return "These tensors retain their gradient or have a hook, and detached ones would get no gradient."
+    if not usage.saw_stores and not holding.is_whole:
+        return "A backward pass has been through these graphs, and nothing shows whether it went through the holder."
+    if not _is_beyond_doubt(holding, uses) and uses.feeds_backward(holding):
+        return "The source shows a way from this holder to a backward pass, which detaching would cut."
+    return None
+
+
+def _is_beyond_doubt(holding: Holding, uses: Uses) -> bool:
+    """One history that runs through a training loop: a backward pass at any time would have reached its start."""
+    is_one_history = holding.new_items <= 0 and holding.path[0].kind != "local"
+    return is_one_history and holding.usage.saw_stores and uses.has_seen_backward
+
+
+def is_safe(edit: Edit, request: Request) -> bool:
+    """For a holder that has met no objection itself."""
+    uses = request.uses
+    if not is_users(edit.filename) or (edit.stops_all_history and uses.may_train):
+        return False
+    served = {path for origin in edit.origins for path in origin.place.holders_served} - {request.holding.path}
+    others = [*edit.states, *(each for each in request.facts.graphs if each.path in served)]
+    if any(objection_to_detaching(other, uses) for other in others):
+        return False
+    return not any(_loses_later_items(each, request) or _serves_training(each, uses) for each in edit.origins)
+
+
+def _loses_later_items(origin: Origin, request: Request) -> bool:
+    """A container is detached by copying it, and the copy misses whatever the original gets afterwards."""
+    if not origin.steps:
+        return False
+    statement, tree = origin.place.statement, request.facts.sources[origin.place.filename].tree
+    return request.site.is_filled_later or is_unfinished(origin.expression, statement, tree)
+
+
+def _serves_training(origin: Origin, uses: Uses) -> bool:
+    """The line also stores elsewhere. The source would show a use of an attribute, but not of any list handed in."""
+    is_attribute = all(name.startswith(".") for name in written_by(origin.place.storing_statement))
+    return origin.place.serves_unwatched and uses.may_train and not is_attribute

@@ -1,0 +1,57 @@
+"""One storing line is one finding, however many keys it stores under."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import replace
+
+from jupyter_memlens._evidence.holdings import Holding
+from jupyter_memlens._heap.paths import path_text
+
+_MOST_NAMED = 4
+
+
+def merged_by_line(holdings: list[Holding]) -> list[Holding]:
+    groups: dict[Hashable, list[Holding]] = {}
+    for holding in holdings:
+        location = holding.store.location if holding.store and not holding.temporary else None
+        line = (location.file, location.line, location.source) if location else holding.path
+        groups.setdefault((line, holding.is_graph, holding.device), []).append(holding)
+    return [_merged(group) if len(group) > 1 else group[0] for group in groups.values()]
+
+
+def _merged(group: list[Holding]) -> Holding:
+    largest = max(group, key=lambda each: (not each.has_stopped, each.kept))
+    most_used = max(group, key=lambda each: (each.usage.backward, bool(each.store and each.store.why_no_fix)))
+    is_withheld = most_used.store is not None and bool(most_used.store.why_no_fix)
+    paces = [each.progress.pace for each in group]
+    # Where they fill in turn, each has stopped by itself, and only the timeline can tell of them all.
+    pace = None if None in paces or len(set(map(bool, paces))) > 1 else largest.progress.pace
+    rate = sum(each.rate for each in group)
+    return replace(
+        largest,
+        holder=_holder_of_all(group, largest),
+        kept=sum(each.kept for each in group),
+        grown=sum(each.grown for each in group),
+        items=sum(each.items for each in group),
+        new_items=sum(each.new_items for each in group),
+        new_nodes=sum(each.new_nodes for each in group),
+        own_bytes=sum(each.own_bytes for each in group),
+        slack=sum(each.slack for each in group),
+        exact=all(each.exact for each in group),
+        released=all(each.released for each in group),
+        capacity=sum(filter(None, (each.capacity for each in group))) if all(each.capacity for each in group) else None,
+        progress=replace(largest.progress, rate=rate, top_rate=max(rate, largest.progress.top_rate), pace=pace),
+        usage=most_used.usage,
+        store=most_used.store if is_withheld else largest.store,
+    )
+
+
+def _holder_of_all(group: list[Holding], largest: Holding) -> str:
+    """Such as `scores['a' | 'b'][*]`, with what the largest one shows beyond its path."""
+    paths = sorted(each.path for each in group)
+    own, together = path_text(largest.path), path_text(*paths)
+    is_one_family = len({path[0] for path in paths}) == 1 and together != path_text(paths[0])
+    if is_one_family and largest.holder.startswith(own):
+        return together + largest.holder.removeprefix(own)
+    return ", ".join(dict.fromkeys(each.holder for each in group[:_MOST_NAMED]))

@@ -1,0 +1,63 @@
+"""Asking the collector for objects, while other threads may be building some.
+
+C code resizes a tuple that it is filling, and fails if anyone else refers to it. So no tuple that the collector lists
+is held once another thread can run: each list is taken and filtered within one C call.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import operator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, compress, repeat, starmap
+from types import FrameType
+from typing import Any
+
+# A frame of ours that held the result would make a cycle with it, and keep everything in it alive.
+_is_safe = defaultdict(repeat(True).__next__, {id(tuple): False, id(FrameType): False}).__getitem__
+
+
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    """Our own allocations would set off collections, and with them the user's finalisers."""
+    was_enabled = gc.isenabled()
+    try:
+        gc.disable()
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def tracked_objects() -> list[Any]:
+    """All that the collector knows, except tuples, frames and the result itself."""
+    found: list[Any] = []
+    with collector_paused():
+        found += _of_types(starmap(gc.get_objects, [()]), _is_safe, but=id(found))
+    return found
+
+
+def referrers_of(targets: tuple[Any, ...], *, through_tuples: bool) -> list[Any]:
+    """With `through_tuples`, what refers to a tuple that has one of the targets counts too."""
+    with collector_paused():
+        found = list(_of_types(starmap(gc.get_referrers, [targets]), _is_safe))
+        if through_tuples:
+            tuples = _of_types(starmap(gc.get_referrers, [targets]), id(tuple).__eq__)
+            found += _of_types(starmap(gc.get_referrers, [tuples]), _is_safe)
+        return found
+
+
+def _of_types(lists: Iterable[list[Any]], is_wanted: Callable[[int], object], but: int = 0) -> Iterator[Any]:
+    """Lazy, and all in C. Types go by id, since a metaclass may have any `__hash__`."""
+    objects: list[Any] = []
+    has_type = map(is_wanted, map(id, map(type, objects)))
+    wanted = compress(objects, map(operator.and_, has_type, map(but.__ne__, map(id, objects))))
+    filling, emptying = map(objects.extend, lists), starmap(objects.clear, [()])
+    return chain(filter(None, filling), wanted, filter(None, emptying))
+
+
+def is_whole(container: Any) -> bool:
+    """A list that C code has sized and not yet filled has empty slots, and reading one is a crash."""
+    return type(container) is not list or len(gc.get_referents(container)) == len(container)

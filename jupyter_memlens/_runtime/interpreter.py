@@ -1,0 +1,37 @@
+"""How this interpreter differs from the others, as named flags."""
+
+from __future__ import annotations
+
+import platform
+import sys
+import sysconfig
+
+_VERSION = sys.version_info[:2]
+_NEWEST_KNOWN = (3, 14)
+_IS_FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
+
+# Elsewhere nothing relies on frames, events, reference counts or the GIL.
+IS_KNOWN = sys.implementation.name == "cpython" and _VERSION <= _NEWEST_KNOWN and not _IS_FREE_THREADED
+
+HAS_MONITORING = _VERSION >= (3, 12)
+
+# Otherwise `f_locals` refills the dict that `locals()` returned, and a trace function's return writes that back.
+HAS_LOCALS_PROXY = _VERSION >= (3, 13)
+
+# `sys.settrace` does that refilling and writing back at every event, whether or not anyone has read `f_locals`.
+SETTRACE_SYNCS_LOCALS = _VERSION < (3, 11)
+
+# A frame object only points to the interpreter's own frame, and the collector cannot see into one that is running.
+HAS_SPLIT_FRAMES = _VERSION >= (3, 11)
+
+# At a line event the frame has the top of its stack just before its locals, and reads the stack afresh afterwards.
+HAS_OPEN_STACK = _VERSION == (3, 11)
+
+# A coroutine that waits has stepped back from its YIELD_FROM, so as to run it again.
+REWINDS_TO_AWAIT = _VERSION < (3, 11)
+
+UNKNOWN_NOTE = (
+    f"memlens has not been tested on {'free-threaded ' * _IS_FREE_THREADED}{platform.python_implementation()} "
+    f"{_VERSION[0]}.{_VERSION[1]}, so it took only the safe readings: memory, the cell's own loops and global "
+    "variables. It followed no called code, and read storing lines from the source."
+)
