@@ -2,59 +2,63 @@
 
 from __future__ import annotations
 
-import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable
-from pathlib import Path
+from itertools import takewhile
 
-from scripts.environment import ROOT, Environment
+from scripts.environment import ROOT, Environment, run
 
-_OLDEST, _NEWEST = "3.10", "3.13"
+# The 3.12 is one from before 3.12.10, as Ubuntu 24.04 has: reading a frame's variables there can overwrite them.
+_INTERPRETERS = {"3.10": "=3.10", "3.11": "=3.11", "3.12": ">=3.12,<3.12.10", "3.13": "=3.13", "3.14": "=3.14"}
+_COLABS = "3.13"
 _NO_EXTENSION = {"MEMLENS_LABEXTENSION": "skip"}
+_DEFAULT_TESTS = ["--ignore=tests/browser", "--ignore=tests/test_cases.py"]
 
 
 def main(arguments: list[str]) -> None:
-    """Run the tests that need no torch or browser on Python 3.10, on 3.13, on Colab's stack and with the portable
-    probes. Name some of 3.10, 3.13, colab and portable, or paths of interpreters, to run only those. Arguments from
-    the first option on go to pytest."""
-    split = next((index for index, argument in enumerate(arguments) if argument.startswith("-")), len(arguments))
-    targets = arguments[:split] or [_OLDEST, _NEWEST, "colab", "portable"]
-    set_ups = {target: _plan(target) for target in targets}  # a missing interpreter is reported before the long wait
-    passed = {target: _passes(set_up, arguments[split:]) for target, set_up in set_ups.items()}
+    """Run the tests, with torch, on Python 3.10 to 3.14 from conda-forge, on Colab's stack and with the portable
+    probes. Name some of 3.10 ... 3.14, colab and portable to run only those. Further arguments go to pytest."""
+    known = [*_INTERPRETERS, "colab", "portable"]
+    targets = list(takewhile(known.__contains__, arguments))
+    if not shutil.which("micromamba"):
+        sys.exit("dev.py versions gets its interpreters and torch from conda-forge. Put micromamba on PATH.")
+    tests = arguments[len(targets) :] or _DEFAULT_TESTS
+    passed = {target: _passes(target, tests) for target in targets or known}
     for target, success in passed.items():
         print(f"{'passed' if success else 'FAILED'}  {target}")
     sys.exit(not all(passed.values()))
 
 
-def _plan(target: str) -> Callable[[], Environment]:
-    python = _find_python(_NEWEST if target in ("colab", "portable") else target)
-    if target == "colab":
-        return lambda: _colab_environment(python)
-    return lambda: _plain_environment(python, {"MEMLENS_PROBES": "portable"} if target == "portable" else {})
-
-
-def _passes(set_up: Callable[[], Environment], pytest_arguments: list[str]) -> bool:
+def _passes(target: str, pytest_arguments: list[str]) -> bool:
     try:
-        set_up().run("-m", "pytest", "-n", "2", "--ignore=tests/browser", *pytest_arguments)
+        _environment(target).run("-m", "pytest", "-n", "2", *pytest_arguments)
     except (subprocess.CalledProcessError, RuntimeError) as error:
         print(error, file=sys.stderr)
         return False
     return True
 
 
-def _plain_environment(python: str, variables: dict[str, str]) -> Environment:
-    environment = Environment(ROOT / f".venv-{_version(python)}", python, _NO_EXTENSION | variables)
+def _environment(target: str) -> Environment:
+    if target == "colab":
+        environment = Environment(ROOT / ".venv-colab", str(_from_conda_forge(_COLABS, {}).python), _NO_EXTENSION)
+        environment.once("colab", lambda: _install_beside_colab_stack(environment))
+        return environment
+    is_portable = target == "portable"
+    environment = _from_conda_forge(
+        _COLABS if is_portable else target, {"MEMLENS_PROBES": "portable"} if is_portable else {}
+    )
     environment.once("tests", lambda: environment.install_groups("tests"))
     environment.once("checkout", environment.install_checkout)
     return environment
 
 
-def _colab_environment(python: str) -> Environment:
-    environment = Environment(ROOT / ".venv-colab", python, _NO_EXTENSION)
-    environment.once("colab", lambda: _install_beside_colab_stack(environment))
-    return environment
+def _from_conda_forge(version: str, variables: dict[str, str]) -> Environment:
+    folder = ROOT / f".venv-{version}"
+    if not folder.exists():
+        packages = [f"python{_INTERPRETERS[version]}", "pytorch-cpu", "pip"]
+        run("micromamba", "create", "--yes", "--quiet", "--prefix", folder, "--channel", "conda-forge", *packages)
+    return Environment(folder, variables=_NO_EXTENSION | variables)
 
 
 def _install_beside_colab_stack(environment: Environment) -> None:
@@ -69,32 +73,3 @@ def _install_beside_colab_stack(environment: Environment) -> None:
 
 def _packages(environment: Environment) -> set[str]:
     return set(environment.output("-m", "pip", "list", "--format=freeze", "--exclude-editable").split())
-
-
-def _find_python(wanted: str) -> str:
-    """An interpreter from its path, or from its version by way of PATH, the Windows launcher and pyenv."""
-    if os.path.isfile(wanted) and _version(wanted):
-        return os.path.abspath(wanted)
-    pyenv = Path(os.environ.get("PYENV_ROOT", "~/.pyenv")).expanduser()
-    candidates = [
-        sys.executable,
-        shutil.which(f"python{wanted}"),
-        _ask(["py", f"-{wanted}"], "sys.executable"),
-        *(str(folder / "bin/python") for folder in sorted(pyenv.glob("versions/*")) if folder.name.startswith(wanted)),
-    ]
-    for candidate in candidates:
-        if candidate and _version(candidate) == wanted:
-            return candidate
-    sys.exit(f"Python {wanted} was not found. Put python{wanted} on PATH, or give an interpreter's path.")
-
-
-def _version(python: str) -> str | None:
-    return _ask([python], "'%d.%d' % sys.version_info[:2]")
-
-
-def _ask(python: list[str], expression: str) -> str | None:
-    command = [*python, "-c", f"import sys; print({expression})"]
-    try:
-        return subprocess.check_output(command, text=True, stderr=subprocess.DEVNULL).strip()
-    except (OSError, subprocess.CalledProcessError):
-        return None
