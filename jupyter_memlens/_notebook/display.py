@@ -15,10 +15,10 @@ from typing import TYPE_CHECKING, Any
 
 from jupyter_memlens._model import ReportData
 from jupyter_memlens._notebook.outlet import BLANK, Outlet
-from jupyter_memlens._storage.codec import to_dict
 from jupyter_memlens._views import assets
 from jupyter_memlens._views.bundle import MIME_TYPE, mime_bundle
 from jupyter_memlens._views.html import render_html
+from jupyter_memlens._views.presentation import presented
 from jupyter_memlens._views.text import progress_line, render_text
 
 if TYPE_CHECKING:
@@ -82,7 +82,7 @@ class _LiveView:
         self.update(data)
 
     def update(self, data: ReportData) -> None:
-        report, html = to_dict(data), render_html(data, css_class=self._id)
+        report, html = presented(data), render_html(data, css_class=self._id)
         self._outlet.show(self._id, {MIME_TYPE: report, "text/html": html, "text/plain": progress_line(data)})
         if self._widget and not self._outlet.armed():
             self._widget.report = json.dumps(report)

@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from jupyter_memlens._model import ReportData
-from jupyter_memlens._storage.codec import to_dict
 from jupyter_memlens._views.html import render_html
+from jupyter_memlens._views.presentation import presented
 from jupyter_memlens._views.text import render_text
 
 MIME_TYPE = "application/vnd.jupyter-memlens.report+json"
 
 
 def mime_bundle(data: ReportData) -> dict[str, Any]:
-    return {MIME_TYPE: to_dict(data), "text/html": render_html(data), "text/plain": render_text(data)}
+    return {MIME_TYPE: presented(data), "text/html": render_html(data), "text/plain": render_text(data)}

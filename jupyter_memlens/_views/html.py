@@ -14,11 +14,12 @@ from itertools import groupby
 
 from jupyter_memlens._model import Finding, Fix, ReportData, TensorGroup
 from jupyter_memlens._units import format_bytes
-from jupyter_memlens._views import curves, wording
+from jupyter_memlens._views import wording
+from jupyter_memlens._views.charts import charts_of
 from jupyter_memlens._views.svg import WIDTH, render_svg
 
 _MAX_TENSORS = 100
-_RED, _GREEN, _GREY, _BLUE = "#c62f2f", "#1a7f45", "#69707a", "#1f6fd0"
+_TONES = {"leak": "#c62f2f", "fine": "#1a7f45", "unknown": "#69707a", "info": "#1f6fd0"}
 _MUTED = "color:#80868f"
 _MONO = "font-family:Menlo,Consolas,monospace;font-size:12px;white-space:pre-wrap"
 _CELL = "padding:2px 14px 2px 0;border:none;vertical-align:top;max-width:none"
@@ -33,7 +34,7 @@ def render_html(data: ReportData, css_class: str = "") -> str:
     rows += [("note", _prose(note)) for note in data.notes]
     parts = [
         _verdict(data),
-        f'<div style="{_MUTED}">{_text(" · ".join(wording.figures(data)))}</div>',
+        f'<div style="{_MUTED}">{_text(" · ".join(map(" ".join, wording.figures(data))))}</div>',
         _labelled(rows),
         *_charts(data),
         _lines(data),
@@ -60,7 +61,7 @@ def _prose(text: str) -> str:
 
 
 def _tone(data: ReportData) -> str:
-    return _BLUE if data.kind == "comparison" else {True: _RED, False: _GREEN, None: _GREY}[data.leak]
+    return _TONES[wording.tone(data)]
 
 
 def _verdict(data: ReportData) -> str:
@@ -128,14 +129,8 @@ def _path(item: Finding | TensorGroup) -> str:
 
 
 def _charts(data: ReportData) -> Iterator[str]:
-    running = data.status == "running"
-    # A run in progress is redrawn twice a second on the user's time, so it gets a coarser curve.
-    growth = curves.growth_figure(data, max_rows=60 if running else 400)
-    if growth:
-        height = 130 if (data.kind, data.cause, data.leak) == ("run", "none", False) and not running else 230
-        yield _image(render_svg(growth, height), f"Chart of memory growth by {growth.x_label}")
-    if data.findings and not running and (peaks := curves.peak_figure(data.findings[0])):
-        yield _image(render_svg(peaks, 200), f"Chart of peak memory against {peaks.x_label}")
+    for chart in charts_of(data):
+        yield _image(render_svg(chart), f"Chart of memory: {chart.title.lower()}, by {chart.x_label}")
 
 
 def _image(svg: str, description: str) -> str:

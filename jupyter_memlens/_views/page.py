@@ -7,9 +7,9 @@ from base64 import b64encode
 from html import escape
 
 from jupyter_memlens._model import ReportData
-from jupyter_memlens._storage.codec import to_dict
 from jupyter_memlens._views import assets
 from jupyter_memlens._views.html import render_html
+from jupyter_memlens._views.presentation import presented
 from jupyter_memlens._views.wording import printable
 
 _PAGE = """<!doctype html>
@@ -44,7 +44,7 @@ def render_page(data: ReportData) -> str:
         policy=_POLICY,
         title=escape(printable(f"memlens: {data.title or data.kind}")),
         # With no "<" in it, no text in the report can end the script element.
-        report=json.dumps(to_dict(data)).replace("<", "\\u003c"),
+        report=json.dumps(presented(data)).replace("<", "\\u003c"),
         static=render_html(data),
         assets=b64encode(assets.packed()).decode(),
         loader=assets.script("loader.js"),

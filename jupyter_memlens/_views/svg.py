@@ -1,22 +1,21 @@
-"""A figure as an SVG image, in colours that read on light and dark pages alike."""
+"""A chart as an SVG image. An image cannot know the page's theme, so it brings a light background of its own."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from html import escape
 
 from jupyter_memlens._units import MB, format_bytes
-from jupyter_memlens._views.curves import Curve, Figure, Point
+from jupyter_memlens._views.charts import Chart, Layer
 from jupyter_memlens._views.wording import printable
 
 WIDTH = 720
 _LEFT, _RIGHT, _TOP, _BOTTOM = 62, 20, 30, 36
-_GREY, _RED, _HALO = "#858b94", "#e0524d", "rgba(224,82,77,0.25)"
-_COLOURS = ["#3584e4", "#d9820b", "#1fa187", "#b565d8", "#d6609a", "#8f9a27", "#2aa3c4", "#b07a52"]
+_PAPER, _GREY, _RED, _HALO = "#fbfcfd", "#525a65", "#c62f2f", "rgba(198,47,47,0.22)"
+_COLOURS = ["#1f6fd0", "#c66a00", "#0f8a72", "#9546c2", "#c2417f", "#737d10", "#0b87a8", "#96603a"]
 _DASHES = ["none", "7 3", "2 3", "9 3 2 3", "4 2", "12 2", "2 2", "6 2 2 2"]
-_FLAT = 10 * MB  # the least height of the axis, so that noise looks like noise
 
 
 @dataclass
@@ -35,34 +34,28 @@ class _Frame:
     def y(self, value: float) -> float:
         return _TOP + (self.high - value) / (self.high - self.low) * (self.height - _TOP - _BOTTOM)
 
-    def path(self, points: list[Point]) -> str:
+    def path(self, xs: Sequence[float], ys: Sequence[float]) -> str:
         x0, y0 = self.x(0), self.y(0)
         dx, dy = self.x(1) - x0, (self.y(MB) - y0) / MB
-        return " ".join([f"{x0 + x * dx:.1f},{y0 + y * dy:.1f}" for x, y in points])
+        return " ".join([f"{x0 + x * dx:.1f},{y0 + y * dy:.1f}" for x, y in zip(xs, ys, strict=True)])
 
 
-def render_svg(figure: Figure, height: int) -> str:
-    frame = _fit(figure, height)
-    parts = [*_axes(frame, figure.x_label), *_legend(figure)]
-    for curve in reversed(figure.curves):
-        parts += _curve(frame, curve)
-    parts += _annotations(frame, figure)
+def render_svg(chart: Chart) -> str:
+    height = 130 if chart.compact else 230
+    frame = _fit(chart, height)
+    parts = [f'<rect width="{WIDTH}" height="{height}" rx="6" fill="{_PAPER}"/>', *_axes(frame, chart), *_legend(chart)]
+    for layer in reversed(chart.layers):
+        parts += _layer(frame, layer)
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" viewBox="0 0 {WIDTH} {height}" '
         f'font-family="system-ui,sans-serif" font-size="11" fill="{_GREY}">{"".join(parts)}</svg>'
     )
 
 
-def _fit(figure: Figure, height: int) -> _Frame:
-    points = [*figure.dots, *(point for _, point in figure.marks), *figure.trend]
-    for curve in figure.curves:
-        points += curve.points + curve.peaks
-    xs, ys = zip(*points, strict=True)
-    low, high = min(0, *ys), max(_FLAT, *ys)
-    if figure.limit is not None and figure.limit <= 2 * high:
-        high = max(high, figure.limit)
-    left = min(0, *xs)
-    return _Frame(height, left, max(1e-3, *xs), low, high * 1.08)
+def _fit(chart: Chart, height: int) -> _Frame:
+    xs = [x for layer in chart.layers for x in layer.x]
+    ys = [y for layer in chart.layers for y in layer.y]
+    return _Frame(height, min(0, *xs), max(1e-3, *xs), min(0, *ys), 1.08 * max(chart.least_height, *ys))
 
 
 def _ticks(low: float, high: float, count: int) -> list[float]:
@@ -83,47 +76,50 @@ def _line(points: str, colour: str, dash: str = "none", width: float = 2) -> str
     )
 
 
-def _axes(frame: _Frame, x_label: str) -> Iterator[str]:
-    for value in _ticks(frame.low, frame.high, 5 if frame.height > 150 else 3):
-        yield _line(frame.path([(frame.left, value), (frame.right, value)]), _GREY, width=0.25 if value else 0.8)
+def _axes(frame: _Frame, chart: Chart) -> Iterator[str]:
+    for value in _ticks(frame.low, frame.high, 3 if chart.compact else 5):
+        yield _line(frame.path([frame.left, frame.right], [value, value]), _GREY, width=0.2 if value else 0.7)
         label = format_bytes(value, signed=True).replace(".0", "") if value else "0"
         yield _text(_LEFT - 8, frame.y(value) + 4, label, "end")
     for value in _ticks(frame.left, frame.right, 8):
-        if x_label != "iteration" or value.is_integer():
+        if value.is_integer() or not chart.whole:
             yield _text(frame.x(value), frame.height - _BOTTOM + 16, f"{value:,.10g}", "middle")
-    yield _text((WIDTH + _LEFT - _RIGHT) / 2, frame.height - 4, x_label, "middle")
+    yield _text((WIDTH + _LEFT - _RIGHT) / 2, frame.height - 6, chart.x_label, "middle")
 
 
-def _style(index: int) -> tuple[str, str]:
-    return _COLOURS[index % len(_COLOURS)], _DASHES[index % len(_DASHES)]
+def _stroke(layer: Layer) -> tuple[str, str, float]:
+    """Colour, dashes and width. Lines differ in their dashes as well as their colour."""
+    colour = _COLOURS[layer.hue % len(_COLOURS)]
+    return {
+        "trend": (_HALO, "none", 8),
+        "limit": (_RED, "none", 1),
+        "band": (f"{colour}40", "none", 9),
+    }.get(layer.kind, (colour, _DASHES[layer.hue % len(_DASHES)], 2))
 
 
-def _legend(figure: Figure) -> Iterator[str]:
-    title = "growth since the start:" if figure.curves else "peak of each iteration"
-    yield _text(_LEFT, 14, title)
-    entries = [(c.name + (" to peak" if c.peaks else ""), *_style(c.hue), 2) for c in figure.curves]
-    x = _LEFT + 6.0 * len(title)
-    for name, colour, dash, width in entries + ([("trend", _HALO, "none", 8)] if figure.trend else []):
-        yield _line(f"{x},10 {x + 20},10", colour, dash, width) + _text(x + 25, 14, name)
-        x += 38 + 5.8 * len(name)
+def _legend(chart: Chart) -> Iterator[str]:
+    yield _text(_LEFT, 16, chart.title)
+    x = _LEFT + 12 + 5.8 * len(chart.title)
+    for layer in chart.layers:
+        if layer.kind not in ("dots", "marks"):
+            yield _line(f"{x},12 {x + 20},12", *_stroke(layer)) + _text(x + 25, 16, layer.name)
+            x += 38 + 5.8 * len(layer.name)
 
 
-def _curve(frame: _Frame, curve: Curve) -> Iterator[str]:
-    colour, dash = _style(curve.hue)
-    path = frame.path(curve.points)
-    if curve.peaks:
-        yield f'<polygon points="{path} {frame.path(curve.peaks[::-1])}" fill="{colour}" fill-opacity="0.25"/>'
-    yield _line(path, colour, dash)
+def _layer(frame: _Frame, layer: Layer) -> Iterator[str]:
+    if layer.kind == "band":
+        outline = f"{frame.path(layer.x, layer.base)} {frame.path(layer.x[::-1], layer.y[::-1])}"
+        yield f'<polygon points="{outline}" fill="{_stroke(layer)[0]}"/>'
+    elif layer.kind == "dots":
+        for x, y in zip(layer.x, layer.y, strict=True):
+            yield _circle(frame, x, y, f'r="3" fill="{_COLOURS[0]}" fill-opacity="0.6"')
+    elif layer.kind == "marks":
+        for x, y, label in zip(layer.x, layer.y, layer.labels, strict=True):
+            yield _circle(frame, x, y, f'r="5" fill="none" stroke="{_RED}"')
+            yield _text(frame.x(x) - 9, frame.y(y) + 2, label, "end", _RED)
+    else:
+        yield _line(frame.path(layer.x, layer.y), *_stroke(layer))
 
 
-def _annotations(frame: _Frame, figure: Figure) -> Iterator[str]:
-    if figure.trend:
-        yield _line(frame.path(figure.trend), _HALO, width=8)
-    if figure.limit is not None and figure.limit <= frame.high:
-        yield _line(frame.path([(frame.left, figure.limit), (frame.right, figure.limit)]), _RED, width=1)
-        yield _text(_LEFT + 4, frame.y(figure.limit) + 13, "limit", colour=_RED)
-    for x, y in figure.dots:
-        yield f'<circle cx="{frame.x(x):.0f}" cy="{frame.y(y):.0f}" r="3" fill="{_COLOURS[0]}" fill-opacity="0.6"/>'
-    for name, (x, y) in figure.marks:
-        yield f'<circle cx="{frame.x(x):.0f}" cy="{frame.y(y):.0f}" r="5" fill="none" stroke="{_RED}"/>'
-        yield _text(frame.x(x) - 9, frame.y(y) + 2, name, "end", _RED)
+def _circle(frame: _Frame, x: float, y: float, style: str) -> str:
+    return f'<circle cx="{frame.x(x):.0f}" cy="{frame.y(y):.0f}" {style}/>'

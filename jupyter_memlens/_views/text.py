@@ -6,7 +6,6 @@ from collections.abc import Container, Iterator
 from itertools import groupby
 
 from jupyter_memlens._model import Finding, Line, ReportData
-from jupyter_memlens._units import format_bytes
 from jupyter_memlens._views import wording
 from jupyter_memlens._views.wording import printable
 
@@ -24,17 +23,19 @@ def render_text(data: ReportData) -> str:
         *(_verdict(run, f"{wording.run_name(run, index)}  ") for index, run in enumerate(data.runs)),
         _lines(data),
         _tensors(data) if data.kind == "scan" else [],
-        _labelled("note", data.notes) + _labelled("run", [", ".join(wording.figures(data))]),
+        _labelled("note", data.notes) + _labelled("run", [_figures(data)]),
     ]
     return "\n\n".join("\n".join(printable(line).rstrip() for line in block) for block in blocks if block)
 
 
 def progress_line(data: ReportData) -> str:
     """The state of a run in progress, short enough to redraw in place."""
-    parts = wording.figures(data)[:3]
-    if data.bytes_per_iteration:
-        parts.append(f"{format_bytes(data.bytes_per_iteration, signed=True)} an iteration")
+    parts = [f"{value} {name}" for value, name in wording.figures(data) if not name.startswith("headroom")]
     return printable(f"memlens: {', '.join([*parts, wording.label(data).lower()])}")
+
+
+def _figures(data: ReportData) -> str:
+    return ", ".join(map(" ".join, wording.figures(data)))
 
 
 def _verdict(data: ReportData, prefix: str = "") -> list[str]:

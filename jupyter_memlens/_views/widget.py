@@ -10,8 +10,8 @@ import ipywidgets  # type: ignore[import-untyped]
 import traitlets
 
 from jupyter_memlens._model import ReportData
-from jupyter_memlens._storage.codec import to_dict
 from jupyter_memlens._views import assets
+from jupyter_memlens._views.presentation import presented
 
 
 class _Assets(anywidget.AnyWidget):
@@ -50,4 +50,4 @@ def _shared_assets() -> _Assets:
 
 
 def make_widget(data: ReportData, **traits: Any) -> ReportWidget:
-    return ReportWidget(shared=_shared_assets(), report=json.dumps(to_dict(data)), **traits)
+    return ReportWidget(shared=_shared_assets(), report=json.dumps(presented(data)), **traits)

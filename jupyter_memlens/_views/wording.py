@@ -1,4 +1,4 @@
-"""The words that the text and HTML views put around a report's own. js/wording.js has the same for the live view."""
+"""The words that the views put around a report's own."""
 
 from __future__ import annotations
 
@@ -37,6 +37,12 @@ def label(data: ReportData) -> str:
     return "LEAK" if data.leak else "NOT A LEAK"
 
 
+def tone(data: ReportData) -> str:
+    if data.kind == "comparison":
+        return "info"
+    return {True: "leak", False: "fine", None: "unknown"}[data.leak]
+
+
 def ending(data: ReportData) -> str:
     """Why the run ended early, or nothing."""
     return ": ".join(part for part in (_ENDINGS.get(data.status), data.ending) if part)
@@ -51,22 +57,26 @@ def outlook(data: ReportData) -> str:
     return "" if roomy and ahead.seconds_left is None and ahead.iterations_left is None else ahead.summary
 
 
-def figures(data: ReportData) -> list[str]:
-    """How far a run got and what it took."""
+def figures(data: ReportData) -> list[tuple[str, str]]:
+    """How far a run got and what it took, as values and their names."""
     if data.kind != "run":
         return []
-    parts = [format_seconds(data.seconds), f"peak {format_bytes(data.peak_bytes)}"]
+    pairs = []
     if data.iterations or data.loop:
-        parts.insert(0, progress(data))
-    if data.forecast:
-        parts.append(f"{format_bytes(data.forecast.headroom_bytes)} of headroom ({data.forecast.limit})")
-    return parts
+        pairs.append(_progress(data))
+    if data.bytes_per_iteration:
+        pairs.append((format_bytes(data.bytes_per_iteration, signed=True), "an iteration"))
+    if data.peak_bytes:
+        pairs.append((format_bytes(data.peak_bytes), "peak"))
+    if data.forecast and data.status != "limit":  # the ending of a stopped run has the limit
+        pairs.append((format_bytes(data.forecast.headroom_bytes), f"headroom ({data.forecast.limit})"))
+    return [*pairs, (format_seconds(data.seconds), "elapsed")]
 
 
-def progress(data: ReportData) -> str:
+def _progress(data: ReportData) -> tuple[str, str]:
     if data.total_iterations and data.total_iterations > data.iterations:
-        return f"{data.iterations:,} of {plural(data.total_iterations, 'iteration')}"
-    return plural(data.iterations, "iteration")
+        return f"{data.iterations:,}", f"of {plural(data.total_iterations, 'iteration')}"
+    return f"{data.iterations:,}", "iteration" if data.iterations == 1 else "iterations"
 
 
 def run_name(run: ReportData, index: int) -> str:
@@ -83,14 +93,15 @@ def place_label(finding: Finding) -> str:
     return _PLACES.get(finding.cause, "kept at" if finding.leak else "seen at")
 
 
+def own_cell(data: ReportData) -> str:
+    """The file whose lines are called "cell line 5", or nothing."""
+    return data.title if data.title.startswith("In[") else ""
+
+
 def place(where: Location | Fix | Line, data: ReportData) -> str:
-    return (
-        f"cell line {where.line}" if where.file == data.title and _is_cell(where.file) else f"{where.file}:{where.line}"
-    )
-
-
-def _is_cell(file: str) -> bool:
-    return file.startswith("In[")
+    if where.file and where.file == own_cell(data):
+        return f"cell line {where.line}"
+    return f"{where.file}:{where.line}"
 
 
 def origin(location: Location, calls: list[Location], data: ReportData) -> str:

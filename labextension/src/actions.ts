@@ -6,7 +6,7 @@ import type { IDocumentManager } from "@jupyterlab/docmanager";
 import type { INotebookTracker, NotebookPanel } from "@jupyterlab/notebook";
 
 import type { Fix, Place } from "../../jupyter_memlens/_views/js/report.js";
-import { printable, wholeLines } from "../../jupyter_memlens/_views/js/wording.js";
+import { printable, wholeLines } from "../../jupyter_memlens/_views/js/format.js";
 import { findSources, type Source } from "./sources";
 
 export interface Workspace {

@@ -1,5 +1,6 @@
 """The extension in JupyterLab and Notebook 7, with the real magic."""
 
+import json
 from pathlib import Path
 
 import nbformat
@@ -7,9 +8,10 @@ import pytest
 from playwright.sync_api import expect
 from support import reports
 from support.frontend import ENDLESS_LEAK, VIEW, expect_chart_to_advance
+from support.reports import RELEASED
 
 from jupyter_memlens._model import Fix
-from jupyter_memlens._views.bundle import mime_bundle
+from jupyter_memlens._views.bundle import MIME_TYPE, mime_bundle
 
 pytestmark = pytest.mark.slow
 in_both_apps = pytest.mark.parametrize("app", ["lab", "notebook"])
@@ -53,7 +55,7 @@ def test_the_quickstart_is_watched_live_and_then_explained(server, open_notebook
     expect_chart_to_advance(view)
     expect(view).to_have_attribute("data-status", "finished")
     expect(view.locator(".ml-holder")).to_contain_text("history")
-    expect(view.locator("ins")).to_contain_text("history.append(val_loss.item())")
+    expect(view.locator("ins")).to_contain_text("history.append(val_loss.detach().clone())")
     assert notebook.cell(2).locator("[data-memlens-iterations]").count() == 1
     notebook.command("apputils:change-theme", theme="JupyterLab Dark")
     expect(view).to_have_attribute("data-theme", "dark")
@@ -102,11 +104,11 @@ def test_the_toolbar_profiles_a_cell_and_its_fix_makes_it_flat(server, open_note
     assert notebook.cursor() == (1, 5)
 
     expect(apply_fix(view)).to_contain_text("Applied")
-    assert notebook.source(1) == leaking.replace("append(loss)", "append(loss.item())")
+    assert notebook.source(1) == leaking.replace("append(loss)", "append(loss.detach())")
     page.keyboard.press("ControlOrMeta+z")
     assert notebook.source(1) == leaking
     apply_fix(view)
-    expect(notebook.cell(1).locator(".cm-content")).to_contain_text("loss.item()")
+    expect(notebook.cell(1).locator(".cm-content")).to_contain_text("loss.detach()")
     profile.click()
     expect(view.locator(".ml-badge").first).to_have_text("NOT A LEAK")
     assert notebook.source(1).count("%%memlens") == 1
@@ -115,10 +117,10 @@ def test_the_toolbar_profiles_a_cell_and_its_fix_makes_it_flat(server, open_note
 @in_both_apps
 def test_a_fix_in_a_file_is_saved_and_can_be_undone(server, open_notebook, page, app):
     original = "def store(x):\n    kept.append(x)\n"
-    fix = Fix("lib.py", 2, "    kept.append(x)", "    kept.append(x.item())")
+    fix = Fix("lib.py", 2, "    kept.append(x)", "    kept.append(x.detach())")
     notebook = open_notebook(server, cell_with_fix(fix), app=app, files={"lib.py": original})
     expect(apply_fix(notebook.view(0))).to_contain_text("Applied and saved")
-    assert (notebook.folder / "lib.py").read_text() == original.replace("append(x)", "append(x.item())")
+    assert (notebook.folder / "lib.py").read_text() == original.replace("append(x)", "append(x.detach())")
     editor = page.locator(".jp-FileEditor .cm-content")
     expect(editor).to_be_focused()
     page.keyboard.press("ControlOrMeta+z")
@@ -146,6 +148,22 @@ def test_a_fix_edits_nothing_but_what_it_shows(server, open_notebook):
     assert notebook.source(0) == (notebook.folder / "notes.txt").read_text() == source
     expect(apply_fix(notebook.view(0))).to_contain_text("Applied")
     assert notebook.source(0) == "a = 1\nb = 2\na = 9"
+
+
+def test_an_output_saved_by_the_first_release_draws_whole_and_its_fix_applies(server, open_notebook):
+    saved = json.loads((RELEASED / "graph-leak.json").read_text(encoding="utf-8"))
+    finding = saved["findings"][0]
+    source = "\n" * (finding["fix"]["line"] - 1) + finding["fix"]["old"]
+    output = nbformat.v4.new_output("display_data", {MIME_TYPE: saved})
+    cell = nbformat.v4.new_code_cell(source, execution_count=int(saved["title"][3:-1]), outputs=[output])
+    notebook = open_notebook(server, cell)
+    view = notebook.view(0)
+    expect(view.locator(".ml-headline")).to_have_text(f"LEAK {saved['summary']}".replace("`", ""))
+    expect(view.locator("canvas").first).to_be_attached()
+    for text in [finding["holder"], finding["advice"], *finding["evidence"], *saved["timeline"]["series"]]:
+        expect(view).to_contain_text(text.replace("`", ""))
+    expect(apply_fix(view)).to_contain_text("Applied")
+    assert notebook.source(0).endswith(finding["fix"]["new"])
 
 
 def test_ten_reports_are_small_and_leave_the_users_bokeh_alone(server, open_notebook, page):

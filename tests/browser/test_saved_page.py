@@ -1,6 +1,7 @@
 """The view itself, in the page that report.save() writes."""
 
 import json
+import random
 import re
 
 import pytest
@@ -9,6 +10,9 @@ from support import reports
 from support.frontend import VIEW
 
 from jupyter_memlens._model import TensorGroup
+from jupyter_memlens._storage.codec import from_dict
+from jupyter_memlens._units import format_bytes, format_seconds
+from jupyter_memlens._views import assets
 from jupyter_memlens._views.page import render_page
 
 
@@ -121,7 +125,7 @@ def test_tensors_sort_filter_and_page(show):
 def test_the_storing_line_is_marked_in_words(show):
     view = show(reports.graph_leak())
     view.get_by_text("Memory by line").click()
-    expect(view.locator("tr", has_text="stored here")).to_contain_text(re.compile(r"\+4\.[23] MB≥ 9\.0 MB38"))
+    expect(view.locator("tr", has_text="stored here")).to_contain_text(re.compile(r"\+4\.3 MB≥ 9\.0 MB38"))
 
 
 def test_the_view_follows_the_theme(show, page):
@@ -151,3 +155,29 @@ def test_fields_of_the_wrong_type_are_ignored(show):
 
 def test_a_newer_format_says_so(show):
     expect(show(reports.flat(), format=2)).to_contain_text("the report has format 2")
+
+
+@pytest.mark.parametrize(("name", "charts"), [("graph-leak", 1), ("input-size", 2), ("scan", 0), ("comparison", 1)])
+def test_what_the_first_release_saved_draws_without_wording(show, name, charts):
+    data = from_dict(json.loads((reports.RELEASED / f"{name}.json").read_text(encoding="utf-8")))
+    view = show(data, view=None)
+    expect(view.locator(".ml-headline")).to_contain_text(data.summary.replace("`", ""))
+    expect(view.locator(".ml-canvas:has(canvas)")).to_have_count(charts)
+    open_everything(view)
+    for finding in data.findings:
+        for text in finding.evidence:
+            expect(view).to_contain_text(text.replace("`", ""))
+
+
+def test_the_view_writes_numbers_as_python_does(page):
+    draw = random.Random(0)
+    values = [0, 0.4, 999.5, 9950, 4_250_000, 12_500, 2.5, 150, 3e15]
+    values += [round(10 ** draw.uniform(0, 13), -draw.randrange(6)) for _ in range(2000)]
+    script = """async ([source, values]) => {
+        const { bytes, duration } = await import(URL.createObjectURL(new Blob([source], { type: "text/javascript" })));
+        return values.map((value) => [bytes(value), bytes(-value, true), duration(value / 1000)]);
+    }"""
+    expected = [
+        [format_bytes(value), format_bytes(-value, signed=True), format_seconds(value / 1000)] for value in values
+    ]
+    assert page.evaluate(script, [assets.script("format.js"), values]) == expected

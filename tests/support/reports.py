@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+
 from jupyter_memlens._model import (
     Finding,
     Fix,
@@ -17,6 +19,7 @@ from jupyter_memlens._model import (
 )
 
 MB = 1_000_000
+RELEASED = Path(__file__).parents[1] / "storage" / "released"  # files that 0.1.0 wrote
 MARKUP = "</script><img src=x onerror=\"document.title='ran'\"><b id=injected>$$x$$"
 
 
@@ -38,7 +41,7 @@ def timeline(rows: int = 40, rate: float = 4.3 * MB) -> Timeline:
 def graph_leak() -> ReportData:
     source = "        scores[name][epoch] = metric(self.net)"
     location = Location("experiment.py", 38, source, "Test.run")
-    fix = Fix("experiment.py", 38, source, f"{source}.item()")
+    fix = Fix("experiment.py", 38, source, f"{source}.detach()")
     path = [
         Hop("results", "list", 1, 172 * MB),
         Hop("[*]", "dict", 40, 172 * MB),
@@ -51,7 +54,7 @@ def graph_leak() -> ReportData:
     )
     graph.location, graph.fix, graph.calls = location, fix, [Location("In[3]", 5, "    results.append(test.run())")]
     graph.evidence = ["320 tensors still have a grad_fn"]
-    graph.advice = "Store the number, with `.item()`."
+    graph.advice = "Store it without its graph, with `.detach()`."
     return ReportData(
         title="In[3]",
         seconds=4.0,
@@ -131,7 +134,7 @@ def with_text(text: str) -> ReportData:
     """A report with `text` in every field that a user's program, or the author of a saved file, can fill."""
     data = graph_leak()
     at, hop, saved = Location(text, 1, text, text), Hop(text, text, 1, 1), Saved(text, 1, 1)
-    fix = Fix(text, 1, text, f"{text}.item()")
+    fix = Fix(text, 1, text, f"{text}.detach()")
     outlier = Outlier(3, MB, False, 1.0, text)
     points = [[1.0, MB], [2.0, 2 * MB]]
     main = Finding("graph", True, text, 1, 1, True, text, text, at, [at], fix, [text], text, [hop], [saved], text)

@@ -10,7 +10,7 @@ from support import reports
 from jupyter_memlens._model import Forecast, Timeline
 from jupyter_memlens._storage.codec import from_dict
 from jupyter_memlens._views.bundle import MIME_TYPE, mime_bundle
-from jupyter_memlens._views.curves import growth_figure
+from jupyter_memlens._views.charts import charts_of
 from jupyter_memlens._views.html import render_html
 from jupyter_memlens._views.page import render_page
 
@@ -48,7 +48,7 @@ def test_every_kind_of_report_has_all_three_forms(build):
 
 def test_the_html_has_the_answer_and_a_chart():
     html = Parsed(render_html(reports.graph_leak()))
-    for expected in ("results[*]['rmse']", "experiment.py:38", "metric(self.net).item()", "AddmmBackward0", "▶ 38"):
+    for expected in ("results[*]['rmse']", "experiment.py:38", "metric(self.net).detach()", "AddmmBackward0", "▶ 38"):
         assert expected in html.text
     [words] = html.charts()
     assert {"iteration", "trend", "+100 MB"} <= set(words)
@@ -88,10 +88,11 @@ def test_the_chart_leaves_out_what_did_not_move_and_keeps_spikes():
     data.timeline = reports.timeline(rows=500, rate=0)
     data.timeline.series["peak"][123] += 700 * MB
     data.timeline.series["shared"] = [row * MB for row in range(501)]
-    private, shared = growth_figure(data, max_rows=60).curves
-    assert (private.name, shared.name) == ("private", "shared")
-    assert len(private.points) <= 61
-    assert max(y for _, y in private.peaks) == 709 * MB
+    data.status = "running"
+    private, peak, shared = charts_of(data)[0].layers
+    assert (private.name, peak.name, shared.name) == ("private", "peak", "shared")
+    assert len(private.x) < 100
+    assert max(peak.y) == 709 * MB
 
 
 def test_a_devices_trend_and_limit_are_on_its_own_scale():
@@ -99,17 +100,23 @@ def test_a_devices_trend_and_limit_are_on_its_own_scale():
     data.timeline.series["cuda:0 allocated"] = [(2000 + 10 * row) * MB for row in range(41)]
     data.timeline.trend = [[0, 2000 * MB], [40, 2400 * MB]]
     data.forecast = Forecast("cuda:0", 2500 * MB, 100 * MB)
-    figure = growth_figure(data, max_rows=400)
-    assert figure.trend == [(0, 0), (40, 400 * MB)]
-    assert figure.limit == 500 * MB
+    *_, trend, limit = charts_of(data)[0].layers
+    assert (trend.x, trend.y) == ([0, 40], [0, 400 * MB])
+    assert limit.y == [500 * MB, 500 * MB]
 
 
 def test_a_comparison_draws_the_same_series_for_every_run():
     data = reports.comparison()
     data.runs[0].timeline.series["shared"] = [10 * row * MB for row in range(41)]
     data.runs[1].timeline.series["private"][-1] += 50 * MB
-    curves = growth_figure(data, max_rows=400).curves
-    assert [(curve.name, curve.points[-1]) for curve in curves] == [("In[3]", (40, 400 * MB)), ("In[4]", (40, 0))]
+    layers = charts_of(data)[0].layers
+    assert [(layer.name, layer.x[-1], layer.y[-1]) for layer in layers] == [("In[3]", 40, 400 * MB), ("In[4]", 40, 0)]
+
+
+def test_a_comparison_about_peaks_draws_them():
+    data = reports.comparison()
+    data.runs = [reports.input_size(), reports.flat()]
+    assert [max(layer.y) for layer in charts_of(data)[0].layers if layer.kind == "band"] == [200 * MB, 9 * MB]
 
 
 def test_a_page_holds_its_report_whatever_the_text():

@@ -17,21 +17,22 @@ def test_a_leak_is_explained_in_full():
         stored at  experiment.py:38 in Test.run, called from cell line 5
         why        320 tensors still have a grad_fn
         fix        - scores[name][epoch] = metric(self.net)
-                   + scores[name][epoch] = metric(self.net).item()
-        advice     Store the number, with `.item()`.
+                   + scores[name][epoch] = metric(self.net).detach()
+        advice     Store it without its graph, with `.detach()`.
 
         also       results[*]['states'] grows 50 kB an iteration
 
            kept      peak        In[3]
         +4.3 MB     13 MB     5  results.append(test.run())
            kept      peak        experiment.py, Test.run
-        +4.2 MB  ≥ 9.0 MB  > 38  scores[name][epoch] = metric(self.net)
+        +4.3 MB  ≥ 9.0 MB  > 38  scores[name][epoch] = metric(self.net)
 
-        run        40 iterations, 4.0 s, peak 481 MB, 23 GB of headroom (the machine)""")
+        run        40 iterations, +4.3 MB an iteration, 481 MB peak, 23 GB headroom (the machine), 4.0 s elapsed""")
 
 
 def test_a_healthy_run_is_short():
-    assert render_text(reports.flat()) == "NOT A LEAK  memory is flat\n\nrun        40 iterations, 4.0 s, peak 309 MB"
+    expected = "NOT A LEAK  memory is flat\n\nrun        40 iterations, 309 MB peak, 4.0 s elapsed"
+    assert render_text(reports.flat()) == expected
 
 
 def test_an_early_end_follows_the_verdict():
@@ -81,5 +82,5 @@ def test_control_characters_are_spelled_out(character):
 
 
 def test_the_progress_line():
-    expected = "memlens: 12 of 1,000 iterations, 1.2 s, peak 360 MB, +4.3 MB an iteration, leak so far"
+    expected = "memlens: 12 of 1,000 iterations, +4.3 MB an iteration, 360 MB peak, 1.2 s elapsed, leak so far"
     assert progress_line(reports.running()) == expected

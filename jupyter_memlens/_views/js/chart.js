@@ -2,9 +2,11 @@
 
 import { button, el, region, set } from "./dom.js";
 import { createPlot, PALETTES, style } from "./plot.js";
+import { withReadout } from "./readout.js";
 
-/** @import { Figure, Layer } from "./curves.js" */
 /** @import { Palette } from "./plot.js" */
+/** @import { Figure } from "./readout.js" */
+/** @import { Chart, Layer, Timeline } from "./report.js" */
 /** @import { Bokeh, Host } from "./types.js" */
 
 const MEANINGS = new Map([
@@ -81,10 +83,14 @@ export function chartView(host) {
     return set(entry, { "aria-pressed": String(!hidden.has(layer.name)) });
   }
 
-  /** @param {Figure | null} figure @param {"light" | "dark" | null} theme null until the view is on the page */
-  function show(figure, theme) {
-    element.hidden = !figure;
-    if (!figure || !theme) return;
+  /**
+   * @param {Chart | undefined} chart @param {Timeline} timeline
+   * @param {"light" | "dark" | null} theme null until the view is on the page
+   */
+  function show(chart, timeline, theme) {
+    element.hidden = !chart;
+    if (!chart || !theme) return;
+    const figure = withReadout(chart, timeline);
     const palette = PALETTES[theme];
     const layout = JSON.stringify([
       theme,
@@ -96,9 +102,9 @@ export function chartView(host) {
       el("b", "", figure.title),
       ...figure.layers.map((layer) => legendEntry(layer, palette)),
     ]);
-    xLabel.replaceChildren(el("span", "", figure.xLabel));
-    set(canvas, { "aria-label": `${figure.title}, by ${figure.xLabel}` });
-    element.classList.toggle("ml-compact", Boolean(figure.compact));
+    xLabel.replaceChildren(el("span", "", figure.x_label));
+    set(canvas, { "aria-label": `${figure.title}, by ${figure.x_label}` });
+    element.classList.toggle("ml-compact", figure.compact);
     wanted = { figure, palette, layout };
     redraw();
   }

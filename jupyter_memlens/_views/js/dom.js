@@ -1,6 +1,6 @@
 // Builds elements. Text only ever goes in as text nodes, so nothing in a report is read as markup.
 
-import { printable } from "./wording.js";
+import { printable } from "./format.js";
 
 /** @typedef {Node | string | number | false | null | undefined} Child */
 

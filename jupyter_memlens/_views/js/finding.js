@@ -1,7 +1,7 @@
 // One finding or group of tensors, explained: who holds it, where it is stored, why, and what to do.
 
 import { bar, button, el, largest, outcome, prose } from "./dom.js";
-import { atLeast, bytes, count, held, placeLabel, placeName, reasons, sharedIndent, wholeLines } from "./wording.js";
+import { atLeast, bytes, capitalised, count, sharedIndent, wholeLines } from "./format.js";
 
 /** @import { Child } from "./dom.js" */
 /** @import { Finding, Fix, Place, Run, TensorGroup } from "./report.js" */
@@ -10,7 +10,10 @@ import { atLeast, bytes, count, held, placeLabel, placeName, reasons, sharedInde
 /** @typedef {[string, Child]} Fact */
 
 /** The findings that are shown in full. @param {Run} run */
-export const explained = (run) => run.findings.filter((finding, index) => index === 0 || finding.leak);
+export const explained = (run) => run.findings.filter((finding) => finding.in_full);
+
+/** @param {{ file: string, line: number }} place @param {Run} run */
+const placeName = ({ file, line }, run) => (file && file === run.own_cell ? `cell line ${line}` : `${file}:${line}`);
 
 /** A list of labelled facts, less the empty ones. @param {Fact[]} rows */
 export function facts(rows) {
@@ -21,17 +24,11 @@ export function facts(rows) {
 
 /** @param {Finding} finding @param {Context} context @param {boolean} inDepth @returns {Fact[]} */
 export function findingFacts(finding, context, inDepth) {
-  const holder = el(
-    "div",
-    "",
-    el("code", "holder", finding.holder),
-    " ",
-    el("span", "muted", held(finding, context.run)),
-  );
-  const why = reasons(finding, context.run).map((text) => el("li", "", prose(text)));
+  const holder = el("div", "", el("code", "holder", finding.holder), " ", el("span", "muted", finding.held));
+  const why = finding.reasons.map((text) => el("li", "", prose(text)));
   return [
     ["Held by", finding.holder && holder],
-    [placeLabel(finding), origin(finding, finding.calls, context)],
+    [capitalised(finding.place_label), origin(finding, finding.calls, context)],
     ["Why", why.length > 0 && el("ul", "", ...why)],
     ["Worst", worst(finding)],
     ...(inDepth ? trail(finding) : []),

@@ -2,7 +2,7 @@
 
 import { bar, el, largest, outcome, set } from "./dom.js";
 import { explained, placeLink } from "./finding.js";
-import { atLeast, bytes, placeLabel, sharedIndent } from "./wording.js";
+import { atLeast, bytes, sharedIndent } from "./format.js";
 
 /** @import { Context } from "./finding.js" */
 /** @import { Line, Run } from "./report.js" */
@@ -59,7 +59,7 @@ function heading(line) {
 /** @param {Line} line @param {Run} run */
 function markOf(line, run) {
   const finding = explained(run).find(({ location: at }) => at?.file === line.file && at.line === line.line);
-  return finding && el("span", "mark", `◀ ${placeLabel(finding).toLowerCase().replace(" at", " here")}`);
+  return finding && el("span", "mark", `◀ ${finding.place_label.replace(" at", " here")}`);
 }
 
 /** A line that wraps stays to the right of its own indentation. @param {string} source @param {Node | undefined} mark */

@@ -1,10 +1,10 @@
 // A figure as BokehJS models. Bokeh is given numbers only: it would read a report's text as TeX or HTML.
 
-import { FLAT } from "./curves.js";
 import { el, largest } from "./dom.js";
-import { bytes, count } from "./wording.js";
+import { bytes, count } from "./format.js";
 
-/** @import { Figure, Layer } from "./curves.js" */
+/** @import { Figure } from "./readout.js" */
+/** @import { Layer } from "./report.js" */
 /** @import { Bokeh } from "./types.js" */
 /** @typedef {typeof import("bokehjs/models/index")} Models */
 /** @typedef {typeof PALETTES.light} Palette */
@@ -51,12 +51,14 @@ export function createPlot(bokeh, element, first, palette) {
   /** @param {Figure} next @param {Set<string>} hidden */
   function update(next, hidden) {
     figure = next;
-    figure.layers.forEach(({ name, x, y, base = y, labels = x.map(() => "") }, index) => {
-      layers[index].source.data = { x, y, base, labels };
+    figure.layers.forEach(({ name, x, y, base, labels }, index) => {
+      /** Bokeh wants columns of one length. @template T @param {T[]} values @param {T} blank */
+      const column = (values, blank) => x.map((_, row) => values[row] ?? blank);
+      layers[index].source.data = { x, y: column(y, 0), base: column(base, 0), labels: column(labels, "") };
       for (const each of layers[index].all) each.visible = !hidden.has(name);
     });
     const marks = figure.layers.flatMap(({ kind, y }) => (kind === "marks" ? y : []));
-    sourceOf(extent).data = { x: [0, 0], y: [0, Math.max(FLAT, 1.1 * largest(marks))] };
+    sourceOf(extent).data = { x: [0, 0], y: [0, Math.max(figure.least_height, 1.1 * largest(marks))] };
     sourceOf(strips).data = stripEdges(figure.stops);
   }
 
@@ -196,7 +198,7 @@ function addTools(models, plot, strips, describe) {
   plot.toolbar.active_drag = zoom;
 }
 
-/** Styled inline, since it is shown inside Bokeh's shadow tree. @param {[string, string][]} rows */
+/** Styled inline, since it is shown inside Bokeh's shadow tree. @param {string[][]} rows */
 function tooltip(rows) {
   const cells = rows.flatMap(([name, value]) => [el("span", "", name), el("b", "", value)]);
   const element = el("div", "", ...cells);

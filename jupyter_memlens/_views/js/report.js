@@ -1,4 +1,7 @@
-// The JSON form of _model.py. A saved report may come from anyone, so every field is forced to its type here.
+// The JSON form of _model.py, and the wording and charts that presentation.py adds to it.
+// A saved report may come from anyone, so every field is forced to its type here.
+
+import { plainView } from "./plain.js";
 
 export const FORMAT = 1;
 
@@ -112,13 +115,64 @@ const runFields = {
   timeline,
   notes: list(text),
 };
-const run = shape(runFields);
+const runData = shape(runFields);
+const reportData = shape({ ...runFields, format: number, runs: list(runData) });
 
-export const readReport = shape({ ...runFields, format: number, runs: list(run) });
+const chart = shape({
+  title: text,
+  x_label: text,
+  whole: flag,
+  compact: flag,
+  of_timeline: flag,
+  least_height: number,
+  layers: list(
+    shape({
+      name: text,
+      kind: text,
+      hue: number,
+      x: list(number),
+      y: list(number),
+      base: list(number),
+      labels: list(text),
+    }),
+  ),
+});
+const findingWords = shape({ in_full: flag, place_label: text, held: text, reasons: list(text) });
+const wordFields = {
+  name: text,
+  label: text,
+  tone: text,
+  outlook: text,
+  ending: text,
+  figures: list(list(text)),
+  own_cell: text,
+  findings: list(findingWords),
+};
+const words = shape(wordFields);
+const view = shape({ ...wordFields, charts: list(chart), runs: list(words) });
 
+/** @param {RunData} data @param {ReturnType<typeof words>} added */
+const worded = (data, added) => ({
+  ...data,
+  ...added,
+  findings: data.findings.map((item, index) => ({ ...item, ...findingWords(added.findings[index]) })),
+});
+
+/** @param {unknown} json */
+export function readReport(json) {
+  const data = reportData(json);
+  const added = view(record(json).view ?? plainView(data));
+  const runs = data.runs.map((item, index) => worded(item, words(added.runs[index])));
+  return { ...worded(data, added), format: data.format, charts: added.charts, runs };
+}
+
+/** @typedef {ReturnType<typeof runData>} RunData */
+/** @typedef {ReturnType<typeof reportData>} ReportData */
 /** @typedef {ReturnType<typeof readReport>} Report */
-/** @typedef {ReturnType<typeof run>} Run */
-/** @typedef {ReturnType<typeof finding>} Finding */
+/** @typedef {Report["runs"][0]} Run */
+/** @typedef {Run["findings"][0]} Finding */
+/** @typedef {ReturnType<typeof chart>} Chart */
+/** @typedef {Chart["layers"][0]} Layer */
 /** @typedef {ReturnType<typeof tensorGroup>} TensorGroup */
 /** @typedef {ReturnType<typeof line>} Line */
 /** @typedef {ReturnType<typeof timeline>} Timeline */

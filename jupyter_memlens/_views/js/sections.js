@@ -4,7 +4,7 @@ import { badge, el, prose } from "./dom.js";
 import { explained, facts, findingFacts, tensorFacts } from "./finding.js";
 import { listing } from "./listing.js";
 import { table } from "./table.js";
-import { atLeast, bytes, count, label, runName, tone } from "./wording.js";
+import { atLeast, bytes, count } from "./format.js";
 
 /** @import { Child } from "./dom.js" */
 /** @import { Fact } from "./finding.js" */
@@ -45,8 +45,8 @@ const TENSOR_COLUMNS = [
 
 /** @type {Column<Run>[]} */
 const RUN_COLUMNS = [
-  { name: "Run", text: (run) => run.title },
-  { name: "Verdict", text: label, draw: (run) => badge(tone(run), label(run)) },
+  { name: "Run", text: (run) => run.name },
+  { name: "Verdict", text: (run) => run.label, draw: (run) => badge(run.tone, run.label) },
   { name: "Cause", text: (run) => run.cause },
   { name: "Iterations", text: (run) => count(run.iterations), size: (run) => run.iterations },
   { name: "An iteration", text: (run) => bytes(run.bytes_per_iteration, true), size: (run) => run.bytes_per_iteration },
@@ -59,7 +59,7 @@ const RUN_COLUMNS = [
  */
 export function answer(run, host) {
   /** @type {Fact[]} */
-  const remarks = run.findings.slice(1).flatMap((f) => (f.leak ? [] : [["Also", prose(f.summary)]]));
+  const remarks = run.findings.flatMap((f) => (f.in_full ? [] : [["Also", prose(f.summary)]]));
   /** @type {Fact[]} */
   const notes = run.notes.map((note) => ["Note", el("span", "muted", prose(note))]);
   const findings = explained(run).flatMap((finding, index) => [
@@ -97,13 +97,12 @@ function section(title, tally, open, body) {
 
 /** @param {Run[]} runs @param {Host} host */
 function runsTable(runs, host) {
-  const named = runs.map((run, index) => ({ ...run, title: runName(run, index) }));
   /** @param {Run} run */
   const explain = (run) => {
-    // With no title, places name their cell: "cell line 5" would mean the comparison's own.
-    const context = { run: { ...run, title: "" }, host };
+    // Places name their cell: "cell line 5" would mean the comparison's own.
+    const context = { run: { ...run, own_cell: "" }, host };
     const findings = explained(run).flatMap((finding) => findingFacts(finding, context, true));
     return facts([["What", prose(run.summary)], ...findings]);
   };
-  return table("runs", named, RUN_COLUMNS, explain, runs.length > 2);
+  return table("runs", runs, RUN_COLUMNS, explain, runs.length > 2);
 }

@@ -1,7 +1,7 @@
 // A table that sorts and filters, and whose rows open.
 
 import { button, el, set } from "./dom.js";
-import { count } from "./wording.js";
+import { count } from "./format.js";
 
 /** @import { Child } from "./dom.js" */
 /**

@@ -1,7 +1,6 @@
 // The top of the view: the verdict, how far the run is, and its main figures.
 
 import { badge, button, el, outcome, prose, region, set } from "./dom.js";
-import { bytes, count, duration, ending, label, outlook, tone } from "./wording.js";
 
 /** @import { Run } from "./report.js" */
 /** @import { Host } from "./types.js" */
@@ -23,9 +22,8 @@ export function verdictView(host) {
     stopped.element.hidden = !running;
     progress.hidden = !running || !run.total_iterations;
     if (!progress.hidden) Object.assign(progress, { max: run.total_iterations, value: run.iterations });
-    sentence.draw([label(run), run.summary, outlook(run), ending(run)], () => verdict(run));
-    const shown = figures(run);
-    numbers.draw(shown, () => shown.map(([value, name]) => el("span", "", el("b", "", value), ` ${name}`)));
+    sentence.draw([run.label, run.summary, run.outlook, run.ending], () => verdict(run));
+    numbers.draw(run.figures, () => run.figures.map(([value, name]) => el("span", "", el("b", "", value), ` ${name}`)));
   }
   return { element: el("div", "verdict", top, stopped.element, numbers.element, progress), show };
 }
@@ -33,24 +31,8 @@ export function verdictView(host) {
 /** @param {Run} run */
 function verdict(run) {
   return [
-    el("div", "headline", badge(tone(run), label(run)), " ", prose(run.summary)),
-    outlook(run) && el("div", "outlook", prose(outlook(run))),
-    ending(run) && el("div", "ending", ending(run)),
+    el("div", "headline", badge(run.tone, run.label), " ", prose(run.summary)),
+    run.outlook && el("div", "outlook", prose(run.outlook)),
+    run.ending && el("div", "ending", run.ending),
   ];
-}
-
-/** @param {Run} run @returns {[string, string][]} */
-function figures(run) {
-  if (run.kind !== "run") return [];
-  const total = run.total_iterations > run.iterations ? `of ${count(run.total_iterations)} ` : "";
-  const noun = run.iterations === 1 && !total ? "iteration" : "iterations";
-  /** @type {([string, string] | false | null)[]} */
-  const all = [
-    (run.iterations > 0 || run.loop !== null) && [count(run.iterations), total + noun],
-    run.bytes_per_iteration !== 0 && [bytes(run.bytes_per_iteration, true), "an iteration"],
-    run.peak_bytes > 0 && [bytes(run.peak_bytes), "peak"],
-    run.forecast && [bytes(run.forecast.headroom_bytes), `headroom (${run.forecast.limit})`],
-    [duration(run.seconds), "elapsed"],
-  ];
-  return all.filter((figure) => Array.isArray(figure));
 }

@@ -1,12 +1,10 @@
 // The interactive view of a report. The widget, the JupyterLab extension and the saved page all mount this.
 
 import { chartView } from "./chart.js";
-import { growthFigure, peakFigure } from "./curves.js";
 import { el, region, set } from "./dom.js";
 import { FORMAT, readReport } from "./report.js";
 import { answer, evidence } from "./sections.js";
 import { verdictView } from "./verdict.js";
-import { tone } from "./wording.js";
 
 export { bokehLoader } from "./chart.js";
 
@@ -28,14 +26,14 @@ export function mount(parent, host) {
 
   function drawCharts() {
     if (!report) return;
-    growth.show(growthFigure(report), theme.current());
-    peaks.show(peakFigure(report), theme.current());
+    growth.show(report.charts[0], report.timeline, theme.current());
+    peaks.show(report.charts[1], report.timeline, theme.current());
   }
 
   /** @param {unknown} json */
   function show(json) {
     const run = (report = understood(readReport(json)));
-    set(root, { "data-memlens-iterations": String(run.iterations), "data-status": run.status, "data-tone": tone(run) });
+    set(root, { "data-memlens-iterations": String(run.iterations), "data-status": run.status, "data-tone": run.tone });
     verdict.show(run);
     const settled = run.status !== "running";
     // Live figures hold still under the pointer, or a button could be replaced in mid-click.

@@ -1,0 +1,39 @@
+"""A report together with its wording and charts, which is what the interactive view draws."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from jupyter_memlens._model import ReportData
+from jupyter_memlens._storage.codec import to_dict
+from jupyter_memlens._views import wording
+from jupyter_memlens._views.charts import charts_of
+
+
+def presented(data: ReportData) -> dict[str, Any]:
+    """The JSON form, with the key `view` added. js/report.js reads it."""
+    charts = [vars(chart) | {"layers": list(map(vars, chart.layers))} for chart in charts_of(data)]
+    runs = [_words(run, wording.run_name(run, index)) for index, run in enumerate(data.runs)]
+    return to_dict(data) | {"view": _words(data, data.title) | {"charts": charts, "runs": runs}}
+
+
+def _words(data: ReportData, name: str) -> dict[str, Any]:
+    explained, _ = wording.split_findings(data)
+    return {
+        "name": name,
+        "label": wording.label(data),
+        "tone": wording.tone(data),
+        "outlook": wording.outlook(data),
+        "ending": wording.ending(data),
+        "figures": wording.figures(data),
+        "own_cell": wording.own_cell(data),
+        "findings": [
+            {
+                "in_full": any(finding is other for other in explained),
+                "place_label": wording.place_label(finding),
+                "held": wording.held(finding, data),
+                "reasons": wording.reasons(finding, data),
+            }
+            for finding in data.findings
+        ],
+    }
