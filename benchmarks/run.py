@@ -1,6 +1,6 @@
 """Measure what %%memlens costs, beside memray and memory_profiler where they are installed.
 
-Prints Markdown tables, and exits with 1 where a target is missed. Needs Linux, torch, pandas and psutil 7.2 or later.
+Prints Markdown tables, and exits with 1 where a target is missed. Needs Linux and the `benchmarks` group.
 """
 
 from __future__ import annotations
@@ -19,6 +19,8 @@ from harness import MEMLENS, PEERS, Row, chosen_parts, installed_profilers
 PARTS = {
     "overhead": ("CPU time with the magic, over the time without it", overhead.on_ordinary_heap),
     "fragmented": ("The same on a heap with 200,000 free chunks", overhead.on_fragmented_heap),
+    "frameworks": ("The same for healthy runs of frameworks", overhead.on_frameworks),
+    "idle": ("Extra share of a core while a loop waits", overhead.while_idle),
     "latency": ("Waiting, with torch and pandas loaded for the cells", latency.waits),
     "scale": ("Scale", scale.limits),
 }

@@ -36,6 +36,7 @@ _SHORTEST_WAIT = 0.002
 _USUAL_WAIT = 0.02
 _SPARSE_WAIT = 0.125
 _LONGEST_WAIT = 0.5
+_IDLE_WAIT = 1.0  # each waking finds the caches cold
 _PUBLISH_SECONDS = 0.5
 _PUBLISH_AT_LEAST_EVERY = 2.0
 _IDLE_SHARE = 0.05  # of a core
@@ -102,7 +103,8 @@ class Sampler:
     def _is_row_due(self) -> bool:
         last = self.timeline.rows[-1].seconds
         has_loop = any(loop.is_settled and self._is_followed(loop) for loop in tuple(self._tracker.active))
-        return perf_counter() - self._loop_meter.began - last >= (1 if has_loop else min(0.25, 0.01 + last / 100))
+        interval = min(4, 1 + last / 4) if has_loop else min(0.25, 0.01 + last / 100)
+        return perf_counter() - self._loop_meter.began - last >= interval
 
     def _is_followed(self, loop: Loop) -> bool:
         """Otherwise the report may have to go by time."""
@@ -161,26 +163,29 @@ class Sampler:
         """Returns the time until the next one. Only the main thread can be made to look at its own stack."""
         wait = self.called_loops.wait() if self.called_loops else None
         if self.called_loops is None or wait is None or not self._is_main:
-            return _LONGEST_WAIT
+            return _IDLE_WAIT
         if perf_counter() - self._stack_sampled_at >= wait - _SHORTEST_WAIT:
             self._stack_sampled_at = perf_counter()
             run_in_main(self.called_loops.sample)
         return max(_SHORTEST_WAIT, self._stack_sampled_at + wait - perf_counter())
 
-    def _publish_if_due(self) -> None:
-        waited = perf_counter() - self._published_at
+    def _until_publishing(self) -> float:
         is_affordable = self._budget.publishing.has_credit(EARNED if self._budget.has_growth else 1)
-        if waited >= _PUBLISH_AT_LEAST_EVERY or (waited >= _PUBLISH_SECONDS - _USUAL_WAIT and is_affordable):
+        return self._published_at + (_PUBLISH_SECONDS if is_affordable else _PUBLISH_AT_LEAST_EVERY) - perf_counter()
+
+    def _publish_if_due(self) -> None:
+        if self._until_publishing() <= _USUAL_WAIT:
             self._published_at = perf_counter()
             with self._budget.publishing.timing():
                 self._publish()
 
     def _wait(self) -> float:
         """Dense sampling is for iterations that work, and are long enough to have a peak that a sample could catch."""
-        has_peaks_to_catch = self._is_busy() and not self._has_quick_loop()
-        wait = self._affordable_wait() if has_peaks_to_catch else _LONGEST_WAIT
-        until_publishing = max(_USUAL_WAIT, self._published_at + _PUBLISH_SECONDS - perf_counter())
-        if until_publishing > _USUAL_WAIT:
+        if not self._is_busy():
+            wait = _LONGEST_WAIT if self._budget.has_growth else _IDLE_WAIT
+        else:
+            wait = _LONGEST_WAIT if self._has_quick_loop() else self._affordable_wait()
+        if (until_publishing := self._until_publishing()) > _USUAL_WAIT:
             wait = min(wait, until_publishing)
         return max(_SHORTEST_WAIT, min(wait, self._watched.guard.slack() / _FASTEST_FILL))
 
