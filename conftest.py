@@ -1,8 +1,12 @@
-"""Honours the markers that pyproject.toml registers."""
+"""Adds the option --all-cases, and honours the markers that pyproject.toml registers."""
 
 import pytest
 
 from jupyter_memlens._probes.procfs import linux_readers
+
+
+def pytest_addoption(parser):
+    parser.addoption("--all-cases", action="store_true", help="run every leak case, not only the core and edit cases")
 
 
 def pytest_runtest_setup(item):

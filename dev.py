@@ -9,7 +9,13 @@ if sys.version_info < (3, 10):  # noqa: UP036
 
 from scripts import checks, installs, lab, versions
 
-COMMANDS = {"lab": lab.main, "test": checks.main, "install-check": installs.main, "versions": versions.main}
+COMMANDS = {
+    "lab": lab.main,
+    "test": checks.main,
+    "cases": checks.cases,
+    "install-check": installs.main,
+    "versions": versions.main,
+}
 
 
 def main() -> None:

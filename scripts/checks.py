@@ -1,4 +1,4 @@
-"""dev.py test"""
+"""dev.py test and dev.py cases"""
 
 from __future__ import annotations
 
@@ -10,10 +10,15 @@ from scripts.environment import ROOT, Environment, run
 from scripts.node import find_npm
 
 _BROWSERS = ("chromium", "chromium-browser", "google-chrome")
+_QUICK = ["tests/unit", "tests/storage", "tests/views", "tests/test_comparison.py", "tests/test_sizes.py"]
 
 
 def main(arguments: list[str]) -> None:
-    """Run every check and test. Further arguments go to pytest."""
+    """Run the linters and the tests. With --quick, only the tests that take moments, for use while editing. Further
+    arguments go to pytest."""
+    if "--quick" in arguments:
+        _with_checkout("dev").run("-m", "pytest", *_QUICK, *(each for each in arguments if each != "--quick"))
+        return
     npm = find_npm()
     skipped = _skipped(has_node=npm is not None)
     if skipped and os.environ.get("CI", "").lower() == "true":
@@ -31,6 +36,18 @@ def main(arguments: list[str]) -> None:
     finally:
         if skipped:
             print(f"Skipped {skipped}")
+
+
+def cases(arguments: list[str]) -> None:
+    """Run every leak case, of which dev.py test has the core and edit cases only. Further arguments go to pytest."""
+    _with_checkout("cases").run("-m", "pytest", "-n", "2", "tests/test_cases.py", "--all-cases", *arguments)
+
+
+def _with_checkout(group: str) -> Environment:
+    environment = Environment(ROOT / ".venv")
+    environment.once(group, lambda: environment.install_groups(group))
+    environment.once("checkout", environment.install_checkout)
+    return environment
 
 
 def _skipped(*, has_node: bool) -> str | None:

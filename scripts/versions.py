@@ -13,7 +13,7 @@ from scripts.environment import ROOT, Environment, run
 _INTERPRETERS = {"3.10": "=3.10", "3.11": "=3.11", "3.12": ">=3.12,<3.12.10", "3.13": "=3.13", "3.14": "=3.14"}
 _COLABS = "3.13"
 _NO_EXTENSION = {"MEMLENS_LABEXTENSION": "skip"}
-_DEFAULT_TESTS = ["--ignore=tests/browser", "--ignore=tests/test_cases.py"]
+_DEFAULT_TESTS = ["--ignore=tests/browser"]
 
 
 def main(arguments: list[str]) -> None:

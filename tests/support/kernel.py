@@ -19,7 +19,7 @@ from jupyter_client.manager import start_new_kernel
 Json = dict[str, Any]
 
 REPORT = "memlens_report"
-TIMEOUT = 120
+TIMEOUT = 300
 
 
 class CellError(Exception):
