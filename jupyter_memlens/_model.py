@@ -10,8 +10,9 @@ FORMAT = 1
 Cause = Literal[
     "graph", "objects", "native", "workers", "cycles", "allocator", "file-backed", "input-size", "bounded", "none"
 ]
-Kind = Literal["run", "scan", "comparison"]
+Kind = Literal["run", "scan", "comparison", "top", "why", "cells"]
 Status = Literal["running", "finished", "error", "interrupted", "limit", "out-of-memory", "killed"]
+Phase = Literal["forward", "backward", "optimizer"]
 Axis = Literal["iteration", "step", "second"]
 
 
@@ -41,6 +42,7 @@ class Hop:
     type: str
     count: int
     kept_bytes: int
+    reason: str = ""  # why this step keeps the next alive: "a variable of the notebook"
 
 
 @dataclass
@@ -64,6 +66,14 @@ class Outlier:
 
 
 @dataclass
+class NativeFrame:
+    function: str
+    file: str | None = None
+    line: int | None = None
+    library: str | None = None
+
+
+@dataclass
 class Finding:
     cause: Cause
     leak: bool
@@ -83,6 +93,9 @@ class Finding:
     quantity: str | None = None  # what explains the peak: "boxes.shape[0]"
     outliers: list[Outlier] = field(default_factory=list)
     points: list[list[float]] = field(default_factory=list)  # [quantity, peak_bytes] pairs
+    shared_with: list[str] = field(default_factory=list)  # paths that must go too before the bytes are free
+    native_stack: list[NativeFrame] = field(default_factory=list)  # innermost first, from malloc's caller
+    pids: list[int] = field(default_factory=list)  # of the workers in which the holder was found
 
 
 @dataclass
@@ -147,6 +160,30 @@ class Forecast:
 
 
 @dataclass
+class ModuleActivations:
+    name: str  # as in `named_modules()`
+    activations: int
+
+
+@dataclass
+class Anatomy:
+    """The parts of a training step on one device, each at its highest."""
+
+    device: str = "cpu"
+    parameters: int = 0
+    gradients: int = 0
+    optimizer: int = 0
+    activations: int = 0  # what autograd saves for backward
+    peak_bytes: int = 0
+    peak_phase: Phase | None = None
+    limit_bytes: int | None = None  # on the scale of `peak_bytes`
+    modules: list[ModuleActivations] = field(default_factory=list)  # largest first, no byte twice
+    batch_size: int | None = None
+    bytes_per_sample: int | None = None
+    largest_batch: int | None = None
+
+
+@dataclass
 class ReportData:
     kind: Kind = "run"
     status: Status = "finished"
@@ -171,3 +208,4 @@ class ReportData:
     timeline: Timeline = field(default_factory=Timeline)
     notes: list[str] = field(default_factory=list)
     runs: list[ReportData] = field(default_factory=list)  # of a comparison
+    anatomy: list[Anatomy] = field(default_factory=list)  # the fullest device first

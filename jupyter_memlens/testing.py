@@ -7,7 +7,7 @@ from collections.abc import Callable as _Callable
 
 from jupyter_memlens._api.record import Recording as _Recording
 from jupyter_memlens._diagnosis.thresholds import MIN_ITERATIONS as _MIN_ITERATIONS
-from jupyter_memlens._recording.recorder import Options as _Options
+from jupyter_memlens._recording.supplements import Options as _Options
 from jupyter_memlens._report import Report as _Report
 
 __all__ = ["assert_no_leak"]

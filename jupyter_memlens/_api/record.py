@@ -12,7 +12,7 @@ from jupyter_memlens._api.host import Process
 from jupyter_memlens._api.session import Session
 from jupyter_memlens._investigation.inspector import Setting
 from jupyter_memlens._loops.marked import MarkedLoop
-from jupyter_memlens._recording.recorder import Options
+from jupyter_memlens._recording.supplements import Options
 from jupyter_memlens._report import Report, as_report
 from jupyter_memlens._runtime.signals import DeferredSignals
 from jupyter_memlens._source.loops import loops_beside
@@ -20,15 +20,23 @@ from jupyter_memlens._source.loops import loops_beside
 T = TypeVar("T")
 
 
-def record(*, limit: str | None = None, save: str | os.PathLike[str] | None = None, quiet: bool = False) -> Recording:
+def record(
+    *,
+    limit: str | None = None,
+    save: str | os.PathLike[str] | None = None,
+    quiet: bool = False,
+    peak: bool = False,
+    native: bool = False,
+) -> Recording:
     """Watch the memory of a `with` block, as `%%memlens` watches a cell.
 
     `limit` stops the block before it holds more than that ("8GB", "80%", "off"). `save` is a .json or .html file for
-    the report; under torchrun each rank adds its number. `quiet` shows nothing.
+    the report; under torchrun each rank adds its number. `quiet` shows nothing. `peak` measures the parts of a
+    training step, and `native` finds the C stack behind a native leak.
     """
     if limit is not None and not isinstance(limit, str):
         raise TypeError(f'limit takes a size with its unit, such as "8GB", not {limit!r}.')
-    return Recording(Options(limit), save, quiet)
+    return Recording(Options(limit, peak=peak, native=native), save, quiet)
 
 
 class Recording:

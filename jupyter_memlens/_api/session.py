@@ -7,7 +7,8 @@ import pathlib
 
 from jupyter_memlens._api.host import NoDisplay, Process
 from jupyter_memlens._investigation.inspector import Setting
-from jupyter_memlens._recording.recorder import Options, Recorder, rank_of_process
+from jupyter_memlens._recording.recorder import Recorder, rank_of_process
+from jupyter_memlens._recording.supplements import Options
 from jupyter_memlens._report import Report, as_report
 from jupyter_memlens._runtime.signals import DeferredSignals
 from jupyter_memlens._storage.files import check_writable

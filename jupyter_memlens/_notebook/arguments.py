@@ -11,7 +11,9 @@ from typing import NoReturn
 
 from IPython.core.error import UsageError
 
-USAGE = "%%memlens [-o NAME] [--loop LINE] [--watch EXPR]... [--limit SIZE|off] [--save FILE] [--quiet]"
+USAGE = (
+    "%%memlens [-o NAME] [--loop LINE] [--watch EXPR]... [--limit SIZE|off] [--save FILE] [--quiet] [--peak] [--native]"
+)
 
 
 @dataclass
@@ -22,6 +24,8 @@ class Arguments:
     limit: str | None
     save: str | None
     quiet: bool
+    peak: bool
+    native: bool
 
 
 class _Parser(argparse.ArgumentParser):
@@ -48,9 +52,12 @@ def parse_arguments(line: str) -> Arguments:
     parser.add_argument("--watch", action="append", type=_expression, default=[])
     parser.add_argument("--limit")
     parser.add_argument("--save")
-    parser.add_argument("--quiet", action="store_true")
+    for flag in ("--quiet", "--peak", "--native"):
+        parser.add_argument(flag, action="store_true")
     found = parser.parse_args(_with_values_apart(line))
-    return Arguments(found.output, found.loop, dict(found.watch), found.limit, found.save, found.quiet)
+    return Arguments(
+        found.output, found.loop, dict(found.watch), found.limit, found.save, found.quiet, found.peak, found.native
+    )
 
 
 def _with_values_apart(line: str) -> list[str]:

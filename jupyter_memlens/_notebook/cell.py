@@ -17,7 +17,7 @@ from jupyter_memlens._loops.statements import LoopFinder
 from jupyter_memlens._notebook.arguments import parse_arguments
 from jupyter_memlens._notebook.error_hook import ErrorHook
 from jupyter_memlens._notebook.host import NotebookHost
-from jupyter_memlens._recording.recorder import Options
+from jupyter_memlens._recording.supplements import Options
 from jupyter_memlens._runtime.frames import calling_frame, end_traceback_before_our_frames, frames_from
 from jupyter_memlens._source.files import Source
 from jupyter_memlens._source.syntax import LOOP_STATEMENTS
@@ -43,7 +43,7 @@ class ProfiledCell:
             raise UsageError(f"--loop: no loop begins on line {arguments.loop}. {hint}; %%memlens is line 1.")
         self._setting = Setting(source.label, host.shell.user_ns, host.sources(), history=host.history)
         try:
-            options = Options(arguments.limit, arguments.watches)
+            options = Options(arguments.limit, arguments.watches, arguments.peak, arguments.native)
             self._session = Session(self._setting, options, save=arguments.save, quiet=arguments.quiet)
         except ValueError as error:
             raise UsageError(f"%%memlens: {error}") from None

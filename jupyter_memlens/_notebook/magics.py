@@ -16,11 +16,12 @@ from jupyter_memlens._budget import Budget
 from jupyter_memlens._heap.roots import Scope
 from jupyter_memlens._metering.meter import Meter
 from jupyter_memlens._notebook.arguments import split_line
+from jupyter_memlens._notebook.fixing import apply_last_fix
 from jupyter_memlens._notebook.host import NotebookHost
 from jupyter_memlens._report import Report
 from jupyter_memlens._units import format_bytes
 
-_COMMANDS = "scan [NAME], last, compare [A B], load FILE, release"
+_COMMANDS = "scan [NAME], fix, last, compare [A B], load FILE, release"
 
 
 @magics_class
@@ -36,6 +37,7 @@ class MemlensMagics(Magics):
         Usage::
 
             %%memlens [-o NAME] [--loop LINE] [--watch EXPR]... [--limit SIZE|off] [--save FILE] [--quiet]
+                      [--peak] [--native]
 
         -o NAME
             Bind the report to this variable, also when the cell fails.
@@ -51,6 +53,10 @@ class MemlensMagics(Magics):
             Write the report to a .json or .html file.
         --quiet
             Show nothing.
+        --peak
+            Measure the parts of a training step, and the largest batch that fits. One step is enough.
+        --native
+            Find the C stack behind a leak that no Python object accounts for. It needs memray.
 
         A verdict needs at least 8 iterations, and 30 are better. See also %memlens?
         """
@@ -63,6 +69,7 @@ class MemlensMagics(Magics):
         Usage::
 
             %memlens scan [NAME]     tensors that still carry grad history, now, with no recording
+            %memlens fix             apply the last report's edit
             %memlens last            the latest run, also one whose kernel was killed
             %memlens compare [A B]   did the fix work? Reports or files; by default the last two runs
             %memlens load FILE       a saved report
@@ -86,6 +93,8 @@ class MemlensMagics(Magics):
                 return compare(*map(self._report_or_file, runs))
             case ["load", path]:
                 return load(path)
+            case ["fix"]:
+                return Pretty(apply_last_fix(self._host))
             case ["release"]:
                 return Pretty(self._release())
         raise ValueError(f"{' '.join(words)!r} is none of: {_COMMANDS}. To profile a cell, start it with %%memlens.")

@@ -6,14 +6,15 @@ import contextlib
 import datetime
 import os
 import traceback
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
+from dataclasses import replace
 from time import perf_counter
-from types import CodeType, FrameType
+from types import FrameType
 
 from jupyter_memlens._budget import Budget
 from jupyter_memlens._diagnosis.verdict import diagnose
 from jupyter_memlens._evidence.holdings import Holding
+from jupyter_memlens._evidence.run import Evidence
 from jupyter_memlens._evidence.traces import LineKey
 from jupyter_memlens._investigation.backward import BackwardObserver
 from jupyter_memlens._investigation.inspector import HeapInspector, Instruments, Setting
@@ -27,8 +28,12 @@ from jupyter_memlens._metering.meter import Meter
 from jupyter_memlens._model import ReportData, Status
 from jupyter_memlens._recording.gathering import Gatherer
 from jupyter_memlens._recording.guard import Guard, MemoryLimitExceeded
+from jupyter_memlens._recording.native_stacks import NativeStacks
 from jupyter_memlens._recording.sampler import Sampler, Watched
+from jupyter_memlens._recording.step_anatomy import StepAnatomy
 from jupyter_memlens._recording.stopper import LimitStopper
+from jupyter_memlens._recording.supplements import Options, Run, Supplement
+from jupyter_memlens._recording.worker_holders import WorkerHolders
 from jupyter_memlens._runtime import debug, interpreter
 from jupyter_memlens._runtime.event_sources import open_events
 from jupyter_memlens._runtime.faults import Faults
@@ -39,12 +44,7 @@ from jupyter_memlens._storage.journal import Journal, current_owner
 _LONGEST_ENDING = 600
 _JOURNAL_SECONDS = 0.9
 _TORCH_OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "not enough memory")
-
-
-@dataclass(frozen=True)
-class Options:
-    limit: str | None = None
-    watches: Mapping[str, CodeType] = field(default_factory=dict)
+SUPPLEMENTS: tuple[type[Supplement], ...] = (StepAnatomy, NativeStacks, WorkerHolders)
 
 
 class Recorder:
@@ -80,8 +80,10 @@ class Recorder:
         peaks = PeakRecorder(meter, loop_meter, options.watches)
         self._investigator = Investigator(tracker, loop_meter, instruments)
         stopper = LimitStopper(guard, tracker, loop_meter, self._investigator, self._events)
+        run = Run(options, self.setting, instruments, tracker, loop_meter, self._investigator, guard)
+        self._supplements = [kind(run) for kind in SUPPLEMENTS]
         # A traced iteration has to end before the reading, and the next one to be prepared before its window opens.
-        tracker.subscribers += [self._investigator, loop_meter, peaks, stopper]
+        tracker.subscribers += [self._investigator, *self._supplements, loop_meter, peaks, stopper]
         watched = Watched(meter, tracker, loop_meter, peaks, guard, stopper)
         self._sampler = Sampler(watched, self._budget, faults, self._publish)
         self._gatherer = Gatherer(watched, self._sampler.timeline, self._investigator, instruments)
@@ -90,7 +92,19 @@ class Recorder:
         return self._meter.own_work()
 
     def start(self) -> None:
+        self._tell_supplements(lambda each: each.start())
         self._sampler.start()
+
+    def _tell_supplements(self, tell: Callable[[Supplement], None]) -> None:
+        for supplement in self._supplements:
+            with self.faults.noted(supplement.activity):
+                tell(supplement)
+
+    def _supplemented(self, evidence: Evidence) -> Evidence:
+        for supplement in self._supplements:
+            with self.faults.noted(supplement.activity):
+                evidence = supplement.add_to(evidence)
+        return replace(evidence, notes=list(dict.fromkeys([*evidence.notes, *self.faults.notes])))
 
     def find_loops(self, only: LineKey | None = None) -> LoopFinder:
         return LoopFinder(self.tracker, self.setting.sources, only)
@@ -103,7 +117,7 @@ class Recorder:
             loops.start(running)
 
     def so_far(self, status: Status = "running") -> ReportData:
-        return self._headed(diagnose(self._gatherer.so_far(status)))
+        return self._headed(diagnose(self._supplemented(self._gatherer.so_far(status))))
 
     def _headed(self, report: ReportData) -> ReportData:
         rank = rank_of_process()
@@ -111,6 +125,7 @@ class Recorder:
         return replace(report, title=title, started=self._started, rank=rank)
 
     def _publish(self) -> None:
+        self._tell_supplements(lambda each: each.sample())
         report = self.so_far()
         if perf_counter() - self._journaled_at > _JOURNAL_SECONDS:
             self._journaled_at = perf_counter()
@@ -124,6 +139,7 @@ class Recorder:
         with self.faults.noted("ending the run"):
             self._sampler.stop()
             self.tracker.stop_observers(error)
+            self._tell_supplements(lambda each: each.stop(error))
             self._halt()
             self._meter.settle()
             self._sampler.add_row()
@@ -136,7 +152,7 @@ class Recorder:
         try:
             self.stop_watching(error)
             with self.faults.noted("diagnosing the run"):
-                evidence = self._gatherer.conclude(_status_of(error), failed_in)
+                evidence = self._supplemented(self._gatherer.conclude(_status_of(error), failed_in))
                 self._concluded, self.holdings = self._headed(diagnose(evidence)), evidence.holdings
         except KeyboardInterrupt:
             self.faults.note("The diagnosis was interrupted, so this is the verdict from before its last looks.")
@@ -148,6 +164,7 @@ class Recorder:
         with contextlib.closing(self._probes), self.faults.noted("writing the report"):
             self._halt()
             report = report or self.so_far(status)
+        self._tell_supplements(lambda each: each.close())
         report = report or self._headed(ReportData(status=status, summary="No verdict.", notes=self.faults.notes))
         report.ending = _ending_of(error)
         self._journal.write(report)

@@ -19,6 +19,7 @@ _ENDINGS = {
     "out-of-memory": "ran out of memory",
     "killed": "the process was killed",
 }
+_KINDS = {"comparison": "COMPARISON", "top": "TOP", "why": "WHY", "cells": "CELLS"}
 _PLACES = {"graph": "stored at", "objects": "stored at", "bounded": "stored at", "input-size": "peak at"}
 
 
@@ -27,9 +28,13 @@ def printable(text: str) -> str:
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
+def _is_only_informing(data: ReportData) -> bool:
+    return data.kind == "comparison" or (data.kind in _KINDS and not data.leak)
+
+
 def label(data: ReportData) -> str:
-    if data.kind == "comparison":
-        return "COMPARISON"
+    if _is_only_informing(data):
+        return _KINDS[data.kind]
     if data.status == "running":
         return {True: "LEAK SO FAR", False: "NO LEAK SO FAR", None: "WATCHING"}[data.leak]
     if data.leak is None:
@@ -38,7 +43,7 @@ def label(data: ReportData) -> str:
 
 
 def tone(data: ReportData) -> str:
-    if data.kind == "comparison":
+    if _is_only_informing(data):
         return "info"
     return {True: "leak", False: "fine", None: "unknown"}[data.leak]
 
