@@ -66,6 +66,17 @@ class Outlier:
 
 
 @dataclass
+class Part:
+    """A share of some memory, and what it consists of."""
+
+    name: str
+    kept_bytes: int
+    detail: str = ""
+    device: str = "cpu"
+    parts: list[Part] = field(default_factory=list)  # the largest ones
+
+
+@dataclass
 class NativeFrame:
     function: str
     file: str | None = None
@@ -94,6 +105,7 @@ class Finding:
     outliers: list[Outlier] = field(default_factory=list)
     points: list[list[float]] = field(default_factory=list)  # [quantity, peak_bytes] pairs
     shared_with: list[str] = field(default_factory=list)  # paths that must go too before the bytes are free
+    parts: list[Part] = field(default_factory=list)  # what those bytes are, below the holder
     native_stack: list[NativeFrame] = field(default_factory=list)  # innermost first, from malloc's caller
     pids: list[int] = field(default_factory=list)  # of the workers in which the holder was found
 
@@ -184,6 +196,19 @@ class Anatomy:
 
 
 @dataclass
+class CellMemory:
+    """What all the runs of one cell have kept on one device."""
+
+    cell: str  # its latest run: "In[7]"
+    source: str  # its first line
+    runs: int = 1
+    device: str = "cpu"
+    kept_bytes: int = 0  # negative where it freed memory
+    peak_bytes: int = 0  # above the level at which a run began
+    parts: list[Part] = field(default_factory=list)  # under which names
+
+
+@dataclass
 class ReportData:
     kind: Kind = "run"
     status: Status = "finished"
@@ -209,3 +234,6 @@ class ReportData:
     notes: list[str] = field(default_factory=list)
     runs: list[ReportData] = field(default_factory=list)  # of a comparison
     anatomy: list[Anatomy] = field(default_factory=list)  # the fullest device first
+    remainder: list[Part] = field(default_factory=list)  # of `top`: the memory that no variable holds
+    statements: list[str] = field(default_factory=list)  # of `why`: those that free the object
+    cells: list[CellMemory] = field(default_factory=list)

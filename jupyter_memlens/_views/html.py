@@ -15,11 +15,16 @@ from itertools import groupby
 from jupyter_memlens._model import Finding, Fix, ReportData, TensorGroup
 from jupyter_memlens._units import format_bytes
 from jupyter_memlens._views import wording
+from jupyter_memlens._views.breakdown import Breakdown, Segment
 from jupyter_memlens._views.charts import charts_of
+from jupyter_memlens._views.kernel import Keeper, keepers_of
+from jupyter_memlens._views.presentation import breakdowns_of
 from jupyter_memlens._views.svg import WIDTH, render_svg
 
 _MAX_TENSORS = 100
 _TONES = {"leak": "#c62f2f", "fine": "#1a7f45", "unknown": "#69707a", "info": "#1f6fd0"}
+_HUES = ("#1f6fd0", "#b86200", "#0f836c", "#9546c2", "#c2417f", "#737d10", "#0b7f9e", "#96603a")
+_GREYS = ("rgba(128,136,144,0.45)", "rgba(128,136,144,0.28)")
 _MUTED = "color:#80868f"
 _MONO = "font-family:Menlo,Consolas,monospace;font-size:12px;white-space:pre-wrap"
 _CELL = "padding:2px 14px 2px 0;border:none;vertical-align:top;max-width:none"
@@ -29,6 +34,8 @@ _BACKTICKS = re.compile("`([^`]+)`")
 def render_html(data: ReportData, css_class: str = "") -> str:
     explained, remarks = wording.split_findings(data)
     rows = [row for finding in explained for row in _finding(finding, data)]
+    rows += [(f"keeps {keeper.size}", _hops(keeper)) for keeper in keepers_of(data)]
+    rows += [("to free it", "<br>".join(map(_code, data.statements)))] if data.statements else []
     rows += [("also", _prose(finding.summary)) for finding in remarks]
     rows += [(_text(wording.run_name(run, index)), _verdict(run)) for index, run in enumerate(data.runs)]
     rows += [("note", _prose(note)) for note in data.notes]
@@ -36,6 +43,7 @@ def render_html(data: ReportData, css_class: str = "") -> str:
         _verdict(data),
         f'<div style="{_MUTED}">{_text(" · ".join(map(" ".join, wording.figures(data))))}</div>',
         _labelled(rows),
+        *map(_breakdown, breakdowns_of(data)),
         *_charts(data),
         _lines(data),
         _tensors(data),
@@ -126,6 +134,44 @@ def _path(item: Finding | TensorGroup) -> str:
     hops = [[_code(hop.step), _text(hop.type), f"{hop.count:,}", format_bytes(hop.kept_bytes)] for hop in item.path]
     saved = [[_code(s.operation), "saved for backward", f"{s.count:,}", format_bytes(s.kept_bytes)] for s in item.saved]
     return _table(_row(cells, (2, 3)) for cells in hops + saved)
+
+
+def _hops(keeper: Keeper) -> str:
+    return _table(_row([_code(hop.step), _muted(_text(hop.type)), _prose(hop.reason)]) for hop in keeper.hops)
+
+
+def _breakdown(breakdown: Breakdown) -> str:
+    whole = max(1, breakdown.total, breakdown.limit or 0)
+    outline = list(breakdown.outline())
+    outermost = [part for depth, part in outline if depth == 0]
+    colours = {id(part): _colour(part, index) for index, part in enumerate(outermost)}
+    bar = "".join(_block(colours[id(part)], f"{99.9 * max(0, part.size) / whole:.2f}%", 22) for part in outermost)
+    rows = [
+        _row(
+            [
+                _block(colours[id(part)], "10px", 10) if depth == 0 else "",
+                format_bytes(part.size),
+                _code("  " * depth + part.name),
+                _prose(part.detail),
+            ],
+            right=(1,),
+        )
+        for depth, part in outline
+    ]
+    remarks = "".join(f"<div>{_prose(text)}</div>" for text in breakdown.remarks)
+    return (
+        f'<div style="margin:8px 0 2px 0"><b>{_text(breakdown.title)}</b> &nbsp; {_text(breakdown.scale)}</div>'
+        f'<div style="line-height:0;background-color:rgba(128,136,144,0.09)">{bar}</div>{remarks}{_table(rows)}'
+    )
+
+
+def _colour(part: Segment, index: int) -> str:
+    palette = _GREYS if part.is_remainder else _HUES
+    return palette[index % len(palette)]
+
+
+def _block(colour: str, width: str, height: int) -> str:
+    return f'<span style="display:inline-block;width:{width};height:{height}px;background-color:{colour}"></span>'
 
 
 def _charts(data: ReportData) -> Iterator[str]:

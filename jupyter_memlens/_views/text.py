@@ -6,7 +6,11 @@ from collections.abc import Container, Iterator
 from itertools import groupby
 
 from jupyter_memlens._model import Finding, Line, ReportData
+from jupyter_memlens._units import format_bytes
 from jupyter_memlens._views import wording
+from jupyter_memlens._views.breakdown import Breakdown
+from jupyter_memlens._views.kernel import Keeper, keepers_of
+from jupyter_memlens._views.presentation import breakdowns_of
 from jupyter_memlens._views.wording import printable
 
 _MARGIN = len("stored at  ")
@@ -19,6 +23,9 @@ def render_text(data: ReportData) -> str:
     blocks = [
         _verdict(data),
         *(list(_finding(finding, data)) for finding in explained),
+        *(_keeper(keeper) for keeper in keepers_of(data)),
+        _labelled("to free", data.statements),
+        *map(_breakdown, breakdowns_of(data)),
         _labelled("also", [finding.summary for finding in remarks]),
         *(_verdict(run, f"{wording.run_name(run, index)}  ") for index, run in enumerate(data.runs)),
         _lines(data),
@@ -62,6 +69,16 @@ def _finding(finding: Finding, data: ReportData) -> Iterator[str]:
         elsewhere = not at or (at.file, at.line) != (fix.file, fix.line)
         yield from _labelled("fix", [f"at {wording.place(fix, data)}" if elsewhere else "", *wording.diff(fix)])
     yield from _labelled("advice", finding.advice.split("\n"))
+
+
+def _keeper(keeper: Keeper) -> list[str]:
+    rows = [[f"{'  ' * bool(at)}{hop.step}", hop.type, hop.reason] for at, hop in enumerate(keeper.hops)]
+    return _labelled(keeper.size, _table(rows, right=()))
+
+
+def _breakdown(breakdown: Breakdown) -> list[str]:
+    rows = [[format_bytes(part.size), "  " * depth + part.name, part.detail] for depth, part in breakdown.outline()]
+    return [f"{breakdown.title}: {breakdown.scale}", *_table(rows, right={0}), *breakdown.remarks]
 
 
 def _lines(data: ReportData) -> list[str]:

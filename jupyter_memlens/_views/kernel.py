@@ -1,0 +1,70 @@
+"""The reports about a whole kernel, as the views draw them: `top`, `why` and `cells`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from jupyter_memlens._model import CellMemory, Finding, Hop, Part, ReportData
+from jupyter_memlens._units import format_bytes, plural
+from jupyter_memlens._views.breakdown import Breakdown, Segment
+
+_HOST = "cpu"
+_MOST_NAMES = 6
+
+
+@dataclass
+class Keeper:
+    size: str
+    hops: list[Hop]
+
+
+def keepers_of(data: ReportData) -> list[Keeper]:
+    if data.kind != "why":
+        return []
+    return [Keeper(format_bytes(finding.kept_bytes), finding.path) for finding in data.findings]
+
+
+def kernel_breakdowns(data: ReportData) -> list[Breakdown]:
+    if data.kind == "top":
+        return list(_by_holder(data))
+    return list(_by_cell(data.cells))
+
+
+def _place(device: str) -> str:
+    return "Host memory" if device == _HOST else device
+
+
+def _by_holder(data: ReportData) -> Iterator[Breakdown]:
+    devices = [finding.device for finding in data.findings] + [part.device for part in data.remainder]
+    for device in dict.fromkeys(devices):
+        rows = [_holder_row(finding) for finding in data.findings if finding.device == device]
+        rest = [part for part in data.remainder if part.device == device]
+        yield Breakdown(_place(device), rows + [_segment(part, is_remainder=True) for part in rest])
+
+
+def _holder_row(finding: Finding) -> Segment:
+    names = [finding.holder or "", *finding.shared_with]
+    listed = ", ".join(names[:_MOST_NAMES])
+    if len(names) > _MOST_NAMES:
+        listed += f" and {len(names) - _MOST_NAMES:,} more"
+    return Segment(listed, finding.kept_bytes, "; ".join(finding.evidence), parts=list(map(_segment, finding.parts)))
+
+
+def _segment(part: Part, *, is_remainder: bool = False) -> Segment:
+    return Segment(part.name, part.kept_bytes, part.detail, is_remainder, list(map(_segment, part.parts)))
+
+
+def _by_cell(cells: list[CellMemory]) -> Iterator[Breakdown]:
+    for device in dict.fromkeys(cell.device for cell in cells):
+        rows = [_cell_row(cell) for cell in cells if cell.device == device]
+        yield Breakdown(f"{_place(device)} kept, by cell", rows)
+
+
+def _cell_row(cell: CellMemory) -> Segment:
+    facts = [f"`{cell.source}`"]
+    if cell.runs > 1:
+        facts.append(plural(cell.runs, "run"))
+    if cell.peak_bytes > 1.2 * max(0, cell.kept_bytes):
+        facts.append(f"peak {format_bytes(cell.peak_bytes, signed=True)}")
+    return Segment(cell.cell, cell.kept_bytes, ", ".join(facts), parts=list(map(_segment, cell.parts)))
