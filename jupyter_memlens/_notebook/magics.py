@@ -30,6 +30,9 @@ class MemlensMagics(Magics):
         super().__init__(host.shell)
         self._host, self._run_cell = host, run_cell
 
+    def close(self) -> None:
+        """The extension is being unloaded."""
+
     @cell_magic("memlens")  # type: ignore[arg-type]
     def profile(self, line: str, cell: str) -> Any:
         """Watch the cell's loop, and say whether memory leaks, what holds it, and what to change.
