@@ -43,7 +43,9 @@ export function breakdownView(breakdown) {
 function breadcrumbs(title, trail, draw) {
   const names = [title, ...trail.map((part) => part.name)];
   const crumbs = names.flatMap((name, depth) =>
-    depth < trail.length ? [button("link", () => draw(trail.slice(0, depth)), name), el("span", "", " › ")] : [el("b", "", name)],
+    depth < trail.length
+      ? [button("link", () => draw(trail.slice(0, depth)), name), el("span", "", " › ")]
+      : [el("b", "", name)],
   );
   return set(el("span", "crumbs", ...crumbs), { tabindex: "-1" });
 }
