@@ -1,0 +1,46 @@
+"""What is known of the insides of workers that grow."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from jupyter_memlens._evidence.holdings import Holding
+
+
+class Obstacle(enum.Enum):
+    """Why a worker could not be looked into."""
+
+    START_METHOD = enum.auto()  # spawn or forkserver
+    EARLIER_FORK = enum.auto()  # forked before memlens was imported, or not by multiprocessing
+    OTHER_PROGRAM = enum.auto()
+    PLATFORM = enum.auto()
+
+
+@dataclass(frozen=True)
+class WorkerLook:
+    """The latest look at one worker's variables, against its first."""
+
+    pid: int
+    holdings: Sequence[Holding]
+    grown: int  # the worker's own memory, between the two looks
+    grown_since: int = 0  # from the latest look to its largest reading
+
+
+@dataclass(frozen=True)
+class CopiedContainer:
+    """A container of this process whose items lie on the pages that a worker has been copying."""
+
+    holder: str
+    type_name: str
+    items: int
+    size: int
+    share: float  # of the pages that the worker copied meanwhile
+
+
+@dataclass(frozen=True)
+class InsideWorkers:
+    looks: Sequence[WorkerLook] = ()
+    obstacles: Mapping[int, Obstacle] = field(default_factory=dict)  # by pid
+    copied: Sequence[CopiedContainer] = ()  # the largest share first
