@@ -56,13 +56,15 @@ class _Extension:
         # Ahead of the others: matplotlib's, which draws the cell's figures, is no part of the run.
         callbacks = shell.events.callbacks["post_execute"]
         callbacks.insert(0, callbacks.pop())
-        shell.register_magics(MemlensMagics(self._host, self._run_as_magic))
+        self._magics = MemlensMagics(self._host, self._run_as_magic)
+        shell.register_magics(self._magics)
 
     def unload(self) -> None:
         shell = self._shell
         shell.input_transformers_cleanup.remove(self._mark)
         if self in shell.ast_transformers:
             shell.ast_transformers.remove(self)
+        self._magics.close()
         for magics in shell.magics_manager.magics.values():
             magics.pop("memlens", None)
         shell.magics_manager.registry.pop(MemlensMagics.__name__, None)

@@ -83,7 +83,7 @@ class Guard:
         remedy = "Raise --limit" if is_users else "Pass --limit off"
         return MemoryLimitExceeded(
             f"stopped at {format_bytes(self._meter.used)}, {format_bytes(max(0, headroom.size))} short of {limit}. "
-            f"The kernel keeps the variables that were set, and the report has the diagnosis. {remedy} to run on."
+            f"The report has the diagnosis. {remedy} to run on."
         )
 
 

@@ -43,6 +43,8 @@ class Chart:
 
 
 def charts_of(data: ReportData) -> list[Chart]:
+    if data.kind not in ("run", "comparison"):
+        return []
     if data.kind == "comparison":
         charts = [_comparison(data.runs)]
     else:

@@ -90,6 +90,8 @@ def run_name(run: ReportData, index: int) -> str:
 
 def split_findings(data: ReportData) -> tuple[list[Finding], list[Finding]]:
     """The findings to explain in full, and those that get a remark."""
+    if data.kind in ("top", "why"):  # theirs are drawn as a breakdown and as keepers
+        return [], []
     rest = data.findings[1:]
     return data.findings[:1] + [f for f in rest if f.leak], [f for f in rest if not f.leak]
 

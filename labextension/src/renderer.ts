@@ -2,6 +2,7 @@ import type { IRenderMime } from "@jupyterlab/rendermime";
 import { Widget } from "@lumino/widgets";
 
 import "../../jupyter_memlens/_views/js/view.css";
+import "../../jupyter_memlens/_views/js/breakdown.css";
 import { bokehLoader, mount } from "../../jupyter_memlens/_views/js/view.js";
 import { applyFix, jump, type Origin, stop, type Workspace } from "./actions";
 

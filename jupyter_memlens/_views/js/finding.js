@@ -29,6 +29,7 @@ export function findingFacts(finding, context, inDepth) {
   return [
     ["Held by", finding.holder && holder],
     [capitalised(finding.place_label), origin(finding, finding.calls, context)],
+    ["C stack", nativeStack(finding)],
     ["Why", why.length > 0 && el("ul", "", ...why)],
     ["Worst", worst(finding)],
     ...(inDepth ? trail(finding) : []),
@@ -75,6 +76,16 @@ function origin({ location, fix }, calls, context) {
     jumped.element,
     source && !fix?.old.includes(source) && el("div", "source", el("code", "", source)),
   );
+}
+
+/** @param {Finding} finding */
+function nativeStack({ native_stack }) {
+  const frames = native_stack.map((frame) => {
+    const place = frame.line ? `${frame.file}:${frame.line}` : frame.file;
+    const where = [place, frame.library].filter(Boolean).join(" · ");
+    return el("li", "", el("code", "", frame.function), " ", el("span", "muted", where));
+  });
+  return frames.length > 0 && el("ol", "frames", ...frames);
 }
 
 /** @param {Finding} finding */

@@ -26,7 +26,8 @@ function link(name, files, urls) {
 /** @param {BufferSource} packed @returns {Promise<Code>} */
 async function start(packed) {
   const files = await unpack(packed);
-  document.head.append(Object.assign(document.createElement("style"), { textContent: files["view.css"] }));
+  const textContent = files["view.css"] + files["breakdown.css"];
+  document.head.append(Object.assign(document.createElement("style"), { textContent }));
   const { mount, bokehLoader } = await import(link("view.js", files, new Map()));
   return { mount, loadBokeh: bokehLoader(() => Promise.resolve(files["bokeh.min.js"])) };
 }

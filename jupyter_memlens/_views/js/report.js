@@ -4,6 +4,7 @@
 import { plainView } from "./plain.js";
 
 export const FORMAT = 1;
+const DEEPEST_PART = 12;
 
 /** @template T @typedef {(value: unknown) => T} Reader */
 
@@ -59,6 +60,7 @@ const finding = shape({
   quantity: text,
   outliers: list(shape({ iteration: number, peak_bytes: number, exact: flag, value: maybe(number), sample: text })),
   points: list(pair),
+  native_stack: list(shape({ function: text, file: text, line: number, library: text })),
 });
 const tensorGroup = shape({
   ...trail,
@@ -116,7 +118,7 @@ const runFields = {
   notes: list(text),
 };
 const runData = shape(runFields);
-const reportData = shape({ ...runFields, format: number, runs: list(runData) });
+const reportData = shape({ ...runFields, format: number, runs: list(runData), statements: list(text) });
 
 const chart = shape({
   title: text,
@@ -149,7 +151,20 @@ const wordFields = {
   findings: list(findingWords),
 };
 const words = shape(wordFields);
-const view = shape({ ...wordFields, charts: list(chart), runs: list(words) });
+/** @param {number} depth @returns {Reader<import("./breakdown.js").Segment>} */
+const segment = (depth) => (value) => {
+  const parts = depth < DEEPEST_PART ? list(segment(depth + 1)) : () => [];
+  return shape({ name: text, size: number, detail: text, is_remainder: flag, parts })(value);
+};
+const view = shape({
+  ...wordFields,
+  charts: list(chart),
+  runs: list(words),
+  breakdowns: list(
+    shape({ title: text, parts: list(segment(0)), limit: maybe(number), limit_name: text, remarks: list(text) }),
+  ),
+  keepers: list(shape({ size: text, hops: list(shape({ step: text, type: text, reason: text })) })),
+});
 
 /** @param {RunData} data @param {ReturnType<typeof words>} added */
 const worded = (data, added) => ({
@@ -163,7 +178,16 @@ export function readReport(json) {
   const data = reportData(json);
   const added = view(record(json).view ?? plainView(data));
   const runs = data.runs.map((item, index) => worded(item, words(added.runs[index])));
-  return { ...worded(data, added), format: data.format, charts: added.charts, runs };
+  const { charts, breakdowns, keepers } = added;
+  return {
+    ...worded(data, added),
+    format: data.format,
+    statements: data.statements,
+    charts,
+    breakdowns,
+    keepers,
+    runs,
+  };
 }
 
 /** @typedef {ReturnType<typeof runData>} RunData */

@@ -1,7 +1,9 @@
 // Everything below the chart: the answer, then the evidence in sections that open.
 
+import { breakdownView } from "./breakdown.js";
 import { badge, el, prose } from "./dom.js";
 import { explained, facts, findingFacts, tensorFacts } from "./finding.js";
+import { keepersView } from "./keepers.js";
 import { listing } from "./listing.js";
 import { table } from "./table.js";
 import { atLeast, bytes, count } from "./format.js";
@@ -59,20 +61,30 @@ const RUN_COLUMNS = [
  */
 export function answer(run, host) {
   /** @type {Fact[]} */
-  const remarks = run.findings.flatMap((f) => (f.in_full ? [] : [["Also", prose(f.summary)]]));
+  const remarks = listed(run).flatMap((f) => (f.in_full ? [] : [["Also", prose(f.summary)]]));
   /** @type {Fact[]} */
   const notes = run.notes.map((note) => ["Note", el("span", "muted", prose(note))]);
   const findings = explained(run).flatMap((finding, index) => [
     index > 0 && el("div", "subhead", badge("leak", "ALSO A LEAK"), " ", prose(finding.summary)),
     facts(findingFacts(finding, { run, host }, false)),
   ]);
-  return [...findings, facts([...remarks, ...notes]), run.runs.length > 0 && runsTable(run.runs, host)];
+  return [
+    ...findings,
+    keepersView(run.keepers, run.statements),
+    ...run.breakdowns.map(breakdownView),
+    facts([...remarks, ...notes]),
+    run.runs.length > 0 && runsTable(run.runs, host),
+  ];
 }
+
+/** The findings of `top` and `why` are drawn as a breakdown and as keepers instead. @param {Run} run */
+const listed = (run) => (["top", "why"].includes(run.kind) ? [] : run.findings);
 
 /** @param {Report} run @param {Host} host */
 export function evidence(run, host) {
   const context = { run, host };
-  const { lines, findings, tensors } = run;
+  const { lines, tensors } = run;
+  const findings = listed(run);
   /** @param {Finding} f */
   const explain = (f) => facts([["What", prose(f.summary)], ...findingFacts(f, context, true)]);
   return [

@@ -38,7 +38,7 @@ export function mount(parent, host) {
     const settled = run.status !== "running";
     // Live figures hold still under the pointer, or a button could be replaced in mid-click.
     if (settled || !main.element.matches(":hover, :focus-within")) {
-      main.draw([run.findings, run.tensors, run.notes, run.runs], () => answer(run, host));
+      main.draw([run.findings, run.tensors, run.notes, run.runs, run.breakdowns, run.keepers], () => answer(run, host));
     }
     // The tables wait for the end: rebuilt twice a second, they could not be sorted or opened.
     sections.draw(settled && [run.findings, run.tensors, run.lines], () => (settled ? evidence(run, host) : []));
