@@ -1,4 +1,4 @@
-"""A recording with its display and its file: what `%%memlens` and `record()` share."""
+"""A recording with its display and its file: what `%%memlens`, `memlens run` and `record()` share."""
 
 from __future__ import annotations
 
@@ -19,7 +19,9 @@ class Session:
 
     def __init__(self, setting: Setting, options: Options, *, save: str | os.PathLike[str] | None, quiet: bool) -> None:
         if Process.is_recording:
-            raise ValueError("a run is being recorded already. Use either %%memlens or record(), and do not nest them.")
+            raise ValueError(
+                "a run is being recorded already. Use one of %%memlens, `memlens run` and record(): they do not nest."
+            )
         self._path = None if save is None else _path_for_this_rank(save)
         if self._path:
             check_writable(self._path)
@@ -40,8 +42,12 @@ class Session:
         try:
             self.recorder.conclude(error)
         finally:
-            with DeferredSignals(interrupts=True):
-                self._close(error)
+            self.close(error)
+
+    def close(self, error: BaseException | None) -> None:
+        """By itself it reports the run so far, with no last looks, and any thread may call it."""
+        with DeferredSignals(interrupts=True):
+            self._close(error)
 
     def _close(self, error: BaseException | None) -> None:
         Process.is_recording = False

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]  # `signal` makes an enum of every answer, which is 20 times slower
+import _thread
 import signal
 import sys
 import threading
+from collections.abc import Callable
 from itertools import compress
 from typing import Any
 
@@ -23,7 +25,7 @@ class DeferredSignals:
         self._received: dict[int, Any] = {}
 
     def __enter__(self) -> None:
-        if threading.current_thread() is not threading.main_thread():
+        if threading.get_ident() != threading.main_thread().ident:
             return
         try:
             for number in compress(_NUMBERS, map(callable, map(_signal.getsignal, _NUMBERS))):
@@ -52,6 +54,15 @@ class DeferredSignals:
         if number in self._received:
             del self._received[number]
             handler(number, sys._getframe())
+
+
+def start_unlisted_thread(function: Callable[[], None]) -> None:
+    """One that `threading` does not count, that nothing waits for, and that no signal is delivered to."""
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, _NUMBERS)
+    try:
+        _thread.start_new_thread(function, ())
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 def _restore(number: int, handler: Any) -> None:

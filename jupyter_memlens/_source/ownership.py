@@ -21,6 +21,7 @@ _MACHINERY = frozenset(
 )
 _CELL_NAMES = ("<ipython-input", "<timed", "<magic-timeit")
 _COMPILED_BY_TORCH = "torchinductor"  # the folder in which torch.compile writes code
+_launchers: set[str] = set()
 
 
 class Owner(enum.Enum):
@@ -32,6 +33,8 @@ class Owner(enum.Enum):
 
 @functools.lru_cache(maxsize=8192)
 def owner_of(filename: str) -> Owner:
+    if is_launcher(filename):
+        return Owner.MACHINERY
     if package := package_of(filename):
         return Owner.MACHINERY if package in _MACHINERY else Owner.LIBRARY
     if filename.startswith("<"):
@@ -47,6 +50,16 @@ def is_users(filename: str) -> bool:
 
 def is_ours(filename: str) -> bool:
     return filename.startswith(PACKAGE)
+
+
+def mark_as_launcher(filename: str) -> None:
+    """The `memlens` script that an installer has written, which is at the bottom of every stack."""
+    _launchers.add(filename)
+    owner_of.cache_clear()
+
+
+def is_launcher(filename: str) -> bool:
+    return filename in _launchers
 
 
 def is_users_module(variables: Mapping[str, Any]) -> bool:
