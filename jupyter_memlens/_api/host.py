@@ -5,12 +5,13 @@ from __future__ import annotations
 import sys
 import time
 from collections import deque
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Protocol
 
 from jupyter_memlens._evidence.holdings import Holding
 from jupyter_memlens._model import ReportData
 from jupyter_memlens._report import Report
+from jupyter_memlens._retention.roots import Root, last_error, variables
 from jupyter_memlens._source.files import Sources
 from jupyter_memlens._views.text import progress_line, render_text
 
@@ -52,6 +53,10 @@ class Host:
         """What the interpreter keeps alive outside the user's namespace."""
         return {f"sys.{name}": getattr(sys, name) for name in ("last_value", "last_traceback") if hasattr(sys, name)}
 
+    def roots(self, namespace: Mapping[str, Any]) -> list[Root]:
+        """The variables, and what the interpreter keeps beside them."""
+        return [*variables(namespace), last_error()]
+
     def display(self) -> Display:
         return TerminalDisplay()
 
@@ -86,4 +91,5 @@ class Process:
     runs: deque[Report] = deque(maxlen=2)  # noqa: RUF012
     holdings: Sequence[Holding] = ()  # of the latest run
     earlier_cells: Collection[str] = ()  # the file names of those up to that run
+    cells: Callable[[], ReportData] | None = None  # set while a notebook can watch its cells
     is_recording = False
