@@ -32,6 +32,19 @@ class Fix:
     line: int
     old: str
     new: str
+    afterwards: str = ""  # what to run, once the edit is made, for it to take effect
+
+
+@dataclass
+class SourceFile:
+    """Which file or cell is meant by the `file` of a location, a line or a fix."""
+
+    file: str
+    path: str | None = None  # of a file: absolute, with links resolved
+    aliases: list[str] = field(default_factory=list)  # the same file through links and "~", as a server may know it
+    module: str | None = None  # the name that the file was imported under
+    cell_id: str | None = None
+    text: str | None = None  # of a cell that has a fix, as it was typed
 
 
 @dataclass
@@ -237,3 +250,5 @@ class ReportData:
     remainder: list[Part] = field(default_factory=list)  # of `top`: the memory that no variable holds
     statements: list[str] = field(default_factory=list)  # of `why`: those that free the object
     cells: list[CellMemory] = field(default_factory=list)
+    sources: list[SourceFile] = field(default_factory=list)
+    name: str = ""  # what a comparison calls this run: its variable or its file

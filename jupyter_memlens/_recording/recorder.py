@@ -186,7 +186,15 @@ def rank_of_process() -> int | None:
     return int(rank) if rank.isdecimal() and "WORLD_SIZE" in os.environ else None
 
 
+def _behind_exit(error: BaseException | None) -> BaseException | None:
+    """Lightning answers an interrupt by exiting."""
+    if isinstance(error, SystemExit) and isinstance(error.__context__, KeyboardInterrupt):
+        return error.__context__
+    return error
+
+
 def _status_of(error: BaseException | None) -> Status:
+    error = _behind_exit(error)
     if error is None:
         return "finished"
     if isinstance(error, MemoryLimitExceeded):
@@ -198,6 +206,7 @@ def _status_of(error: BaseException | None) -> Status:
 
 
 def _ending_of(error: BaseException | None) -> str | None:
+    error = _behind_exit(error)
     if error is None:
         return None
     return ": ".join(filter(None, (class_name(type(error)), _text_of(error))))[:_LONGEST_ENDING]

@@ -18,6 +18,7 @@ from jupyter_memlens._views import wording
 from jupyter_memlens._views.breakdown import Breakdown, Segment
 from jupyter_memlens._views.charts import charts_of
 from jupyter_memlens._views.kernel import Keeper, keepers_of
+from jupyter_memlens._views.native import frame_row
 from jupyter_memlens._views.presentation import breakdowns_of
 from jupyter_memlens._views.svg import WIDTH, render_svg
 
@@ -112,6 +113,8 @@ def _finding(finding: Finding, data: ReportData) -> Iterator[tuple[str, str]]:
         yield wording.place_label(finding), _text(wording.origin(at, finding.calls, data)) + source
     if reasons := wording.reasons(finding, data):
         yield "why", "<br>".join(map(_prose, reasons))
+    if finding.native_stack:
+        yield "C stack", _table(_row(map(_code, frame_row(frame))) for frame in finding.native_stack)
     if finding.outliers:
         yield "worst", _table(_row(map(_text, wording.outlier_row(o, finding)), (1,)) for o in finding.outliers)
     if finding.fix:

@@ -12,6 +12,7 @@ from jupyter_memlens._views.anatomy import anatomy_breakdowns
 from jupyter_memlens._views.breakdown import Breakdown
 from jupyter_memlens._views.charts import charts_of
 from jupyter_memlens._views.kernel import keepers_of, kernel_breakdowns
+from jupyter_memlens._views.native import frame_row
 
 
 def presented(data: ReportData) -> dict[str, Any]:
@@ -47,6 +48,7 @@ def _words(data: ReportData, name: str) -> dict[str, Any]:
                 "place_label": wording.place_label(finding),
                 "held": wording.held(finding, data),
                 "reasons": wording.reasons(finding, data),
+                "stack": list(map(frame_row, finding.native_stack)),
             }
             for finding in data.findings
         ],

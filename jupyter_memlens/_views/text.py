@@ -10,6 +10,7 @@ from jupyter_memlens._units import format_bytes
 from jupyter_memlens._views import wording
 from jupyter_memlens._views.breakdown import Breakdown
 from jupyter_memlens._views.kernel import Keeper, keepers_of
+from jupyter_memlens._views.native import frame_row
 from jupyter_memlens._views.presentation import breakdowns_of
 from jupyter_memlens._views.wording import printable
 
@@ -64,6 +65,7 @@ def _finding(finding: Finding, data: ReportData) -> Iterator[str]:
         source = "" if finding.fix and at.source.strip() in finding.fix.old else at.source.strip()
         yield from _labelled(wording.place_label(finding), [wording.origin(at, finding.calls, data), source])
     yield from _labelled("why", wording.reasons(finding, data))
+    yield from _labelled("C stack", _table(list(map(frame_row, finding.native_stack)), right=()))
     yield from _labelled("worst", _table([wording.outlier_row(o, finding) for o in finding.outliers], right={1}))
     if fix := finding.fix:
         elsewhere = not at or (at.file, at.line) != (fix.file, fix.line)
