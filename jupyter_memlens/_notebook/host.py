@@ -14,7 +14,9 @@ from IPython.display import DisplayHandle, Pretty
 from jupyter_memlens._api.host import Display, Host
 from jupyter_memlens._evidence.paths import PRINTED
 from jupyter_memlens._notebook.display import CellDisplay
+from jupyter_memlens._notebook.roots import notebook_roots
 from jupyter_memlens._probes.heap import trim_heap
+from jupyter_memlens._retention.roots import Root
 from jupyter_memlens._runtime.frames import frames_from
 from jupyter_memlens._source.files import Source, Sources
 
@@ -78,6 +80,9 @@ class NotebookHost(Host):
     def history(self) -> Mapping[str, Any]:
         traceback = getattr(self.shell.InteractiveTB, "tb", None)
         return {**super().history(), "the last traceback": traceback, PRINTED: self._printed()}
+
+    def roots(self, namespace: Mapping[str, Any]) -> list[Root]:
+        return notebook_roots(self.shell, namespace)
 
     def _printed(self) -> dict[int, Any]:
         return getattr(self.shell.history_manager, "outputs", {})
