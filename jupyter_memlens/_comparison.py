@@ -37,7 +37,9 @@ def compare_runs(runs: Sequence[ReportData]) -> ReportData:
     runs = deepcopy(list(runs))
     ranks = {run.rank for run in runs}
     if None not in ranks and len(ranks) == len(runs):
-        return _compare_ranks(sorted(runs, key=lambda run: run.rank or 0))
+        by_rank = sorted(runs, key=lambda run: run.rank or 0)
+        return _compare_ranks([replace(run, name="") for run in by_rank])  # their titles have their ranks
+    _name_apart(runs)
     before, after = runs[0], runs[-1]
     if missing := _what_is_missing(before, after):
         comparison = _comparison(runs, after, missing)
@@ -56,10 +58,18 @@ def _check(runs: Sequence[ReportData]) -> None:
             )
 
 
+def _name_apart(runs: list[ReportData]) -> None:
+    """Two runs of one script have the same title."""
+    names = [run.name or run.title for run in runs]
+    for position, (run, name) in enumerate(zip(runs, names, strict=True), start=1):
+        if name and names.count(name) > 1:
+            run.name = f"{name} ({position})"
+
+
 def _comparison(runs: list[ReportData], decisive: ReportData, summary: str) -> ReportData:
     return ReportData(
         kind="comparison",
-        title=" vs ".join(run.title or f"run {position}" for position, run in enumerate(runs, start=1)),
+        title=" vs ".join(run.name or run.title or f"run {at}" for at, run in enumerate(runs, start=1)),
         started=decisive.started,
         seconds=decisive.seconds,
         leak=decisive.leak,
@@ -70,6 +80,7 @@ def _comparison(runs: list[ReportData], decisive: ReportData, summary: str) -> R
         peak_bytes=decisive.peak_bytes,
         findings=deepcopy(decisive.findings),
         runs=runs,
+        sources=deepcopy(decisive.sources),
     )
 
 

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import os
 import sys
+from dataclasses import replace
+from pathlib import Path
 
 from jupyter_memlens._api.host import Process
 from jupyter_memlens._comparison import compare_runs
 from jupyter_memlens._report import Report, as_report
 from jupyter_memlens._storage.files import read_report
-from jupyter_memlens._storage.journal import current_owner, latest
+from jupyter_memlens._storage.journal import find_run, latest
+from jupyter_memlens._storage.owner import current_owner
 
 
 def last() -> Report:
@@ -19,6 +22,14 @@ def last() -> Report:
     found = latest(current_owner(vars(sys.modules["__main__"])))
     if found is None:
         raise LookupError("no run has been recorded here yet. Add %%memlens to a cell, or use record().")
+    return as_report(found)
+
+
+def recover(title: str, started: str) -> Report:
+    """For the view of a run that the page has lost track of: js/recovery.js calls it."""
+    found = find_run(title, started)
+    if found is None:
+        raise LookupError("This machine has no journal of that run.")
     return as_report(found)
 
 
@@ -37,4 +48,13 @@ def compare(*runs: Report | str | os.PathLike[str]) -> Report:
     for run in runs:
         if not isinstance(run, Report | str | os.PathLike):
             raise TypeError(f"compare takes reports or the names of their files, not a {type(run).__name__}.")
-    return as_report(compare_runs([run if isinstance(run, Report) else load(run) for run in runs or Process.runs]))
+    return as_report(compare_runs([_named(run) for run in runs or Process.runs]))
+
+
+def _named(run: Report | str | os.PathLike[str]) -> Report:
+    """As the user knows it: by its file or its variable."""
+    if not isinstance(run, Report):
+        return replace(load(run), name=Path(run).stem)
+    variables = list(vars(sys.modules["__main__"]).items())
+    names = (name for name, value in variables if value is run and not str(name).startswith("_"))
+    return replace(run, name=next(names, ""))

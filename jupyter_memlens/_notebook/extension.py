@@ -23,6 +23,7 @@ from jupyter_memlens._notebook.host import NotebookHost
 from jupyter_memlens._notebook.magics import MemlensMagics
 from jupyter_memlens._runtime.signals import DeferredSignals
 from jupyter_memlens._source.files import Source
+from jupyter_memlens._storage.owner import remember_owner
 
 _MAGIC = re.compile(r"%%memlens(?:\s+(.*?))?\s*")
 _ATTRIBUTE = "_memlens_extension"
@@ -31,6 +32,7 @@ _ATTRIBUTE = "_memlens_extension"
 def load_extension(shell: Any) -> None:
     unload_extension(shell)
     preload()
+    remember_owner(shell.user_ns)
     setattr(shell, _ATTRIBUTE, _Extension(shell))
 
 
@@ -125,6 +127,7 @@ class _Extension:
 
     def _on_cell(self, info: object) -> None:
         """An interrupt that hits IPython's events can leave a profiled cell unfinished."""
+        self._host.note_cell(info)
         if self._cell and self._thread == threading.get_ident() and self._host.running_cell() is None:
             self._finish(KeyboardInterrupt())
 

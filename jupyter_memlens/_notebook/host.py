@@ -7,6 +7,7 @@ import linecache
 import re
 import sys
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from IPython.display import DisplayHandle, Pretty
@@ -18,7 +19,7 @@ from jupyter_memlens._notebook.roots import notebook_roots
 from jupyter_memlens._probes.heap import trim_heap
 from jupyter_memlens._retention.roots import Root
 from jupyter_memlens._runtime.frames import frames_from
-from jupyter_memlens._source.files import Source, Sources
+from jupyter_memlens._source.files import Source, Sources, TypedCell
 
 _RESULT = re.compile(r"_{1,3}|_\d+")
 _MOST_REMEMBERED = 100
@@ -29,6 +30,7 @@ class NotebookHost(Host):
         self.shell = shell
         self._profiled: dict[str, Source] = {}  # as they were typed, which IPython does not keep by file name
         self._progress: Any = None
+        self._cell_ids: dict[int, str] = {}  # by their place in the input history
 
     def _cells(self) -> dict[str, str]:
         numbers = dict(getattr(self.shell.compile, "_filename_map", None) or self._number_by_text())
@@ -52,15 +54,31 @@ class NotebookHost(Host):
         running = [frame.f_code.co_filename for frame in frames_from(sys._getframe())]
         return next((cells[name] for name in reversed(running) if name in cells), None)
 
+    def note_cell(self, info: Any) -> None:
+        """One that is about to run, and to be added to the history."""
+        if cell_id := getattr(info, "cell_id", None):
+            self._cell_ids[len(self.shell.history_manager.input_hist_raw)] = cell_id
+
+    def _typed(self, label: str) -> TypedCell | None:
+        """None where the history has other code under that number, as it has for code that was run silently."""
+        history, number = self.shell.history_manager, int(label[3:-1])
+        if number >= len(history.input_hist_raw):
+            return None
+        filenames = [filename for filename, other in self._cells().items() if other == label]
+        compiled = ["".join(linecache.getlines(filename)).strip() for filename in filenames]
+        if history.input_hist_parsed[number].strip() not in compiled:
+            return None
+        return TypedCell(self._cell_ids.get(number), history.input_hist_raw[number])
+
     def remember(self, filename: str, source: Source) -> None:
-        self._profiled[filename] = Source(source.label, source.lines, source.python)
+        self._profiled[filename] = replace(source)  # without its syntax tree
         for old in list(self._profiled)[:-_MOST_REMEMBERED]:
             del self._profiled[old]
 
     def sources(self) -> Sources:
-        sources = Sources(self._cells)
+        sources = Sources(self._cells, self._typed)
         for filename, source in self._profiled.items():
-            sources.add(filename, Source(source.label, source.lines, source.python))
+            sources.add(filename, replace(source))
         return sources
 
     def display(self) -> Display:

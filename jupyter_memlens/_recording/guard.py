@@ -19,6 +19,10 @@ class MemoryLimitExceeded(BaseException):
 
     __module__ = "jupyter_memlens"
 
+    def _render_traceback_(self) -> list[str]:
+        """IPython shows this in place of a traceback: the line that was running is not at fault."""
+        return [f"{type(self).__name__}: {self}"]
+
 
 class Guard:
     """`limit` is as the user typed it. With none, the real limit is guarded where meeting it means being killed."""
@@ -77,14 +81,12 @@ class Guard:
 
     def trip(self) -> MemoryLimitExceeded:
         self._used_at_stop = self._meter.used
-        headroom = self.headroom()
-        is_users = headroom.limit == "--limit"
-        limit = f"--limit {format_bytes(self._limit or 0)}" if is_users else f"the end of {headroom.limit}'s memory"
-        remedy = "Raise --limit" if is_users else "Pass --limit off"
-        return MemoryLimitExceeded(
-            f"stopped at {format_bytes(self._meter.used)}, {format_bytes(max(0, headroom.size))} short of {limit}. "
-            f"The report has the diagnosis. {remedy} to run on."
-        )
+        nearest = self.headroom().limit
+        if nearest == "--limit":
+            limit, remedy = f"--limit {format_bytes(self._limit or 0)}", "Raise --limit"
+        else:
+            limit, remedy = f"the {format_bytes(self._real[0].total)} that {nearest} has", "Pass --limit off"
+        return MemoryLimitExceeded(f"stopped short of {limit}, with all variables intact. {remedy} to run on.")
 
 
 def _checked(text: str, total: int, used: int) -> int | None:

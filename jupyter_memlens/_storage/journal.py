@@ -6,10 +6,8 @@ import hashlib
 import json
 import os
 import platform
-import sys
 import threading
 import time
-from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -18,6 +16,7 @@ from typing import Any, NamedTuple
 import psutil
 
 from jupyter_memlens._model import ReportData
+from jupyter_memlens._source.identity import source_of
 from jupyter_memlens._storage.codec import from_dict, to_dict
 from jupyter_memlens._storage.journal_folder import (
     MAX_RECORD_BYTES,
@@ -27,10 +26,13 @@ from jupyter_memlens._storage.journal_folder import (
     read_record,
     write_record,
 )
+from jupyter_memlens._storage.owner import Claim, Owner, Reader
+from jupyter_memlens._storage.owner import current_owner as current_owner
 
 _SILENCE_SECONDS = 30  # after which a run on another host, whose process cannot be looked up, counts as killed
 _CLOCK_SLACK_SECONDS = 2  # a process's start time moves when the clock is set
-_KILLED = "the process ended in mid-run: it was killed, as happens when memory runs out, or it was restarted or crashed"
+_KILLED = "The process ended in mid-run: it was killed, as when memory runs out, or it was restarted or crashed."
+_CERTAIN = (Claim.SAME_KERNEL, Claim.OWN)
 
 
 class _Writer(NamedTuple):
@@ -42,14 +44,20 @@ class _Writer(NamedTuple):
 class _Entry(NamedTuple):
     written: float
     writer: _Writer
+    digest: str  # of the owner's name, which is all that 0.1.0 kept of it
+    owner: Owner | None
     data: ReportData
 
 
 class Journal:
     """One run. Writes take turns between two files, so a torn one leaves the one before it whole."""
 
-    def __init__(self, owner: str) -> None:
-        self._stem = journal_folder() / f"{_digest(owner)}-{os.urandom(6).hex()}"
+    def __init__(self, owner: Owner) -> None:
+        # A name that its notebook has given up goes to the next one, whose runs must not push this one out.
+        is_renamed = owner.notebook is not None and not owner.is_on_disk
+        group = f"{owner.name} {owner.kernel}" if is_renamed else owner.name
+        self._stem = journal_folder() / f"{_digest(group)}-{os.urandom(6).hex()}"
+        self._owner = owner
         self._writer = _Writer(platform.node(), os.getpid(), _start_time(os.getpid()) or 0.0)
         self._lock = threading.Lock()
         self._writes = 0
@@ -78,56 +86,88 @@ class Journal:
 
     def _encode(self, data: ReportData) -> bytes:
         entry = {"sequence": self._writes, "written": time.time(), "writer": self._writer, "report": to_dict(data)}
+        entry["owner"] = vars(self._owner)
         return json.dumps(entry, separators=(",", ":"), check_circular=False).encode()
 
 
-def latest(owner: str) -> ReportData | None:
-    """The owner's most recent run that has ended in any way; failing that, one that is still going."""
-    prefix = _digest(owner)
-    stems = {path.with_suffix("") for path in list_files(journal_folder()) if path.name.startswith(prefix)}
-    entries = sorted(filter(None, map(_read_run, stems)), key=lambda entry: entry.written, reverse=True)
-    for entry in entries:
-        if entry.data.status != "running":
+def latest(owner: Owner) -> ReportData | None:
+    """The owner's most recent run that has ended in any way; failing that, one that is still going.
+
+    A later run that may be the owner's goes first if it was killed. Its ending says whose it is, and when it began.
+    """
+    reader = Reader(owner)
+    claimed = [(entry, _claim_on(entry, reader)) for entry in _read_runs()]
+    ended = [(entry, claim) for entry, claim in claimed if entry.data.status != "running"]
+    own = [(entry, claim) for entry, claim in ended if claim in _CERTAIN]
+    for entry, claim in own[:1]:
+        if claim is Claim.SAME_KERNEL or entry.data.status == "killed":
             return entry.data
-        if not _still_running(entry):
-            return replace(entry.data, status="killed", ending=_KILLED)
-    return entries[0].data if entries else None
+    for entry, claim in ended:
+        if claim in _CERTAIN:
+            return entry.data
+        if claim is Claim.SAME_NAME or (claim is Claim.SAME_FOLDER and entry.data.status == "killed"):
+            return _with_its_owner(entry, reader)
+    return next((entry.data for entry, claim in claimed if claim in _CERTAIN), None)
 
 
-def current_owner(namespace: Mapping[str, Any] | None = None) -> str:
-    """The notebook, or the working folder where that is unknown. `namespace` defaults to that of `__main__`."""
-    if namespace is None:
-        namespace = getattr(sys.modules.get("__main__"), "__dict__", {})
-    folder = _starting_folder(namespace)
-    # VS Code's comes first because it gives each of a notebook's sessions a new name.
-    for name in (namespace.get("__vsc_ipynb_file__"), os.environ.get("JPY_SESSION_NAME"), namespace.get("__session__")):
-        if isinstance(name, str) and name:
-            return os.path.join(folder, name)
-    return folder
+def find_run(title: str, started: str) -> ReportData | None:
+    """The run that a live view was showing."""
+    return next((e.data for e in _read_runs() if (e.data.title, e.data.started) == (title, started)), None)
 
 
-def _starting_folder(namespace: Mapping[str, Any]) -> str:
-    """A restarted kernel is back where it began, which IPython's folder history remembers across `%cd`."""
-    history = namespace.get("_dh")
-    if isinstance(history, list) and history and isinstance(history[0], (str, Path)):
-        return str(history[0])
-    try:
-        return os.getcwd()
-    except OSError:
-        return ""
+def _claim_on(entry: _Entry, reader: Reader) -> Claim:
+    if entry.owner:
+        return reader.claim_on(entry.owner, _cell_id(entry.data))
+    if entry.digest == _digest(reader.owner.name):
+        return Claim.OWN
+    return Claim.SAME_FOLDER if entry.digest == _digest(reader.owner.folder) else Claim.OTHERS
+
+
+def _cell_id(data: ReportData) -> str | None:
+    source = source_of(data, data.title)
+    return source.cell_id if source else None
+
+
+def _with_its_owner(entry: _Entry, reader: Reader) -> ReportData:
+    data, named = entry.data, entry.owner and entry.owner.notebook
+    if saved_in := reader.notebook_with(_cell_id(data)):
+        place = os.path.basename(saved_in)
+    elif named:
+        place = f"a notebook that was opened as {os.path.basename(named)}"
+    else:
+        place = reader.owner.folder
+    when = data.started[:16].replace("T", " at ")
+    whose = f"This may be another notebook's run: it is {data.title} in {place}, begun on {when}."
+    return replace(data, ending=" ".join(filter(None, [data.ending, whose])))
 
 
 def _digest(owner: str) -> str:
     return hashlib.sha256(owner.encode(errors="backslashreplace")).hexdigest()[:16]
 
 
+def _read_runs() -> list[_Entry]:
+    """The newest first."""
+    stems = {path.with_suffix("") for path in list_files(journal_folder())}
+    return sorted(filter(None, map(_read_run, stems)), key=lambda entry: entry.written, reverse=True)
+
+
 def _read_run(stem: Path) -> _Entry | None:
     slots = {}
     for suffix in (".0", ".1"):
         with suppress(ValueError, TypeError, KeyError, RecursionError):  # torn, or from another version
-            entry = json.loads(read_record(stem.with_suffix(suffix)) or b"")
-            slots[entry["sequence"]] = _Entry(entry["written"], _Writer(*entry["writer"]), from_dict(entry["report"]))
-    return slots[max(slots)] if slots else None
+            record = json.loads(read_record(stem.with_suffix(suffix)) or b"")
+            slots[record["sequence"]] = _decode(record, stem.name.partition("-")[0])
+    if not slots:
+        return None
+    entry = slots[max(slots)]
+    if entry.data.status == "running" and not _still_running(entry):
+        return entry._replace(data=replace(entry.data, status="killed", ending=_KILLED))
+    return entry
+
+
+def _decode(record: dict[str, Any], digest: str) -> _Entry:
+    owner = Owner(**record["owner"]) if "owner" in record else None
+    return _Entry(record["written"], _Writer(*record["writer"]), digest, owner, from_dict(record["report"]))
 
 
 def _still_running(entry: _Entry) -> bool:

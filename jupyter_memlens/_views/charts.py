@@ -8,7 +8,7 @@ from operator import sub
 from typing import Literal
 
 from jupyter_memlens._model import Finding, Outlier, ReportData, Timeline
-from jupyter_memlens._units import MB, format_bytes
+from jupyter_memlens._units import MB
 from jupyter_memlens._views import wording
 
 FLAT = 10 * MB  # the least height of the axis, so that noise looks like noise
@@ -143,7 +143,7 @@ def _limit(data: ReportData, series: list[Layer]) -> list[Layer]:
     if height > 2 * max(FLAT, *(max(layer.y) for layer in series)):
         return []
     x = data.timeline.x
-    return [Layer(f"limit ({format_bytes(data.forecast.limit_bytes)})", "limit", [x[0], x[-1]], [height, height])]
+    return [Layer("limit", "limit", [x[0], x[-1]], [height, height])]
 
 
 def _worst_iterations(data: ReportData) -> list[Layer]:

@@ -20,7 +20,7 @@ _ENDINGS = {
     "killed": "the process was killed",
 }
 _KINDS = {"comparison": "COMPARISON", "top": "TOP", "why": "WHY", "cells": "CELLS"}
-_PLACES = {"graph": "stored at", "objects": "stored at", "bounded": "stored at", "input-size": "peak at"}
+_PLACES = dict.fromkeys(("graph", "objects", "bounded", "workers"), "stored at") | {"input-size": "peak at"}
 
 
 def printable(text: str) -> str:
@@ -50,13 +50,17 @@ def tone(data: ReportData) -> str:
 
 def ending(data: ReportData) -> str:
     """Why the run ended early, or nothing."""
-    return ": ".join(part for part in (_ENDINGS.get(data.status), data.ending) if part)
+    if data.ending and data.status in ("limit", "killed"):  # these are our own words, and say it all
+        text = data.ending.removeprefix("MemoryLimitExceeded: ")
+        return text[:1].upper() + text[1:]
+    detail = None if data.ending == "KeyboardInterrupt" else data.ending
+    return ": ".join(part for part in (_ENDINGS.get(data.status), detail) if part)
 
 
 def outlook(data: ReportData) -> str:
     """The forecast, unless all it could say is that there is room, as the figures do."""
     ahead = data.forecast
-    if ahead is None:
+    if ahead is None or data.status in ("limit", "out-of-memory", "killed"):  # what it foretold has happened
         return ""
     roomy = ahead.headroom_bytes > ahead.limit_bytes / 5
     return "" if roomy and ahead.seconds_left is None and ahead.iterations_left is None else ahead.summary
@@ -85,7 +89,7 @@ def _progress(data: ReportData) -> tuple[str, str]:
 
 
 def run_name(run: ReportData, index: int) -> str:
-    return run.title or f"run {index + 1}"
+    return run.name or run.title or f"run {index + 1}"
 
 
 def split_findings(data: ReportData) -> tuple[list[Finding], list[Finding]]:
@@ -102,7 +106,7 @@ def place_label(finding: Finding) -> str:
 
 def own_cell(data: ReportData) -> str:
     """The file whose lines are called "cell line 5", or nothing."""
-    return data.title if data.title.startswith("In[") else ""
+    return data.title if data.kind == "run" and data.title.startswith("In[") else ""
 
 
 def place(where: Location | Fix | Line, data: ReportData) -> str:

@@ -29,8 +29,8 @@ export function findingFacts(finding, context, inDepth) {
   return [
     ["Held by", finding.holder && holder],
     [capitalised(finding.place_label), origin(finding, finding.calls, context)],
-    ["C stack", nativeStack(finding)],
     ["Why", why.length > 0 && el("ul", "", ...why)],
+    ["C stack", nativeStack(finding)],
     ["Worst", worst(finding)],
     ...(inDepth ? trail(finding) : []),
     ["Fix", finding.fix && fixView(finding.fix, context)],
@@ -79,12 +79,10 @@ function origin({ location, fix }, calls, context) {
 }
 
 /** @param {Finding} finding */
-function nativeStack({ native_stack }) {
-  const frames = native_stack.map((frame) => {
-    const place = frame.line ? `${frame.file}:${frame.line}` : frame.file;
-    const where = [place, frame.library].filter(Boolean).join(" · ");
-    return el("li", "", el("code", "", frame.function), " ", el("span", "muted", where));
-  });
+function nativeStack({ stack }) {
+  const frames = stack.map(([name, ...where]) =>
+    el("li", "", el("code", "", name), " ", el("span", "muted", where.filter(Boolean).join(" · "))),
+  );
   return frames.length > 0 && el("ol", "frames", ...frames);
 }
 

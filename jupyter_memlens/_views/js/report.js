@@ -60,7 +60,6 @@ const finding = shape({
   quantity: text,
   outliers: list(shape({ iteration: number, peak_bytes: number, exact: flag, value: maybe(number), sample: text })),
   points: list(pair),
-  native_stack: list(shape({ function: text, file: text, line: number, library: text })),
 });
 const tensorGroup = shape({
   ...trail,
@@ -139,7 +138,13 @@ const chart = shape({
     }),
   ),
 });
-const findingWords = shape({ in_full: flag, place_label: text, held: text, reasons: list(text) });
+const findingWords = shape({
+  in_full: flag,
+  place_label: text,
+  held: text,
+  reasons: list(text),
+  stack: list(list(text)),
+});
 const wordFields = {
   name: text,
   label: text,

@@ -1,0 +1,116 @@
+"""Telling a report's reader exactly which files and cells it names, and which of their lines."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import replace
+from pathlib import PurePath
+from typing import TypeVar
+
+from jupyter_memlens._model import Finding, Fix, Line, Location, ReportData, SourceFile, TensorGroup
+from jupyter_memlens._source.files import Source, Sources, loaded_modules
+from jupyter_memlens._source.reloading import steps_after_edit
+
+Place = TypeVar("Place", Location, Line, Fix)
+Stored = TypeVar("Stored", Finding, TensorGroup)
+
+_LONGEST_CELL = 100_000  # characters; a longer one would crowd the rest out of a journal
+
+
+def identified(report: ReportData, sources: Sources) -> ReportData:
+    """A copy with `sources` and each fix's `afterwards`, in which lines count as they do in the editor."""
+    places = _Places(report, sources)
+    places.note(report.title)
+    return replace(
+        report,
+        loop=report.loop and places.moved(report.loop),
+        findings=[replace(places.within(each), calls=list(map(places.moved, each.calls))) for each in report.findings],
+        tensors=list(map(places.within, report.tensors)),
+        lines=list(map(places.moved, report.lines)),
+        sources=places.files(),
+    )
+
+
+def source_of(report: ReportData, file: str) -> SourceFile | None:
+    """None where the report does not say, as one saved by 0.1.0 does not."""
+    return next((source for source in report.sources if source.file == file), None)
+
+
+class _Places:
+    """Goes through the places of one report, and notes the sources that they are in."""
+
+    def __init__(self, report: ReportData, sources: Sources) -> None:
+        self._report, self._sources = report, sources
+        self._named: dict[str, Source | None] = {}
+        self._edited: set[str] = set()
+
+    def note(self, label: str) -> Source | None:
+        if label not in self._named:
+            self._named[label] = self._sources.labelled(label)
+        return self._named[label]
+
+    def moved(self, place: Place) -> Place:
+        source = self.note(place.file)
+        if source is None or not source.lines_above:
+            return place
+        return replace(place, line=place.line + source.lines_above)
+
+    def within(self, item: Stored) -> Stored:
+        return replace(item, location=item.location and self.moved(item.location), fix=item.fix and self._fix(item.fix))
+
+    def _fix(self, fix: Fix) -> Fix:
+        source = self.note(fix.file)
+        if source is None:
+            return fix
+        self._edited.add(fix.file)
+        steps = steps_after_edit(source, fix.line, self._identity(source), self._report)
+        return replace(self.moved(fix), afterwards=steps)
+
+    def files(self) -> list[SourceFile]:
+        """A cell's whole text goes along only where an edit needs it: reports are passed around."""
+        found = [self._identity(source) for source in self._named.values() if source]
+        return [each if each.file in self._edited else replace(each, text=None) for each in found]
+
+    def _identity(self, source: Source) -> SourceFile:
+        """Kept with the source, since a run's report is made twice a second."""
+        if source.identity is None:
+            source.identity = _of_cell(source) if source.path is None else _of_file(source.label, source.path)
+        return source.identity
+
+
+def _of_cell(source: Source) -> SourceFile:
+    if source.cell is None:
+        return SourceFile(source.label)
+    text = source.cell.text if len(source.cell.text) <= _LONGEST_CELL else None
+    return SourceFile(source.label, cell_id=source.cell.id, text=text)
+
+
+def _of_file(label: str, path: str) -> SourceFile:
+    real = os.path.realpath(path)
+    return SourceFile(label, real, _aliases(path, real), _module_at(path))
+
+
+def _aliases(path: str, real: str) -> list[str]:
+    """A Jupyter server knows its folder by the name that it was given, links and all, and with "~" for the home."""
+    home = os.path.expanduser("~")
+    notebook = PurePath(os.environ.get("JPY_SESSION_NAME", ""))
+    folders = [*map(str, notebook.parents), home] if notebook.is_absolute() else [home]
+    spellings = [real, *(_respelled(real, os.path.realpath(folder), folder) for folder in folders)]
+    if os.path.realpath(os.path.normpath(path)) == real:  # ".." after a link leads elsewhere
+        spellings.append(os.path.normpath(path))
+    spellings += [_respelled(spelling, home, "~") for spelling in spellings]
+    return [spelling for spelling in dict.fromkeys(spellings) if spelling != real]
+
+
+def _respelled(path: str, folder: str, other_name: str) -> str:
+    if not PurePath(path).is_relative_to(folder):
+        return path
+    return str(other_name / PurePath(path).relative_to(folder))
+
+
+def _module_at(path: str) -> str | None:
+    for name, variables in loaded_modules().items():
+        is_script = variables.get("__name__") == "__main__"
+        if type(variables.get("__file__")) is str and variables["__file__"] == path and not is_script:
+            return name
+    return None
