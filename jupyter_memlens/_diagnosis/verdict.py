@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 
 from jupyter_memlens._diagnosis import thresholds
 from jupyter_memlens._diagnosis.attribution import Attribution
@@ -143,6 +144,7 @@ def _is_by_product(finding: Finding, findings: list[Finding]) -> bool:
 def _withhold(report: ReportData, attributions: list[Attribution], findings: list[Finding]) -> None:
     evidence = attributions[0].memory.evidence
     report.findings = [each for each in findings if each.cause == "file-backed"]
+    report.findings += [replace(each, leak=False) for each in findings if each.cause == "workers" and each.holder]
     report.findings += [each for shares in attributions for each in _grown_so_far(shares.memory)]
     change = _change_text([shares.memory for shares in attributions])
     if evidence.status == "running":

@@ -6,8 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from jupyter_memlens._evidence.holdings import Holding, Store
+from jupyter_memlens._evidence.native import NativeCapture
 from jupyter_memlens._evidence.readings import Headroom, Row, WorkerGrowth
 from jupyter_memlens._evidence.traces import CodeLine
+from jupyter_memlens._evidence.workers import InsideWorkers
 from jupyter_memlens._model import Axis, Line, Location, Status, TensorGroup
 
 
@@ -64,6 +66,8 @@ class Evidence:
     peak_stack: list[Location] = field(default_factory=list)
     mapped: dict[str, int] = field(default_factory=dict)  # growth of resident pages by file
     workers: list[WorkerGrowth] = field(default_factory=list)
+    inside_workers: InsideWorkers = field(default_factory=InsideWorkers)
+    native: NativeCapture | None = None  # None without --native
     cleanup: Cleanup | None = None
     headrooms: list[Headroom] = field(default_factory=list)
     inactive: dict[str, int] = field(default_factory=dict)  # by device: free parts of blocks that are in use

@@ -11,14 +11,17 @@ from __future__ import annotations
 import time
 import weakref
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 from jupyter_memlens._model import Saved
 from jupyter_memlens._runtime.forking import can_fork, run_forked
 from jupyter_memlens._runtime.objects import instance_variables, is_a
 from jupyter_memlens._runtime.tensors import TensorReader
+
+W = TypeVar("W", bound="GraphWalk")
+T = TypeVar("T")
 
 NODE_BYTES = 700  # measured: what a node costs once backward has freed its buffers
 _SHALLOW = 250
@@ -95,16 +98,29 @@ def measure_graphs(groups: list[list[Any]], counted: set[int], *, seconds: float
     """Earlier groups are charged first. `counted` has the addresses of storages that are held elsewhere."""
     if not groups:
         return []
+    return walk_safely(
+        lambda deepest: GraphWalk(counted, seconds, nodes, deepest), lambda _, graphs: graphs, groups, seconds
+    )
+
+
+def walk_safely(
+    make: Callable[[int | None], W], result: Callable[[W, list[Graph]], T], groups: list[list[Any]], seconds: float
+) -> T:
+    """`make` is given the depth that is safe, or None in a forked child. What `result` gives has to be picklable."""
+
+    def walked(deepest: int | None) -> T:
+        walk = make(deepest)
+        return result(walk, walk.run(groups))
+
     if not (_Damage.has_met_deep_graph and can_fork()):
-        walk = _Walk(counted, seconds, nodes, _Damage.safe_depth())
+        walk = make(_Damage.safe_depth())
         graphs = walk.run(groups, stop_when_deep=can_fork())
         if not (walk.gave_up and can_fork()):
-            return graphs
-    forked = run_forked(lambda: _Walk(counted, seconds, nodes, None).run(groups), timeout=2 * seconds + 5)
-    return forked or _Walk(counted, seconds, nodes, _Damage.safe_depth()).run(groups)
+            return result(walk, graphs)
+    return run_forked(lambda: walked(None), timeout=2 * seconds + 5) or walked(_Damage.safe_depth())
 
 
-class _Walk:
+class GraphWalk:
     def __init__(self, counted: set[int], seconds: float, nodes: int, deepest: int | None) -> None:
         self._reader = TensorReader()
         self._counted_elsewhere = counted
@@ -196,7 +212,7 @@ class _Walk:
 
     def _enter(self, node: Any, graph: Graph, depth: int) -> Iterator[Any]:
         self._latest, name = node, type(node).__name__
-        if self._deepest is not None and depth + _fan_out(node, name) >= self._deepest:
+        if self._deepest is not None and depth + fan_out(node, name) >= self._deepest:
             raise _TooDeep
         self._heights[node] = 1
         graph.nodes += 1
@@ -259,7 +275,7 @@ class _Walk:
         return length
 
 
-def _fan_out(node: Any, name: str) -> int:
+def fan_out(node: Any, name: str) -> int:
     """At most how many nodes `next_functions` would look at in one go, all of which may lie on one path."""
     if name not in _GATHERS:
         return 0
