@@ -70,6 +70,8 @@ def _read(name: str) -> bytes:
 
 
 def _find_module(name: str) -> ModuleSpec:
+    if name.endswith(".py") and os.path.isfile(name):  # looking for it would run the file, as a package around `py`
+        raise UsageError(f"{name} is a file. Leave out -m.")
     spec = None
     try:
         if all(name.split(".")):
@@ -78,8 +80,7 @@ def _find_module(name: str) -> ModuleSpec:
         if not f"{name}.".startswith(f"{error.name}."):
             raise  # a package around it imports something that is missing
     if spec is None:
-        remedy = "Leave out -m for a file." if name.endswith(".py") else "Check the name and the working folder."
-        raise UsageError(f"there is no module named {name}. {remedy}")
+        raise UsageError(f"there is no module named {name}. Check the name and the working folder.")
     return spec
 
 

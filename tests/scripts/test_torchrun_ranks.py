@@ -30,17 +30,28 @@ TRAINING = """
 """
 
 
+UNCHANGED = TRAINING.replace('with jupyter_memlens.record(save="run.json") as run:', "if True:").replace(
+    "run.track(range(60))", "range(60)"
+)
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as server:
         return server.getsockname()[1]
 
 
 @pytest.mark.linux_probes
-def test_comparison_names_the_one_rank_that_leaks(run_script, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("code", "launcher"),
+    [(TRAINING, []), (UNCHANGED, ["-m", "jupyter_memlens", "run", "--save", "run.json"])],
+    ids=["record", "memlens run"],
+)
+def test_comparison_names_the_one_rank_that_leaks(code, launcher, run_script, tmp_path, monkeypatch):
     pytest.importorskip("torch")
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     loopback = ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
-    run_script(TRAINING, "-m", "torch.distributed.run", "--nproc-per-node=2", *loopback)
+    done = run_script(code, "-m", "torch.distributed.run", "--nproc-per-node=2", *loopback, *launcher)
+    assert done.stderr.count("held by    scores[*]") == 1
 
     files = sorted(tmp_path.glob("run*.json"))
     assert [file.name for file in files] == ["run.rank0.json", "run.rank1.json"]
