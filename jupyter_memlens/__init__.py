@@ -4,13 +4,26 @@ In a notebook: `%load_ext jupyter_memlens`, then `%%memlens` on top of a cell. I
 """
 
 from jupyter_memlens import testing
+from jupyter_memlens._api.kernel import cells, top, why
 from jupyter_memlens._api.record import record
 from jupyter_memlens._api.reports import compare, last, load
 from jupyter_memlens._api.scan import scan
 from jupyter_memlens._recording.guard import MemoryLimitExceeded
 from jupyter_memlens._report import Report
 
-__all__ = ["MemoryLimitExceeded", "Report", "compare", "last", "load", "record", "scan", "testing"]
+__all__ = [
+    "MemoryLimitExceeded",
+    "Report",
+    "cells",
+    "compare",
+    "last",
+    "load",
+    "record",
+    "scan",
+    "testing",
+    "top",
+    "why",
+]
 
 
 def load_ipython_extension(shell: object) -> None:

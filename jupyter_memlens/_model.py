@@ -191,6 +191,15 @@ class ModuleActivations:
 
 
 @dataclass
+class Saving:
+    """A change that would lower a step's peak."""
+
+    kind: Literal["batch", "checkpointing", "precision", "optimizer", "no-grad"]
+    saved_bytes: int
+    advice: str
+
+
+@dataclass
 class Anatomy:
     """The parts of a training step on one device, each at its highest."""
 
@@ -206,6 +215,20 @@ class Anatomy:
     batch_size: int | None = None
     bytes_per_sample: int | None = None
     largest_batch: int | None = None
+    limit: str = ""  # whose limit it is, as in `Forecast`
+    other: int = 0  # on a GPU, the tensors in `peak_bytes` that are no part of the step
+    basis: Literal["measured", "estimated", "partial"] = "measured"  # the last two for a step that ran out
+    savings: list[Saving] = field(default_factory=list)  # largest first
+
+
+@dataclass
+class OutOfMemory:
+    """The allocation that failed on a device."""
+
+    device: str
+    requested_bytes: int | None = None
+    capacity_bytes: int | None = None
+    held: list[Part] = field(default_factory=list)  # largest first
 
 
 @dataclass
@@ -252,3 +275,4 @@ class ReportData:
     cells: list[CellMemory] = field(default_factory=list)
     sources: list[SourceFile] = field(default_factory=list)
     name: str = ""  # what a comparison calls this run: its variable or its file
+    out_of_memory: OutOfMemory | None = None

@@ -22,6 +22,7 @@ from jupyter_memlens._probes.limits import LimitProbe
 from jupyter_memlens._report import Report, as_report
 from jupyter_memlens._runtime.faults import Faults
 from jupyter_memlens._runtime.frames import frame_variables
+from jupyter_memlens._source.identity import identified
 from jupyter_memlens._stores.facts import SourceFacts
 
 LIMITS = Limits(seconds=30, extrapolate=False)
@@ -64,7 +65,7 @@ def scan_scope(scope: Scope, name: str | None) -> Report:
         report.notes.append(f"The scan {why} after {census.objects:,} objects, so its sizes are lower bounds.")
         if not report.leak:
             report.leak = None
-    return as_report(report)
+    return as_report(identified(report, facts.sources))
 
 
 def _explained(holding: Holding, facts: SourceFacts) -> Holding:

@@ -10,6 +10,7 @@ from IPython.core.error import UsageError
 from IPython.core.magic import Magics, cell_magic, line_magic, magics_class
 from IPython.display import Pretty, display
 
+from jupyter_memlens._api.kernel import top_in, why_in
 from jupyter_memlens._api.reports import compare, last, load
 from jupyter_memlens._api.scan import scan_scope
 from jupyter_memlens._budget import Budget
@@ -21,7 +22,7 @@ from jupyter_memlens._notebook.host import NotebookHost
 from jupyter_memlens._report import Report
 from jupyter_memlens._units import format_bytes
 
-_COMMANDS = "scan [NAME], fix, last, compare [A B], load FILE, release"
+_COMMANDS = "top [NAME], why EXPR, auto on|off, cells, scan [NAME], fix, last, compare [A B], load FILE, release"
 
 
 @magics_class
@@ -67,10 +68,14 @@ class MemlensMagics(Magics):
 
     @line_magic("memlens")  # type: ignore[arg-type]
     def command(self, line: str) -> None:
-        """Scan for retained graphs, or bring back and compare reports.
+        """Ask what holds this kernel's memory, or bring back and compare reports.
 
         Usage::
 
+            %memlens top [NAME]      variables by what dropping them would free; with NAME, what is inside it
+            %memlens why EXPR        every path that keeps that object alive, and the statements that free it
+            %memlens auto on|off     watch every cell, and speak up only when it matters
+            %memlens cells           memory by cell since `auto on`
             %memlens scan [NAME]     tensors that still carry grad history, now, with no recording
             %memlens fix             apply the last report's edit
             %memlens last            the latest run, also one whose kernel was killed
@@ -81,10 +86,22 @@ class MemlensMagics(Magics):
         To profile a cell, start it with %%memlens.
         """
         try:
-            shown = self._carry_out(split_line(line))
+            shown = self._ask_about_kernel(line) or self._carry_out(split_line(line))
         except (ValueError, LookupError, OSError) as error:
             raise UsageError(f"%memlens: {error}") from None
         display(shown)  # as the cell's value, it would take the place of the user's `_`
+
+    def _ask_about_kernel(self, line: str) -> Report | None:
+        """These take an expression, which is not split into words."""
+        namespace = self._host.shell.user_ns
+        match line.split(maxsplit=1):
+            case ["top", *name]:
+                return top_in(namespace, name[0].partition("#")[0].strip() or None if name else None)
+            case ["why", expression]:
+                return why_in(namespace, expression)
+            case ["why"]:
+                raise ValueError("why needs the object to ask about, as in `%memlens why model`.")
+        return None
 
     def _carry_out(self, words: list[str]) -> Any:
         match words:

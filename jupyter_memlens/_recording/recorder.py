@@ -39,7 +39,9 @@ from jupyter_memlens._runtime.event_sources import open_events
 from jupyter_memlens._runtime.faults import Faults
 from jupyter_memlens._runtime.frames import users_lines
 from jupyter_memlens._runtime.objects import class_name
-from jupyter_memlens._storage.journal import Journal, current_owner
+from jupyter_memlens._source.identity import identified
+from jupyter_memlens._storage.journal import Journal
+from jupyter_memlens._storage.owner import current_owner
 
 _LONGEST_ENDING = 600
 _JOURNAL_SECONDS = 0.9
@@ -122,7 +124,7 @@ class Recorder:
     def _headed(self, report: ReportData) -> ReportData:
         rank = rank_of_process()
         title = self.setting.title if rank is None else f"{self.setting.title}, rank {rank}"
-        return replace(report, title=title, started=self._started, rank=rank)
+        return identified(replace(report, title=title, started=self._started, rank=rank), self.setting.sources)
 
     def _publish(self) -> None:
         self._tell_supplements(lambda each: each.sample())

@@ -15,6 +15,7 @@ from jupyter_memlens._runtime.objects import instance_variables, loaded_class
 RootKind = Literal["variable", "local", "module", "result", "traceback", "printed", "figure", "library", "member"]
 
 LAST_TRACEBACK = "the last traceback"
+OUTSIDE = "a library or a running thread"
 _LAST_ERROR = ("last_value", "last_traceback", "last_exc")
 
 
@@ -29,6 +30,7 @@ class Root:
     kind: RootKind
     values: list[Any]
     statement: str = ""
+    passing: int = 0  # references that only the call which is asking has
 
 
 def variables(namespace: Mapping[str, Any], but: Collection[str] = ()) -> list[Root]:

@@ -30,6 +30,9 @@ HAS_OPEN_STACK = _VERSION == (3, 11)
 # A coroutine that waits has stepped back from its YIELD_FROM, so as to run it again.
 REWINDS_TO_AWAIT = _VERSION < (3, 11)
 
+# Otherwise a call from Python to Python hands its arguments over.
+CALLER_KEEPS_ARGUMENTS = _VERSION < (3, 11)
+
 UNKNOWN_NOTE = (
     f"memlens has not been tested on {'free-threaded ' * _IS_FREE_THREADED}{platform.python_implementation()} "
     f"{_VERSION[0]}.{_VERSION[1]}, so it took only the safe readings: memory, the cell's own loops and global "

@@ -1,0 +1,89 @@
+"""One walk of all that the user's names lead to, which lets go of every object before it returns."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from jupyter_memlens._heap.roots import current_modules
+from jupyter_memlens._heap.survey import reach_for
+from jupyter_memlens._model import ReportData
+from jupyter_memlens._probes.heap import trim_heap
+from jupyter_memlens._retention.owners import spread
+from jupyter_memlens._retention.regions import REGION_BYTES, Regions
+from jupyter_memlens._retention.roots import Root, libraries_variables
+from jupyter_memlens._runtime.collector import collector_paused
+from jupyter_memlens._runtime.tensors import plain_tensors
+from jupyter_memlens._units import MB
+
+SECONDS = 60
+_MOST_REGIONS = 360_000
+_FEWEST_REGIONS = 15_000
+_LARGE = 200_000  # objects
+_MOST_SUSPECTS = 3
+_WORTH_A_SEARCH = MB
+
+
+@dataclass
+class Inquiry:
+    roots: list[Root]
+    namespaces: Sequence[object]  # the tables that the roots were read from
+    headroom: int
+    progress: Callable[[int], None]
+    is_about_first: bool  # of the roots; otherwise about them all
+
+    def answer(self, report_on: Callable[[Regions], ReportData]) -> ReportData:
+        """Where something outside keeps memory that matters, it looks for a library's variable, and walks again."""
+        try:
+            with collector_paused(), plain_tensors():
+                report, suspects, objects = self._ask(report_on)
+                if found := reach_for(suspects, (), current_modules()).libraries:
+                    suspects.clear()
+                    self.roots += libraries_variables(found)
+                    report = self._ask(report_on)[0]
+        finally:
+            for root in self.roots:
+                root.values.clear()
+        if objects > _LARGE:
+            trim_heap()  # gives the walk's working memory back
+        return report
+
+    def _ask(self, report_on: Callable[[Regions], ReportData]) -> tuple[ReportData, list[Any], int]:
+        most = max(_FEWEST_REGIONS, min(_MOST_REGIONS, self.headroom // (3 * REGION_BYTES)))
+        regions = Regions(self.roots, self.namespaces, most)
+        try:
+            regions.build(SECONDS, self.progress)
+            report = report_on(regions)
+            report.notes += _notes(regions)
+            return report, self._suspects(regions), regions.objects
+        finally:
+            vars(regions).clear()  # a traceback would keep the regions, and they the user's objects
+
+    def _suspects(self, regions: Regions) -> list[Any]:
+        """The objects through which something outside keeps most."""
+        is_wanted = spread(regions, dict.fromkeys(regions.entries[0], 1)) if self.is_about_first else None
+        kept: Counter[int] = Counter()
+        seen: set[int] = set()
+        for start in sorted(regions.held_outside):
+            pending = [start]
+            while pending:
+                if (region := pending.pop()) not in seen:
+                    seen.add(region)
+                    pending += regions.successors(region)
+                    if is_wanted is None or is_wanted[region]:
+                        kept[start] += regions.sizes[region]
+        return [regions.heads[start] for start, size in kept.most_common(_MOST_SUSPECTS) if size >= _WORTH_A_SEARCH]
+
+
+def _notes(regions: Regions) -> list[str]:
+    notes = []
+    if regions.is_partial:
+        notes.append(
+            f"The walk ended early, after {regions.objects:,} objects: it was interrupted, met its {SECONDS} s, or "
+            "met a graph too deep to walk safely. Sizes are lower bounds, and a keeper may be missing."
+        )
+    if regions.is_sampled:
+        notes.append("There are so many shared small objects that they were sampled, so sizes are estimates.")
+    return notes
