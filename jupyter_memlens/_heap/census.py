@@ -15,6 +15,7 @@ from jupyter_memlens._heap.graphs import Graph, measure_graphs
 from jupyter_memlens._heap.layouts import Layout, layout_of
 from jupyter_memlens._heap.references import references_of
 from jupyter_memlens._heap.roots import USERS_ONLY, Named, Reach, Scope, current_modules, unowned
+from jupyter_memlens._heap.samples import item_count, sample_of
 from jupyter_memlens._heap.sizes import Scales
 from jupyter_memlens._heap.suspects import HeldBack, Suspects
 from jupyter_memlens._heap.tree import Node, Tensors
@@ -40,6 +41,7 @@ class Limits:
     objects: int = 30_000_000
     sample: bool = False  # follow only the first share of each path
     extrapolate: bool = True  # what is left out counts like what was followed; otherwise sizes are lower bounds
+    spares_pages: bool = False  # touch only a sample of a large container, whose pages a fork shares
 
     def within(self, headroom: int) -> Limits:
         affordable = max(20_000, headroom // (3 * WORKING_BYTES))
@@ -244,6 +246,10 @@ class _Walk:
             self._scales.weigh(node, group, layout, named)
             if layout.shape == "tensor":
                 self._note_history(node, list(filter(self._reader.has_history, group)))
+            if self._limits.spares_pages:
+                group = [each for each in group if not self._offer_sample(node, each, layout)]
+            if not group:
+                return
             if layout.base is list and len(group) == 1 and not layout.has_dict and not layout.slots:
                 group = [self._affordable_part(node, group[0])]
             for step, values in references_of(group, layout, named):
@@ -254,6 +260,17 @@ class _Walk:
         except Exception as error:
             node.own.partial = True
             self._faults.record(f"reading a {layout.name}", error)
+
+    def _offer_sample(self, node: Node, container: Any, layout: Layout) -> bool:
+        """False for one that is small enough to be listed whole."""
+        length = item_count(container, layout)
+        if length <= _FIRST_SHARE:
+            return False
+        for step, values in sample_of(container, layout, _FIRST_SHARE):
+            node.child(step).offered += length - len(values)
+            node.child(step).skipped += length - len(values)
+            self._offer(node.child(step), values)
+        return True
 
     def _affordable_part(self, node: Node, items: list[Any]) -> list[Any]:
         """Even to copy a huge list takes time and memory, so what the budget would leave out is only counted."""

@@ -26,7 +26,7 @@ from jupyter_memlens._source.ownership import is_machinery_module
 
 SURVEY_BYTES = 60  # of working memory, an object
 _CONTAINERS = (list, dict, set, collections.deque, collections.OrderedDict, collections.defaultdict)
-_EVERYONES = ("sys", "builtins", "__main__")  # modules that lead to everything
+_EVERYONES = ("sys", "builtins", "__main__", "__mp_main__")  # modules that lead to everything
 _MOST_CONTAINERS = 60
 _MOST_REFERRERS = 12
 _FARTHEST = 9
@@ -76,18 +76,20 @@ def _may_pile_up(cls: type, modules: Modules) -> bool:
     return is_foreign or cls is types.FunctionType or modules.is_users_class(cls)
 
 
-def reach_for(containers: Iterable[Any], unowned_types: Collection[str], modules: Modules) -> Reach:
+def reach_for(
+    containers: Iterable[Any], unowned_types: Collection[str], modules: Modules, *, through_tuples: bool = False
+) -> Reach:
     owners = {id(variables): name for name, variables in loaded_modules().items() if name not in modules.users}
-    found = (next(_variables_leading_to(container, owners), None) for container in containers)
+    found = (next(_variables_leading_to(container, owners, through_tuples), None) for container in containers)
     return Reach(frozenset(filter(None, found)), frozenset(unowned_types))
 
 
-def _variables_leading_to(container: Any, owners: dict[int, str]) -> Iterator[tuple[str, str]]:
+def _variables_leading_to(container: Any, owners: dict[int, str], through_tuples: bool) -> Iterator[tuple[str, str]]:
     """Climbs through its referrers to the globals of a library's module."""
     frontier, passed = (container,), {id(container)}
     for _ in range(_FARTHEST):
-        in_closure = any(type(each) is types.CellType for each in frontier)
-        referrers = [each for each in referrers_of(frontier, through_tuples=in_closure) if id(each) not in passed]
+        in_tuples = through_tuples or any(type(each) is types.CellType for each in frontier)
+        referrers = [each for each in referrers_of(frontier, through_tuples=in_tuples) if id(each) not in passed]
         targets = set(map(id, frontier))
         homes = {class_module(each) for each in frontier if issubclass(type(each), type)}
         in_modules = [(owners[id(each)], each) for each in referrers if id(each) in owners]

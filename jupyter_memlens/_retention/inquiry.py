@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -39,8 +40,9 @@ class Inquiry:
         try:
             with collector_paused(), plain_tensors():
                 report, suspects, objects = self._ask(report_on)
-                if found := reach_for(suspects, (), current_modules()).libraries:
+                if found := reach_for(suspects, (), current_modules(), through_tuples=True).libraries:
                     suspects.clear()
+                    gc.collect()  # the search has left lists of referrers that refer to each other
                     self.roots += libraries_variables(found)
                     report = self._ask(report_on)[0]
         finally:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import types
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from jupyter_memlens._heap.layouts import Layout
@@ -92,21 +92,31 @@ class KeeperSearch:
         return whole if cuts is None else cuts
 
     def _cuts_inside(self, container: Any, depth: int) -> list[_Cut] | None:
-        """None where the container has to go as a whole."""
-        cuts: list[_Cut] = []
+        """None where the container has to go as a whole, or would be left with little."""
         known = len(self._must_go)
+        cuts = self._cuts_of_entries(container, depth)
+        if cuts is not None and not self._is_mostly_parts(container, cuts):
+            return cuts
+        for looked_into in list(self._must_go)[known:]:  # their cuts are dropped with these
+            del self._must_go[looked_into]
+        return None
+
+    def _is_mostly_parts(self, container: Any, cuts: list[_Cut]) -> bool:
+        """As a `state_dict()` is of its model."""
+        if not (type(container) is list or id(type(container)) in _TABLES):
+            return False
+        parts = [cut for cut in cuts if self._regions.region_of(cut.value) != self._target.region]
+        return len(parts) >= max(2, len(container) / 2)
+
+    def _cuts_of_entries(self, container: Any, depth: int) -> list[_Cut] | None:
+        cuts: list[_Cut] = []
         for key, member in _entries(container):
             if self._regions.leads_everywhere(member) or not (found := self._cuts(member, depth + 1)):
                 continue
             step, form = _step_to(container, key)
             if step is None or len(cuts) + len(found) > _MOST_IN_A_CONTAINER:
-                for looked_into in list(self._must_go)[known:]:  # their cuts are dropped with these
-                    del self._must_go[looked_into]
                 return None
-            for cut in found:
-                cuts.append(
-                    replace(cut, containers=[container, *cut.containers], steps=step + cut.steps, form=cut.form or form)
-                )
+            cuts += [_Cut([container, *cut.containers], step + cut.steps, cut.value, cut.form or form) for cut in found]
         return cuts
 
 

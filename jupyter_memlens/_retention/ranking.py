@@ -20,6 +20,7 @@ _MOST_ROWS = 100
 _MOST_OPENED = 15
 _WORTH_OPENING = 0.005  # of all the rows
 _MOST_NAMED = 3
+_MOST_COMPARED = 50
 _HANDLES = ("variable", "local", "member")  # what the user would reach for first
 
 
@@ -38,11 +39,8 @@ class Ranking:
     def __init__(self, owners: Owners, opened: int | None = None) -> None:
         self._owners, self._opened = owners, opened
         self._sizes = owners.bytes_by_owners()
-        self._reach: Counter[int] = Counter()
         if opened is not None:
             self._sizes = Counter({key: size for key, size in self._sizes.items() if key[0] >> opened & 1})
-        for (row, _), size in self._sizes.items():
-            self._reach.update(dict.fromkeys(owners.positions(row), size))
 
     def totals(self) -> Counter[str]:
         """By device."""
@@ -64,9 +62,17 @@ class Ranking:
             yield finding
 
     def _roots_of(self, row: int) -> list[Root]:
-        """The one that holds least besides comes first: a model, before the optimizer that has its parameters."""
-        roots, positions = self._owners.roots, self._positions(row)
-        positions.sort(key=lambda at: (not self._is_handle(roots[at]), self._reach[at], at))
+        """The most direct comes first, and then the oldest: a model, before its optimizer and a dict that has it."""
+        owners, positions = self._owners, self._positions(row)
+        roots, entries = owners.roots, owners.regions.entries
+        keepers = {at: owners.of_region[entries[at][0]] for at in positions[:_MOST_COMPARED]}
+
+        def is_indirect(at: int) -> bool:
+            return at not in keepers or any(
+                theirs >> at & 1 and not keepers[at] >> other & 1 for other, theirs in keepers.items()
+            )
+
+        positions.sort(key=lambda at: (not self._is_handle(roots[at]), is_indirect(at), at))
         return [roots[at] for at in positions]
 
     def _is_handle(self, root: Root) -> bool:
@@ -103,7 +109,7 @@ class Ranking:
             device=device,
             holder=holder,
             shared_with=others,
-            evidence=[self._description(roots[0], size), *["freed only when all of them go"] * bool(others)],
+            evidence=[self._description(roots[0], size)],
             advice="To free it: " + ", then ".join(f"`{each}`" for each in statements) if can_be_freed else "",
         )
 

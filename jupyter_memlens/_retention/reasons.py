@@ -88,6 +88,8 @@ def _reason(parent: object, step: str) -> str:
     if known:
         return known
     name = class_name(type(parent))
+    if step == ".keys()":
+        return f"a key of the {name}"
     if step.startswith("["):
         return f"an item of the {name}"
     return f"kept inside the {name}" if step.startswith(".<") else f"an attribute of the {name}"

@@ -10,7 +10,8 @@ from jupyter_memlens._units import format_bytes, plural
 from jupyter_memlens._views.breakdown import Breakdown, Segment
 
 _HOST = "cpu"
-_MOST_NAMES = 6
+_MOST_NAMES = 4
+_SHARED = "A row with several names is freed only when all of them go."
 
 
 @dataclass
@@ -40,14 +41,15 @@ def _by_holder(data: ReportData) -> Iterator[Breakdown]:
     for device in dict.fromkeys(devices):
         rows = [_holder_row(finding) for finding in data.findings if finding.device == device]
         rest = [part for part in data.remainder if part.device == device]
-        yield Breakdown(_place(device), rows + [_segment(part, is_remainder=True) for part in rest])
+        remarks = [_SHARED] * any(finding.shared_with for finding in data.findings if finding.device == device)
+        yield Breakdown(_place(device), rows + [_segment(part, is_remainder=True) for part in rest], remarks=remarks)
 
 
 def _holder_row(finding: Finding) -> Segment:
     names = [finding.holder or "", *finding.shared_with]
-    listed = ", ".join(names[:_MOST_NAMES])
-    if len(names) > _MOST_NAMES:
-        listed += f" and {len(names) - _MOST_NAMES:,} more"
+    listed = ", ".join(names)
+    if len(names) > _MOST_NAMES + 1:
+        listed = f"{', '.join(names[:_MOST_NAMES])} and {len(names) - _MOST_NAMES:,} more"
     return Segment(listed, finding.kept_bytes, "; ".join(finding.evidence), parts=list(map(_segment, finding.parts)))
 
 
