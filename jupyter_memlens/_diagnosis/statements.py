@@ -1,0 +1,95 @@
+"""What a cell kept and where it peaked, where there is no repetition to tell a leak by."""
+
+from __future__ import annotations
+
+from itertools import accumulate
+
+from jupyter_memlens._evidence.readings import HOST
+from jupyter_memlens._evidence.statements import KeptName, Statement, StatementEvidence
+from jupyter_memlens._model import Finding, Line, ReportData
+from jupyter_memlens._units import MB, format_bytes
+
+_WORTH_TELLING = 2 * MB  # readings of a statement that does nothing differ by a fraction of this
+_A_SPIKE = 0.1  # of the peak, that is gone again at the end
+_UNEXPLAINED = 0.2  # of what was kept
+
+
+def describe_statements(report: ReportData, evidence: StatementEvidence) -> None:
+    """A loop that was too short to judge keeps its summary, and whatever holders it had found."""
+    statements = evidence.statements
+    if not statements or report.status == "running":
+        return
+    kept = sum(each.kept for each in statements)
+    peak = _peak_finding(statements, kept)
+    findings = [*map(_name_finding, evidence.names), *_unnamed_finding(evidence, kept), *peak]
+    if report.loop is None:
+        report.summary = " ".join([_kept_text(kept, evidence.names), *(each.summary for each in peak)])
+        report.notes.append("No loop was found, and only repetition tells a leak from work.")
+    elif any(each.holder for each in report.findings):
+        return
+    report.findings = findings + [each for each in report.findings if not each.holder]
+    if report.findings and not report.lines:
+        report.lines = list(map(_line, statements))
+
+
+def _kept_text(kept: int, names: list[KeptName]) -> str:
+    if kept <= -_WORTH_TELLING:
+        return f"The cell freed {format_bytes(-kept)}."
+    if kept < _WORTH_TELLING:
+        replaced = [each for each in names if each.is_rebound]
+        why = f": `{replaced[0].holder}` took the place of its old value" if replaced else ""
+        return f"The cell left memory where it was{why}."
+    if not names:
+        return f"The cell kept {format_bytes(kept)}, under no variable."
+    if len(names) == 1 and abs(names[0].size - kept) < _UNEXPLAINED * kept:
+        return f"The cell kept {format_bytes(kept)}, in `{names[0].holder}`."
+    return f"The cell kept {format_bytes(kept)}, and `{names[0].holder}` holds the most."
+
+
+def _name_finding(name: KeptName) -> Finding:
+    where = "" if name.device == HOST else f" on {name.device}"
+    evidence = ["Most of it is the autograd graph behind the tensor."] * name.has_graph
+    evidence += ["It took the place of the name's old value."] * name.is_rebound
+    return Finding(
+        cause="objects",
+        leak=False,
+        summary=f"`{name.holder}` holds {format_bytes(name.size)}{where}, from line {name.location.line}.",
+        kept_bytes=name.size,
+        device=name.device,
+        holder=name.holder,
+        location=name.location,
+        evidence=evidence,
+        advice="`%memlens top` shows what dropping it would free, beside the kernel's other variables.",
+    )
+
+
+def _unnamed_finding(evidence: StatementEvidence, kept: int) -> list[Finding]:
+    rest = kept - sum(name.size for name in evidence.names)
+    if rest < max(_WORTH_TELLING, _UNEXPLAINED * kept):
+        return []
+
+    def unnamed(statement: Statement) -> int:
+        return statement.kept - sum(name.size for name in evidence.names if name.location == statement.location)
+
+    location = max(evidence.statements, key=unnamed).location
+    summary = f"{format_bytes(rest)} was found under no variable, the most from line {location.line}."
+    why = "Imports, libraries' caches and garbage that has yet to be collected have no name in the notebook."
+    return [Finding("none", False, summary, rest, exact=False, location=location, evidence=[why])]
+
+
+def _peak_finding(statements: list[Statement], kept: int) -> list[Finding]:
+    levels = accumulate((each.kept for each in statements), initial=0)
+    heights = [(level + each.peak, each) for level, each in zip(levels, statements, strict=False)]
+    rising = [pair for pair in heights if pair[1].peak >= _WORTH_TELLING]
+    height, top = max(rising, key=lambda pair: pair[0], default=(0, statements[0]))
+    if height - max(0, kept) < max(_WORTH_TELLING, _A_SPIKE * height):
+        return []
+    size = f"{'' if top.is_peak_exact else 'at least '}{format_bytes(height)}"
+    summary = f"Line {top.location.line} made the peak, {size} above the start."
+    return [Finding("none", False, summary, exact=top.is_peak_exact, device=top.device, location=top.location)]
+
+
+def _line(statement: Statement) -> Line:
+    at = statement.location
+    kept, peak = (size if abs(size) >= _WORTH_TELLING / 4 else 0 for size in (statement.kept, statement.peak))
+    return Line(at.file, at.line, at.source, None, kept, peak, statement.is_peak_exact)
