@@ -38,7 +38,7 @@ def test_example_is_stored_without_outputs(name):
 
 @pytest.mark.slow
 @pytest.mark.linux_probes
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", EXPECTED)
 def test_example_reaches_its_verdicts(name, tmp_path):
     libraries, expected = EXPECTED[name]
     for library in libraries:

@@ -11,10 +11,11 @@ import contextlib
 import json
 import os
 import threading
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from jupyter_memlens._model import ReportData
-from jupyter_memlens._notebook.outlet import BLANK, Outlet
+from jupyter_memlens._notebook.outlet import BLANK, Bundle, Outlet
 from jupyter_memlens._views import assets
 from jupyter_memlens._views.bundle import MIME_TYPE, mime_bundle
 from jupyter_memlens._views.html import render_html
@@ -23,6 +24,12 @@ from jupyter_memlens._views.text import progress_line, render_text
 
 if TYPE_CHECKING:
     from jupyter_memlens._views.widget import ReportWidget
+
+# The HTML cannot learn that its kernel has died.
+_IF_KILLED = (
+    '<div style="color:#80868f;font-size:12px;padding:2px 16px">'
+    "If the kernel dies, this stays as it is, and %memlens last recovers the report.</div>"
+)
 
 
 def preload() -> None:
@@ -58,9 +65,9 @@ class CellDisplay:
         if live:
             live.close(data)
         elif hasattr(self._shell, "kernel"):
-            self._shell.display_pub.publish(mime_bundle(data))
+            self._shell.display_pub.publish(mime_bundle(_beside_its_error(data)))
         else:
-            self._shell.display_pub.publish({"text/plain": render_text(data)})
+            self._shell.display_pub.publish({"text/plain": render_text(_beside_its_error(data))})
 
 
 class _LiveView:
@@ -72,35 +79,52 @@ class _LiveView:
         self._outlet = Outlet(shell.display_pub, anchor=self._id)
 
     def open(self, data: ReportData) -> None:
-        # Batch runners such as nbclient take no input. They would save the widget's code into the notebook.
-        if getattr(getattr(self._shell, "kernel", None), "_allow_stdin", False):
-            with contextlib.suppress(Exception):  # the HTML does without it
-                from jupyter_memlens._views.widget import make_widget
-
-                self._widget = make_widget(data, stand_in=self._id)
         self._outlet.flush_streams()
-        self.update(data)
+        self._outlet.show(self._id, self._bundle(data))
+        if _wants_widget(self._shell):
+            with contextlib.suppress(Exception):  # the HTML does without it
+                self._open_widget()
 
-    def update(self, data: ReportData) -> None:
-        report, html = presented(data), render_html(data, css_class=self._id)
-        self._outlet.show(self._id, {MIME_TYPE: report, "text/html": html, "text/plain": progress_line(data)})
-        if self._widget and not self._outlet.armed():
-            self._widget.report = json.dumps(report)
-            if not self._outlet.shows(self._widget_id):
-                self._show_widget(self._widget)
+    def _open_widget(self) -> None:
+        from jupyter_memlens._views.widget import live_widget
 
-    def _show_widget(self, widget: ReportWidget) -> None:
-        shown: Any = widget._repr_mimebundle_()
+        self._widget = live_widget(stand_in=self._id)
+        shown: Any = self._widget._repr_mimebundle_()
         bundle, metadata = shown if isinstance(shown, tuple) else (shown, {})
         self._outlet.show(self._widget_id, {**bundle, **BLANK, MIME_TYPE: {}}, metadata)
+
+    def _bundle(self, data: ReportData) -> Bundle:
+        html = f'<div class="{self._id}">{render_html(data)}{_IF_KILLED}</div>'
+        return {MIME_TYPE: presented(data), "text/html": html, "text/plain": progress_line(data)}
+
+    def update(self, data: ReportData) -> None:
+        bundle = self._bundle(data)
+        if self._outlet.shows(self._id) or not self._outlet.is_diverted():
+            self._outlet.show(self._id, bundle)
+        if self._widget:
+            self._widget.report = json.dumps(bundle[MIME_TYPE])
 
     def close(self, data: ReportData) -> None:
         try:
             self._outlet.flush_streams()
             if self._outlet.shows(self._widget_id):
                 self._outlet.show(self._widget_id, BLANK)
-            self._outlet.show(self._id, mime_bundle(data))
+            self._outlet.show(self._id, mime_bundle(_beside_its_error(data)))
         finally:
             self._outlet.close()
             if self._widget:
-                self._widget.close()
+                self._widget.report = ""
+
+
+def _wants_widget(shell: Any) -> bool:
+    # Batch runners such as nbclient take no input. They would save the widget's code into the notebook.
+    if not getattr(getattr(shell, "kernel", None), "_allow_stdin", False):
+        return False
+    # VS Code would ask whether to fetch the widget's code from a CDN, and gives it no way to interrupt the kernel.
+    cell_id = shell.parent_header.get("metadata", {}).get("cellId", "")
+    return not (str(cell_id).startswith("vscode-") or "__vsc_ipynb_file__" in shell.user_ns)
+
+
+def _beside_its_error(data: ReportData) -> ReportData:
+    """The guard's message is the cell's error, and is not said twice."""
+    return replace(data, ending=None) if data.status == "limit" else data

@@ -1,84 +1,113 @@
-"""Displays that stay with one cell's output, whichever thread sends them and whatever the cell clears."""
+"""A display that stays with one cell's output, whichever thread sends it and whatever the cell clears."""
 
 from __future__ import annotations
 
+import functools
+import os
 import sys
 import threading
+from collections.abc import Callable
+from time import perf_counter
 from typing import Any
 
 Bundle = dict[str, Any]
 
 BLANK: Bundle = {"text/plain": ""}
 
+_OUTPUTS = ("stream", "display_data", "execute_result", "error")
+_RESTORE_SECONDS = 0.05  # a loop that clears more often than this would spend its time on sending our display
+
 
 class Outlet:
     """Sends on ipykernel's socket itself.
 
     Its `publish` would flush the user's streams, could keep every bundle in IPython's output history, and from another
-    thread addresses whichever request came last. `anchor` is the display that must be there at the end.
+    thread addresses whichever request came last. The display `anchor` is put back whenever the cell clears its output.
     """
 
     def __init__(self, publisher: Any, anchor: str) -> None:
-        self._publisher = publisher
+        self._publisher, self._session = publisher, publisher.session
         self._parent = dict(publisher.parent_header)
-        self._anchor = anchor
+        self._anchor, self._anchored = anchor, BLANK
         self._lock = threading.RLock()
+        self._pid = os.getpid()
         self._shown: set[str] = set()
-        # After clear_output(wait=True): the session's message count for as long as nothing has set the clearing off.
-        self._armed_at: int | None = None
-        self._clear_output = publisher.clear_output
-        self._was_wrapped = "clear_output" in vars(publisher)
-        publisher.clear_output = self._clear  # ipykernel's display hooks would see one thread only
+        self._restored_at = 0.0
+        # clear_output(wait=True) acts at the next output. It waits here, so that this is never an output of ours.
+        self._waiting_clear: Callable[[], object] | None = None
+        self._is_open = True
+        self._send = self._session.send
+        self._was_wrapped = "send" in vars(self._session)
+        self._session.send = self._pass_on  # ipykernel's display hooks would see one thread only
 
     def close(self) -> None:
+        """A clearing that still waits is dropped, since it would take the report along."""
+        with self._lock:
+            self._is_open, self._waiting_clear = False, None
+        if vars(self._session).get("send") != self._pass_on:
+            return  # the cell has put its own in place
         if self._was_wrapped:
-            self._publisher.clear_output = self._clear_output
+            self._session.send = self._send
         else:
-            vars(self._publisher).pop("clear_output", None)
+            del self._session.send
 
     def flush_streams(self) -> None:
         self._publisher._flush_streams()
 
     def shows(self, display_id: str) -> bool:
-        with self._lock:
-            if self._armed_at not in (None, self._publisher.session.message_count):
-                self._armed_at = None
-                self._shown.clear()
-            return display_id in self._shown
+        return display_id in self._shown
 
-    def armed(self) -> bool:
-        """Whether a new display would erase the user's output before its time."""
-        return self.shows(self._anchor) and self._armed_at is not None
+    def is_diverted(self) -> bool:
+        """Inside `with Output():`, new outputs and clearing go to that widget, and leave the cell alone."""
+        module: Any = sys.modules.get("ipywidgets.widgets.widget")
+        if module is None:
+            return False
+        widgets = module._instances if hasattr(module, "_instances") else module.Widget.widgets  # ipywidgets 8, 7
+        request = self._parent.get("msg_id")
+        return any(w._model_name == "OutputModel" and w.msg_id == request for w in list(widgets.values()))
 
     def show(self, display_id: str, bundle: Bundle, metadata: Bundle | None = None) -> None:
         content = {"data": bundle, "metadata": metadata or {}, "transient": {"display_id": display_id}}
-        publisher = self._publisher
         with self._lock:
             kind = "update_display_data" if self.shows(display_id) else "display_data"
-            publisher.session.send(publisher.pub_socket, kind, content, parent=self._parent, ident=publisher.topic)
+            self._send(self._publisher.pub_socket, kind, content, parent=self._parent, ident=self._publisher.topic)
             self._shown.add(display_id)
-            if self._armed_at is not None:
-                self._armed_at += 1
+            if display_id == self._anchor:
+                self._anchored = bundle
 
-    def _clear(self, wait: bool = False) -> None:
-        if _output_widget_captures(self._parent.get("msg_id")):
-            self._clear_output(wait=wait)
-            return
-        self.flush_streams()
+    def _pass_on(self, stream: Any, msg_or_type: Any, *arguments: Any, **options: Any) -> Any:
+        """In the place of the session's `send`, through which all of the kernel's messages go."""
+        send = functools.partial(self._send, stream, msg_or_type, *arguments, **options)
+        kind, content, request = _parts_of(msg_or_type, *arguments, **options)
+        is_clear = kind == "clear_output"
+        matters = is_clear or (kind in _OUTPUTS and self._waiting_clear is not None)
+        if not matters or request != self._parent.get("msg_id"):
+            return send()
+        if not self._is_open or os.getpid() != self._pid or self.is_diverted():
+            return send()
         with self._lock:
-            # Once armed, only a display that is already there can be filled without erasing the user's last output.
-            if wait and not self.shows(self._anchor):
-                self.show(self._anchor, BLANK)
-            self._clear_output(wait=wait)
-            self._armed_at = self._publisher.session.message_count if wait else None
-            if not wait:
-                self._shown.clear()
+            clear, self._waiting_clear = self._waiting_clear, None
+            if is_clear and content.get("wait"):
+                self._waiting_clear = send
+                return msg_or_type
+            if is_clear:
+                return self._clear(send)
+            if clear:
+                self._clear(clear)
+            return send()
+
+    def _clear(self, send: Callable[[], object]) -> object:
+        sent = send()
+        self._shown.clear()
+        if perf_counter() - self._restored_at > _RESTORE_SECONDS:
+            self._restored_at = perf_counter()
+            self.show(self._anchor, self._anchored)
+        return sent
 
 
-def _output_widget_captures(request: str | None) -> bool:
-    """Inside `with Output():`, clearing empties that widget and leaves the cell alone."""
-    module: Any = sys.modules.get("ipywidgets.widgets.widget")
-    if module is None:
-        return False
-    widgets = module._instances if hasattr(module, "_instances") else module.Widget.widgets  # ipywidgets 8, 7
-    return any(w._model_name == "OutputModel" and w.msg_id == request for w in list(widgets.values()))
+def _parts_of(message: Any, content: Any = None, parent: Any = None, *_: Any, **__: Any) -> tuple[str, Any, str | None]:
+    """The type, content and request of a message, which `send` takes whole or in parts."""
+    if not isinstance(message, str):
+        message, content, parent = message["header"]["msg_type"], message["content"], message["parent_header"]
+    parent = parent or {}
+    return message, content or {}, parent.get("header", parent).get("msg_id")

@@ -27,7 +27,6 @@ from jupyter_memlens._storage.journal_folder import (
     write_record,
 )
 from jupyter_memlens._storage.owner import Claim, Owner, Reader
-from jupyter_memlens._storage.owner import current_owner as current_owner
 
 _SILENCE_SECONDS = 30  # after which a run on another host, whose process cannot be looked up, counts as killed
 _CLOCK_SLACK_SECONDS = 2  # a process's start time moves when the clock is set
@@ -74,6 +73,13 @@ class Journal:
             self._writes += 1
             if self._writes == 1:
                 prune(self._stem.parent)
+
+    def discard(self) -> None:
+        """The run needs no explaining. The journal may be written again."""
+        if os.getpid() == self._writer.pid:
+            with self._lock, suppress(OSError):
+                for suffix in (".0", ".1"):
+                    self._stem.with_suffix(suffix).unlink(missing_ok=True)
 
     def _fit(self, data: ReportData) -> bytes:
         record = self._encode(data)

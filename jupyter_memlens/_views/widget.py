@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-from typing import Any
 
 import anywidget
 import ipywidgets  # type: ignore[import-untyped]
@@ -40,6 +39,7 @@ class ReportWidget(anywidget.AnyWidget):
 
 
 _shared: _Assets | None = None
+_live: ReportWidget | None = None
 
 
 def _shared_assets() -> _Assets:
@@ -49,5 +49,14 @@ def _shared_assets() -> _Assets:
     return _shared
 
 
-def make_widget(data: ReportData, **traits: Any) -> ReportWidget:
-    return ReportWidget(shared=_shared_assets(), report=json.dumps(presented(data)), **traits)
+def make_widget(data: ReportData) -> ReportWidget:
+    return ReportWidget(shared=_shared_assets(), report=json.dumps(presented(data)))
+
+
+def live_widget(stand_in: str) -> ReportWidget:
+    """One for all runs: anywidget logs an error for a widget that is closed before the browser has set it up."""
+    global _live
+    if _live is None or _live.comm is None or _live.shared is not _shared_assets():
+        _live = ReportWidget(shared=_shared_assets(), stand_in=stand_in)
+    _live.stand_in = stand_in
+    return _live

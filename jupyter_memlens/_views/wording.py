@@ -32,19 +32,37 @@ def _is_only_informing(data: ReportData) -> bool:
     return data.kind == "comparison" or (data.kind in _KINDS and not data.leak)
 
 
+def _is_one_step(data: ReportData) -> bool:
+    """It was run for its anatomy, and is too short for a verdict."""
+    return bool(data.anatomy) and data.leak is None and data.status not in ("running", "out-of-memory")
+
+
+def _has_no_loop(data: ReportData) -> bool:
+    """Its answer is what each statement kept, and no verdict."""
+    return (data.kind, data.status, data.leak, data.loop, data.iterations) == ("run", "finished", None, None, 0)
+
+
 def label(data: ReportData) -> str:
     if _is_only_informing(data):
         return _KINDS[data.kind]
     if data.status == "running":
         return {True: "LEAK SO FAR", False: "NO LEAK SO FAR", None: "WATCHING"}[data.leak]
+    if data.status == "out-of-memory" and not data.leak:
+        return "OUT OF MEMORY"
+    if _is_one_step(data):
+        return "ONE STEP"
+    if _has_no_loop(data):
+        return "NO LOOP"
     if data.leak is None:
         return "SCAN" if data.kind == "scan" else "NOT ENOUGH EVIDENCE"
     return "LEAK" if data.leak else "NOT A LEAK"
 
 
 def tone(data: ReportData) -> str:
-    if _is_only_informing(data):
+    if _is_only_informing(data) or _is_one_step(data) or _has_no_loop(data):
         return "info"
+    if data.status == "out-of-memory":
+        return "leak"
     return {True: "leak", False: "fine", None: "unknown"}[data.leak]
 
 
@@ -77,7 +95,7 @@ def figures(data: ReportData) -> list[tuple[str, str]]:
         pairs.append((format_bytes(data.bytes_per_iteration, signed=True), "an iteration"))
     if data.peak_bytes:
         pairs.append((format_bytes(data.peak_bytes), "peak"))
-    if data.forecast and data.status != "limit":  # the ending of a stopped run has the limit
+    if data.forecast and data.status not in ("limit", "out-of-memory"):  # their endings have the figures
         pairs.append((format_bytes(data.forecast.headroom_bytes), f"headroom ({data.forecast.limit})"))
     return [*pairs, (format_seconds(data.seconds), "elapsed")]
 

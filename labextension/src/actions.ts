@@ -1,13 +1,15 @@
 // What the view's buttons do. Each refuses by throwing a sentence that the view shows.
 
 import type { JupyterFrontEnd } from "@jupyterlab/application";
-import type { Cell, ICodeCellModel } from "@jupyterlab/cells";
+import type { Cell } from "@jupyterlab/cells";
 import type { IDocumentManager } from "@jupyterlab/docmanager";
 import type { INotebookTracker, NotebookPanel } from "@jupyterlab/notebook";
 
-import type { Fix, Place } from "../../jupyter_memlens/_views/js/report.js";
+import type { Fix, Place, Run } from "../../jupyter_memlens/_views/js/report.js";
 import { printable, wholeLines } from "../../jupyter_memlens/_views/js/format.js";
-import { findSources, type Source } from "./sources";
+import { findCells } from "./cells";
+import { findFile } from "./files";
+import type { Source } from "./sources";
 
 export interface Workspace {
   shell: JupyterFrontEnd.IShell;
@@ -19,55 +21,82 @@ export interface Workspace {
 export interface Origin extends Workspace {
   panel: NotebookPanel;
   cell: Cell;
-  title: unknown;
 }
 
-export async function stop({ panel, cell }: Origin): Promise<void> {
+/** A line of the report, where it is now. */
+interface Target {
+  source: Source;
+  line: number;
+}
+
+const RESTART = "Restart the kernel and run the cells again.";
+
+export async function stop({ panel }: Origin): Promise<void> {
   const kernel = panel.sessionContext.session?.kernel;
-  // A notebook saved in mid-run still shows the button, and the kernel may be at other work by now.
-  if (!kernel || (cell.model as ICodeCellModel).executionState === "idle") {
-    throw new Error("This page no longer follows the run. If the kernel is still busy, interrupt it from the toolbar.");
-  }
+  if (!kernel) throw new Error("This notebook has no kernel.");
   await kernel.interrupt();
 }
 
-export async function jump(place: Place, origin: Origin): Promise<void> {
-  const sources = await findSources(place.file, origin);
-  const expected = place.source.trim().split("\n")[0];
-  const unchanged = sources.find((source) => linesOf(source)[place.line - 1]?.trim().startsWith(expected));
-  await (unchanged ?? sources[0]).reveal(place.line);
-  if (!unchanged) throw new Error(`Line ${place.line} of ${place.file} has changed since this report.`);
+export async function jump(place: Place, run: Run, origin: Origin): Promise<void> {
+  const targets = await findTargets(place, run, origin);
+  // A statement of several lines is quoted as one, and a long line is cut short.
+  const quoted = place.source.trim();
+  const unchanged = targets.find(({ source, line }) => {
+    const present = linesOf(source)[line - 1]?.trim();
+    return present?.startsWith(quoted) || (present && quoted.startsWith(`${present} `));
+  });
+  const { source, line } = unchanged ?? targets[0];
+  await source.reveal(line);
+  if (!unchanged) throw new Error(`Line ${place.line} of ${source.name} has changed since this report.`);
 }
 
-export async function applyFix(fix: Fix, origin: Origin): Promise<string> {
+export async function applyFix(fix: Fix, run: Run, origin: Origin): Promise<string> {
   const [before, after] = [wholeLines(fix.old), wholeLines(fix.new)];
   if (!fix.old.trim() || printable(fix.old + fix.new) !== fix.old + fix.new) {
     throw new Error("Not applied: this fix names no text to replace, or has invisible characters in it.");
   }
-  const source = theOneWith(before, after, fix, await findSources(fix.file, origin));
-  const lines = source.text.getSource().split("\n");
-  const start = lines.slice(0, fix.line - 1).reduce((length, line) => length + line.length + 1, 0);
+  const steps = fix.afterwards || RESTART;
+  const targets = await findTargets(fix, run, origin);
+  const matches = targets.filter((target) => has(target, before));
+  // A fix that adds lines leaves the old ones in place.
+  if (targets.some((target) => has(target, after)) && (matches.length === 0 || after.length > before.length)) {
+    return `This fix is already applied. ${steps}`;
+  }
+  if (matches.length === 0) {
+    const { name } = targets[0].source;
+    throw new Error(`Not applied: line ${fix.line} of ${name} has changed since this report. Profile the cell again.`);
+  }
+  if (matches.length > 1) throw new Error(`Not applied: several cells have the text of ${fix.file}.`);
+  const [{ source, line }] = matches;
+  const above = linesOf(source).slice(0, line - 1);
+  const start = above.reduce((length, text) => length + text.length + 1, 0);
   const remark = await source.edit(start, start + before.join("\n").length, after.join("\n"));
-  await source.reveal(fix.line);
-  return remark;
+  await source.reveal(line);
+  return `${remark} ${steps}`;
 }
 
 const linesOf = (source: Source) => source.text.getSource().split("\n");
 
-function theOneWith(before: string[], after: string[], { file, line }: Fix, sources: Source[]): Source {
-  const having = (lines: string[]) =>
-    sources.filter((source) => {
-      const present = linesOf(source);
-      return lines.length > 0 && lines.every((text, index) => present[line - 1 + index] === text);
-    });
-  const matches = having(before);
-  // A fix that adds lines leaves the old ones in place.
-  if (having(after).length > 0 && (matches.length === 0 || after.length > before.length)) {
-    throw new Error("This fix is already applied.");
-  }
-  if (matches.length === 0) {
-    throw new Error(`Not applied: line ${line} of ${file} has changed since this report. Profile the cell again.`);
-  }
-  if (matches.length > 1) throw new Error(`Not applied: several cells are numbered ${file} and have this text.`);
-  return matches[0];
+function has({ source, line }: Target, lines: string[]): boolean {
+  const present = linesOf(source);
+  return lines.length > 0 && lines.every((text, index) => present[line - 1 + index] === text);
+}
+
+async function findTargets({ file, line }: Place | Fix, run: Run, origin: Origin): Promise<Target[]> {
+  const identity = run.sources.find((source) => source.file === file);
+  if (!/^In\[\d+\]$/.test(file)) return [{ source: await findFile(file, identity, origin), line }];
+  return findCells(file, identity, run, origin).map((source) => ({
+    source,
+    line: movedLine(line, identity?.text ?? "", source.text.getSource()),
+  }));
+}
+
+/** Where a line is after edits above it, such as taking `%%memlens` away. All from there on has to be as it was. */
+function movedLine(line: number, then: string, now: string): number {
+  const [before, after] = [then, now].map((text) => text.trimEnd().split("\n"));
+  const shift = after.length - before.length;
+  const isUntouched = (text: string, index: number) => index >= line || after[index] === text;
+  if (!then || line > before.length || before.every(isUntouched)) return line;
+  const hasMoved = before.every((text, index) => index < line - 1 || after[index + shift] === text);
+  return hasMoved ? line + shift : line;
 }

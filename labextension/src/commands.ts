@@ -1,12 +1,21 @@
 import type { JupyterFrontEnd } from "@jupyterlab/application";
 import { type ICommandPalette, showErrorMessage } from "@jupyterlab/apputils";
+import type { Cell } from "@jupyterlab/cells";
 import { type INotebookTracker, NotebookActions, type NotebookPanel } from "@jupyterlab/notebook";
 import { LabIcon } from "@jupyterlab/ui-components";
 
 import { replace } from "./sources";
 
 const PROFILE = "memlens:profile-cell";
-const SCAN = "memlens:scan";
+const DOUBLE_CLICK_MS = 500;
+
+/** Commands that run a line magic in a cell of its own. */
+const MAGICS = [
+  { command: "memlens:top", label: "Show What Holds the Kernel's Memory", magic: "%memlens top" },
+  { command: "memlens:scan", label: "Scan for Retained Graphs", magic: "%memlens scan" },
+  { command: "memlens:auto-on", label: "Watch Every Cell's Memory", magic: "%memlens auto on" },
+  { command: "memlens:auto-off", label: "Stop Watching Every Cell's Memory", magic: "%memlens auto off" },
+];
 
 // Unlike %load_ext, this prints nothing when the extension is already loaded.
 const LOAD = 'get_ipython().extension_manager.load_extension("jupyter_memlens")';
@@ -29,21 +38,37 @@ export function addCommands(app: JupyterFrontEnd, notebooks: INotebookTracker, p
     caption: "Profile this cell's memory with %%memlens",
     icon: (args) => (args.isPalette ? undefined : icon),
     isEnabled: () => notebooks.activeCell?.model.type === "code",
-    execute: onNotebook(profileCell),
+    execute: onNotebook(profileOnce),
   });
-  app.commands.addCommand(SCAN, {
-    label: "Scan for Retained Graphs",
-    caption: "List the tensors that still carry grad history, with %memlens scan",
-    isEnabled: () => notebooks.currentWidget !== null,
-    execute: onNotebook(scan),
-  });
-  for (const command of [PROFILE, SCAN]) palette?.addItem({ command, category: "memlens", args: { isPalette: true } });
+  for (const { command, label, magic } of MAGICS) {
+    app.commands.addCommand(command, {
+      label,
+      caption: `Run ${magic} in a new cell`,
+      isEnabled: () => notebooks.currentWidget !== null,
+      execute: onNotebook((panel) => runMagic(panel, magic)),
+    });
+  }
+  for (const command of [PROFILE, ...MAGICS.map((each) => each.command)]) {
+    palette?.addItem({ command, category: "memlens", args: { isPalette: true } });
+  }
 }
 
-async function profileCell(panel: NotebookPanel): Promise<void> {
+const beingProfiled = new WeakSet<Cell>();
+
+/** Another click does nothing until the run has ended. */
+async function profileOnce(panel: NotebookPanel): Promise<void> {
+  const cell = panel.content.activeCell;
+  if (cell?.model.type !== "code" || beingProfiled.has(cell)) return;
+  beingProfiled.add(cell);
+  try {
+    await Promise.all([profileCell(cell, panel), new Promise((resolve) => setTimeout(resolve, DOUBLE_CLICK_MS))]);
+  } finally {
+    beingProfiled.delete(cell);
+  }
+}
+
+async function profileCell(cell: Cell, panel: NotebookPanel): Promise<void> {
   const { content: notebook, sessionContext } = panel;
-  const cell = notebook.activeCell;
-  if (cell?.model.type !== "code") return;
   await loadExtension(panel);
   if (cell.isDisposed) return;
   const text = cell.model.sharedModel;
@@ -54,14 +79,14 @@ async function profileCell(panel: NotebookPanel): Promise<void> {
   await NotebookActions.run(notebook, sessionContext);
 }
 
-async function scan(panel: NotebookPanel): Promise<void> {
+async function runMagic(panel: NotebookPanel, magic: string): Promise<void> {
   const { content: notebook, sessionContext } = panel;
   await loadExtension(panel);
   notebook.deselectAll();
-  if (notebook.activeCell?.model.sharedModel.getSource().trim() !== "%memlens scan") {
+  if (notebook.activeCell?.model.sharedModel.getSource().trim() !== magic) {
     NotebookActions.insertBelow(notebook);
     NotebookActions.changeCellType(notebook, "code");
-    notebook.activeCell?.model.sharedModel.setSource("%memlens scan");
+    notebook.activeCell?.model.sharedModel.setSource(magic);
   }
   await NotebookActions.run(notebook, sessionContext);
 }

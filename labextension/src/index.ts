@@ -4,8 +4,10 @@ import { IDocumentManager } from "@jupyterlab/docmanager";
 import { INotebookTracker } from "@jupyterlab/notebook";
 import { IRenderMimeRegistry } from "@jupyterlab/rendermime";
 
+import { MIME_TYPE } from "../../jupyter_memlens/_views/js/recovery.js";
 import { addCommands } from "./commands";
-import { MIME_TYPE, ReportRenderer } from "./renderer";
+import { ReportRenderer } from "./renderer";
+import { watchTheUser } from "./scrolling";
 
 const renderer: JupyterFrontEndPlugin<void> = {
   id: "jupyter-memlens:renderer",
@@ -18,12 +20,13 @@ const renderer: JupyterFrontEndPlugin<void> = {
     // Safe, because the view runs nothing that is in a report. Ranked before widgets, because a live run also sends
     // one for front ends without this extension, with an empty report beside it that hides it here.
     registry.addFactory({ safe: true, mimeTypes: [MIME_TYPE], createRenderer }, -20);
+    watchTheUser();
   },
 };
 
 const commands: JupyterFrontEndPlugin<void> = {
   id: "jupyter-memlens:commands",
-  description: "Profiles a cell, or scans for retained graphs.",
+  description: "Profiles a cell, or runs one of the line magics.",
   autoStart: true,
   requires: [INotebookTracker],
   optional: [ICommandPalette],

@@ -1,19 +1,16 @@
+import type { OutputArea } from "@jupyterlab/outputarea";
 import type { IRenderMime } from "@jupyterlab/rendermime";
 import { Widget } from "@lumino/widgets";
 
 import "../../jupyter_memlens/_views/js/view.css";
 import "../../jupyter_memlens/_views/js/breakdown.css";
-import { bokehLoader, mount } from "../../jupyter_memlens/_views/js/view.js";
-import { applyFix, jump, type Origin, stop, type Workspace } from "./actions";
+import { MIME_TYPE } from "../../jupyter_memlens/_views/js/recovery.js";
+import type { Workspace } from "./actions";
+import { ShownReport } from "./shown";
 
-export const MIME_TYPE = "application/vnd.jupyter-memlens.report+json";
-
-const loadBokeh = bokehLoader(async () => (await import("bokeh-source")).default);
-
-/** Draws a report. Each update of a live run comes to the same renderer, so the chart keeps its zoom. */
+/** One output. Each update of a live run comes to the same view, so the chart keeps its zoom. */
 export class ReportRenderer extends Widget implements IRenderMime.IRenderer {
-  private view?: ReturnType<typeof mount>;
-  private reportTitle: unknown;
+  private shown?: ShownReport;
 
   constructor(private readonly workspace: Workspace) {
     super();
@@ -22,26 +19,21 @@ export class ReportRenderer extends Widget implements IRenderMime.IRenderer {
   async renderModel(model: IRenderMime.IMimeModel): Promise<void> {
     const report: Record<string, unknown> = Object(model.data[MIME_TYPE]);
     if (Object.keys(report).length === 0) return;
-    this.reportTitle = report.title;
-    this.view ??= mount(this.node, {
-      loadBokeh,
-      stop: () => stop(this.origin()),
-      jump: (place) => jump(place, this.origin()),
-      applyFix: (fix) => applyFix(fix, this.origin()),
-    });
-    this.view.show(report);
+    if (!this.parent) await Promise.resolve(); // an output is put into its area just after this call
+    if (this.isDisposed) return;
+    this.shown ??= ShownReport.of(report, this.outputArea(), this.workspace);
+    this.shown.show(report, { node: this.node, model });
   }
 
   override dispose(): void {
-    this.view?.dispose();
-    this.view = undefined;
+    this.shown?.leaveOutput();
+    this.shown = undefined;
     super.dispose();
   }
 
-  private origin(): Origin {
-    const panel = this.workspace.notebooks?.find((candidate) => candidate.contains(this));
-    const cell = panel?.content.widgets.find((candidate) => candidate.contains(this));
-    if (!panel || !cell) throw new Error("This only works where the report is shown under its cell in a notebook.");
-    return { ...this.workspace, panel, cell, title: this.reportTitle };
+  private outputArea(): OutputArea | null {
+    let ancestor = this.parent;
+    while (ancestor && !ancestor.hasClass("jp-OutputArea")) ancestor = ancestor.parent;
+    return ancestor as OutputArea | null;
   }
 }

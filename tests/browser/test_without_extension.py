@@ -2,11 +2,19 @@
 
 import pytest
 from playwright.sync_api import expect
-from support.frontend import ENDLESS_LEAK, VIEW, Server, expect_chart_to_advance, expect_to_rise
+from support.frontend import (
+    CLEARING_LEAK,
+    ENDLESS_LEAK,
+    LOAD,
+    VIEW,
+    Server,
+    expect_chart_to_advance,
+    expect_to_rise,
+    expect_to_stay_still,
+)
 
 pytestmark = pytest.mark.slow
 
-LOAD = "%load_ext jupyter_memlens"
 ANY_VIEW = "[data-memlens-iterations]"
 
 
@@ -33,9 +41,25 @@ def test_the_widget_is_live_and_ends_in_html_that_survives_the_sanitiser(plain_s
     expect(output.get_by_text("LEAK", exact=True)).to_have_css("background-color", "rgb(198, 47, 47)")
 
 
+def test_the_widget_stays_still_under_clearing_and_short_runs_log_no_error(plain_server, open_notebook, page):
+    errors = []
+    page.on("pageerror", lambda error: errors.append(error.message))
+    notebook = open_notebook(plain_server, LOAD, "%%memlens\npass", CLEARING_LEAK)
+    notebook.run(0, 1, 1)
+    notebook.start(2)
+    view = notebook.view(2)
+    expect_chart_to_advance(view)
+    expect_to_stay_still(view)
+    expect(notebook.cell(2).locator(ANY_VIEW)).to_have_count(1)
+    view.get_by_role("button", name="Stop").click(delay=300)
+    expect(notebook.cell(2)).to_contain_text("interrupted")
+    expect(view).to_have_count(0)
+    assert [message for message in errors if "anywidget" in message] == []
+
+
 def test_the_html_refreshes_where_widgets_do_not_work(tmp_path, open_notebook):
     with Server(tmp_path, None, disabled=["@jupyter-widgets/jupyterlab-manager", "anywidget"]) as server:
-        notebook = open_notebook(server, LOAD, ENDLESS_LEAK)
+        notebook = open_notebook(server, LOAD, CLEARING_LEAK)
         notebook.run(0)
         notebook.start(1)
         html = notebook.cell(1).locator(ANY_VIEW)

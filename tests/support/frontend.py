@@ -14,11 +14,18 @@ from pathlib import Path
 from typing import Any
 
 import nbformat
+import psutil
 from playwright.sync_api import Locator, Page, expect
 
 from support.kernel import source, write_files
 
 VIEW = ".ml-root"
+LOAD = "%load_ext jupyter_memlens"
+MODEL = """\
+import torch
+torch.set_num_threads(1)
+model = torch.nn.Sequential(torch.nn.Linear(16, 512), torch.nn.Tanh(), torch.nn.Linear(512, 1))
+x = torch.randn(1000, 16)"""
 ENDLESS_LEAK = """\
 %%memlens -o report
 import time
@@ -26,6 +33,16 @@ kept = []
 for step in range(100_000):
     kept.append(b"x" * 500_000)
     time.sleep(0.03 if step < 100 else 0.3)"""
+CLEARING_LEAK = """\
+%%memlens
+import time
+from IPython.display import clear_output
+kept = []
+for step in range(100_000):
+    clear_output(wait=step % 10 != 5)
+    print("at step", step)
+    kept.append(b"x" * 500_000)
+    time.sleep(0.1)"""
 
 _SETTINGS = {
     "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
@@ -51,6 +68,29 @@ def expect_chart_to_advance(view: Locator) -> None:
     assert view.get_attribute("data-status") == "running"
 
 
+def expect_to_stay_still(view: Locator) -> None:
+    """In every frame of two seconds, the same element is on the page, in the same place."""
+    places = view.evaluate("""async (view) => {
+        const places = new Set();
+        for (const end = performance.now() + 2000; performance.now() < end; await new Promise(requestAnimationFrame)) {
+            const { x, y, width } = view.getBoundingClientRect();
+            places.add([view.isConnected, x, y, width].join());
+        }
+        return [...places];
+    }""")
+    assert [place.split(",")[0] for place in places] == ["true"]
+
+
+def expect_flat(view: Locator) -> None:
+    expect(view.locator(".ml-badge").first).to_have_text("NOT A LEAK")
+
+
+def apply_fix(view: Locator) -> Locator:
+    """Returns where the outcome is told."""
+    view.get_by_role("button", name="Apply fix").click()
+    return view.locator(".ml-fix").get_by_role("status")
+
+
 class Server:
     """Context manager. It serves JupyterLab and Notebook 7, with the built `extension` or without ours."""
 
@@ -64,12 +104,15 @@ class Server:
         _write_json(home / "config/labconfig/page_config.json", page_config)
         for name, values in _SETTINGS.items():
             _write_json(home / f"config/lab/user-settings/@jupyterlab/{name}.jupyterlab-settings", values)
+        # It would spell out the server's folder for the page, which not every server does.
+        without_lsp = {"ServerApp": {"jpserver_extensions": {"jupyter_lsp": False}}}
+        _write_json(home / "config/jupyter_server_config.json", without_lsp)
         self._process = self._start(home)
         self.url = self._wait_for_url(home)
 
     def _start(self, home: Path) -> subprocess.Popen[bytes]:
         folders = {"JUPYTER_PATH": "data", "JUPYTER_DATA_DIR": "data", "JUPYTER_CONFIG_DIR": "config"}
-        folders |= {"JUPYTER_RUNTIME_DIR": "runtime", "IPYTHONDIR": "ipython"}
+        folders |= {"JUPYTER_RUNTIME_DIR": "runtime", "IPYTHONDIR": "ipython", "HOME": "", "USERPROFILE": ""}
         command = [sys.executable, "-m", "jupyterlab", "--no-browser", "--allow-root", "--ip=127.0.0.1", "--port=0"]
         command += [f"--IdentityProvider.token={self.token}", "--LabApp.extension_manager=readonly"]
         env = os.environ | {name: str(home / folder) for name, folder in folders.items()}
@@ -89,6 +132,9 @@ class Server:
     @property
     def running(self) -> bool:
         return self._process.poll() is None
+
+    def children(self) -> list[psutil.Process]:
+        return psutil.Process(self._process.pid).children()
 
     def __enter__(self) -> Server:
         return self
@@ -110,13 +156,21 @@ class Notebook:
     """`app` is "lab" or "notebook". A cell is its code, or a notebook node with outputs already in it."""
 
     def __init__(
-        self, page: Page, server: Server, cells: Sequence[Any], app: str = "lab", files: dict[str, str] | None = None
+        self,
+        page: Page,
+        server: Server,
+        cells: Sequence[Any],
+        app: str = "lab",
+        files: dict[str, str] | None = None,
+        name: str = "test.ipynb",
     ) -> None:
         self.page, self._server, self._app = page, server, app
         self.folder = server.root / secrets.token_hex(4)
         self.folder.mkdir()
+        self.path = self.folder / name
+        for file in [name, *(files or {})]:
+            (self.folder / file).parent.mkdir(parents=True, exist_ok=True)
         write_files(self.folder, files or {})
-        self.path = self.folder / "test.ipynb"
         nodes = [nbformat.v4.new_code_cell(source(c).rstrip()) if isinstance(c, str) else c for c in cells]
         kernelspec = {"name": "python3", "display_name": "Python 3", "language": "python"}
         nbformat.write(nbformat.v4.new_notebook(cells=nodes, metadata={"kernelspec": kernelspec}), self.path)
@@ -125,7 +179,8 @@ class Notebook:
 
     def _visit(self, path: Path) -> None:
         route = f"lab/workspaces/{secrets.token_hex(4)}/tree" if self._app == "lab" else "notebooks"
-        self.page.goto(f"{self._server.url}/{route}/{self.folder.name}/{path.name}?token={self._server.token}")
+        served = path.relative_to(self._server.root).as_posix()
+        self.page.goto(f"{self._server.url}/{route}/{served}?token={self._server.token}")
         self.cell(0).wait_for()
 
     def cell(self, index: int) -> Locator:
@@ -136,6 +191,30 @@ class Notebook:
 
     def source(self, index: int) -> str:
         return self.page.evaluate(f"{_PANEL}.content.widgets[{index}].model.sharedModel.getSource()")
+
+    def sources(self) -> list[str]:
+        return self.page.evaluate(f"{_PANEL}.content.widgets.map((cell) => cell.model.sharedModel.getSource())")
+
+    def set_source(self, index: int, text: str) -> None:
+        self.page.evaluate(f"(text) => {_PANEL}.content.widgets[{index}].model.sharedModel.setSource(text)", text)
+
+    def python_files(self) -> dict[str, str]:
+        paths = [path for path in self.folder.rglob("*.py") if path.parent.name != ".ipynb_checkpoints"]
+        return {path.relative_to(self.folder).as_posix(): path.read_text() for path in paths}
+
+    def rename(self, name: str) -> None:
+        self.page.evaluate(f"(name) => {_PANEL}.context.rename(name)", name)
+        self.path = self.path.with_name(name)
+
+    def kill_kernel(self, after_iterations: int) -> None:
+        """As the system does when memory runs out. It returns once the server has started another."""
+        counts = f"[...document.querySelectorAll('{VIEW}')].map((view) => view.dataset.memlensIterations)"
+        self.page.wait_for_function(f"{counts}.some((count) => count >= {after_iterations})")
+        kernel = self.page.evaluate(f"{_PANEL}.sessionContext.session.kernel.id")
+        [process] = [child for child in self._server.children() if kernel in " ".join(child.cmdline())]
+        process.kill()
+        self.page.get_by_role("dialog").get_by_role("button", name="Ok").click()
+        self.page.wait_for_function(f"{_PANEL}.sessionContext.session.kernel.status === 'idle'")
 
     def cursor(self) -> tuple[int, int]:
         """The active cell's index, and the line that its cursor is on, counted from 1."""

@@ -14,7 +14,7 @@ from jupyter_memlens._views.bundle import MIME_TYPE
 
 WIDGET = "application/vnd.jupyter.widget-view+json"
 SETUP = f"""
-import gc, runpy, sys, weakref
+import gc, runpy, sys, time
 from concurrent.futures import ThreadPoolExecutor
 from IPython.display import clear_output
 from jupyter_memlens._notebook.display import CellDisplay, preload
@@ -32,6 +32,9 @@ def begin(interactive=False):
 
 def update(iterations):
     thread.submit(shown.update, reports["running"](iterations)).result()
+
+def pause():
+    time.sleep(0.06)  # until the display is worth putting back
 
 def end():
     shown.close(reports["graph_leak"]())
@@ -53,10 +56,12 @@ def summarise(output):
 
 CLEARING = {
     "begin(); print('a'); update(1); end()": ["finished", "a\n"],
-    "begin(); print('a'); clear_output(); print('b'); end()": ["b\n", "finished"],
+    "begin(); print('a'); clear_output(); print('b'); end()": ["finished", "b\n"],
     "begin(); clear_output(); update(1); print('b'); end()": ["finished", "b\n"],
-    "begin(); clear_output(wait=True); print('b', flush=True); update(1); end()": ["b\n", "finished"],
-    "begin()\nfor i in range(3):\n print(i); clear_output(wait=True); update(i)\nend()": ["2\n", "finished"],
+    "begin(); print('a'); clear_output(wait=True); print('b', flush=True); update(1); end()": ["finished", "b\n"],
+    "begin(); print('a'); clear_output(wait=True); update(1); end()": ["finished", "a\n"],
+    "begin(); print('a'); clear_output(wait=True); display(1); end()": ["finished", "1"],
+    "begin()\nfor i in range(3):\n pause(); print(i); clear_output(wait=True); update(i)\nend()": ["finished", "2\n"],
     "import ipywidgets\nbegin()\nwith ipywidgets.Output(): clear_output()\nupdate(1); end()": ["finished"],
     "%%capture\nbegin(); update(1); end()": [],
     "CellDisplay(get_ipython()).close(reports['flat']())": ["finished"],
@@ -80,17 +85,37 @@ def test_updates_from_a_thread_reach_the_cell(kernel):
     assert outcome.stream("stdout") == ""
 
 
-def test_a_browser_gets_a_widget_that_is_gone_at_the_end(kernel):
+def test_a_loop_that_clears_without_pause_keeps_its_last_output_and_the_report(kernel):
+    outcome = kernel.run("begin()\nfor i in range(200):\n print(i); clear_output(wait=True)\nend()")
+    kinds = [message["msg_type"] for message in outcome.messages]
+    after = kinds[len(kinds) - kinds[::-1].index("clear_output") :]
+    assert (after.count("stream"), after.count("display_data")) == (1, 1)
+    assert len(outcome.displays) <= 3 + outcome.seconds / 0.05
+
+
+def test_a_browser_gets_one_widget_for_all_runs_that_is_empty_at_the_end(kernel):
     kernel.run("begin(True); end()")
-    outcome = kernel.run("begin(True); widget = weakref.ref(shown._live._widget); update(5); end()")
-    opened = {content["comm_id"] for content in outcome.contents("comm_open")}
-    assert opened == {content["comm_id"] for content in outcome.contents("comm_close")}
-    assert outcome.displays[1][WIDGET]["model_id"] in opened
+    outcome = kernel.run("begin(True); widget = shown._live._widget; update(5); end()")
+    assert outcome.contents("comm_open", "comm_close") == []
+    assert outcome.displays[1][WIDGET]["model_id"] == kernel.value("widget.model_id")
     assert sum(len(buffer) for message in outcome.messages for buffer in message["buffers"]) == 0
     last = {c["transient"]["display_id"]: c["data"] for c in outcome.contents("display_data", "update_display_data")}
     assert not any(WIDGET in bundle for bundle in last.values())
-    assert kernel.value("(gc.collect(), widget())[1]") is None
-    assert kernel.value("'clear_output' in vars(get_ipython().display_pub)") is False
+    assert kernel.value("widget.report") == ""
+    assert kernel.value("'send' in vars(get_ipython().display_pub.session)") is False
+
+
+@pytest.mark.parametrize(
+    "sign",
+    [
+        "__vsc_ipynb_file__ = 'a.ipynb'",
+        "get_ipython().parent_header['metadata']['cellId'] = 'vscode-notebook-cell:/a.ipynb#W0sZmlsZQ'",
+    ],
+)
+def test_vs_code_gets_the_refreshing_html_and_no_widget(kernel, sign):
+    outcome = kernel.run(f"{sign}\nbegin(True); update(5); end(); globals().pop('__vsc_ipynb_file__', None)")
+    assert [bundle[MIME_TYPE]["iterations"] for bundle in outcome.displays] == [0, 5, 40]
+    assert outcome.contents("comm_open", "comm_msg") == []
 
 
 def test_updates_import_nothing_and_keep_nothing(kernel):

@@ -54,7 +54,7 @@ export function outcome() {
   async function attempt(action) {
     try {
       const remark = await action();
-      set(element, { "data-tone": "fine" }).textContent = typeof remark === "string" ? printable(remark) : "";
+      set(element, { "data-tone": "fine" }).replaceChildren(typeof remark === "string" ? prose(remark) : "");
       return true;
     } catch (error) {
       set(element, { "data-tone": "leak" }).textContent = printable(error instanceof Error ? error.message : "Failed.");

@@ -15,6 +15,9 @@ export const explained = (run) => run.findings.filter((finding) => finding.in_fu
 /** @param {{ file: string, line: number }} place @param {Run} run */
 const placeName = ({ file, line }, run) => (file && file === run.own_cell ? `cell line ${line}` : `${file}:${line}`);
 
+/** The real path where the report has it. @param {{ file: string }} place @param {Run} run */
+const pathOf = ({ file }, run) => run.sources.find((source) => source.file === file)?.path || file;
+
 /** A list of labelled facts, less the empty ones. @param {Fact[]} rows */
 export function facts(rows) {
   const shown = rows.filter(([, content]) => content);
@@ -56,8 +59,8 @@ export function tensorFacts(group, context) {
 export function placeLink(place, { run, host }, jumped, name = placeName(place, run)) {
   const { jump } = host;
   if (!jump) return el("span", "", name);
-  const link = button("link", () => jumped.attempt(() => jump(place)), name);
-  link.title = `Go to ${placeName(place, run)}`;
+  const link = button("link", () => jumped.attempt(() => jump(place, run)), name);
+  link.title = `Go to ${placeName({ ...place, file: pathOf(place, run) }, run)}`;
   return link;
 }
 
@@ -127,8 +130,10 @@ function fixView(fix, context) {
   const done = outcome();
   const { applyFix } = context.host;
   const copy = button("button", () => done.attempt(() => copyText(fix.new)), "Copy");
-  const apply = applyFix && button("button primary", () => done.attempt(() => applyFix(fix)), "Apply fix");
-  const place = placeLink({ ...fix, source: wholeLines(fix.old)[0] ?? "" }, context, done);
+  const apply = applyFix && button("button primary", () => done.attempt(() => applyFix(fix, context.run)), "Apply fix");
+  const path = pathOf(fix, context.run);
+  const name = placeName(path.endsWith(fix.file) ? fix : { ...fix, file: path }, context.run);
+  const place = placeLink({ ...fix, source: wholeLines(fix.old)[0] ?? "" }, context, done, name);
   return el("div", "fix", el("div", "fix-head", place, el("span", "actions", copy, apply)), diff(fix), done.element);
 }
 

@@ -32,7 +32,8 @@ export function listing(context) {
     const margin = sharedIndent(scope.map(({ source }) => source));
     return el("tbody", "", heading(scope[0]), ...scope.map((line) => row(line, margin)));
   });
-  const key = "Kept: still alive when a traced iteration ends. Peak: above the level at which the line began";
+  const meaning = context.run.loop ? "still alive when a traced iteration ends" : "what the statement left alive";
+  const key = `Kept: ${meaning}. Peak: above the level at which the line began`;
   const sampled = lines.some((line) => line.peak_bytes && !line.exact) ? "; ≥ marks a sampled lower bound." : ".";
   const table = el("div", "scroll", el("table", "lines", ...groups));
   return el("div", "", table, jumped.element, el("div", "key", key + sampled));
@@ -52,7 +53,7 @@ function scopes(lines) {
 
 /** @param {Line} line */
 function heading(line) {
-  const scope = el("th", "", line.file, line.function && el("span", "", " · ", el("code", "", line.function)));
+  const scope = el("th", "scope", line.file, line.function && el("span", "", " · ", el("code", "", line.function)));
   return el("tr", "", el("th", "number", "Kept"), el("th", "number", "Peak"), set(scope, { colspan: "2" }));
 }
 
@@ -65,7 +66,7 @@ function markOf(line, run) {
 /** A line that wraps stays to the right of its own indentation. @param {string} source @param {Node | undefined} mark */
 function hanging(source, mark) {
   const code = el("code", "", source, mark);
-  const depth = Math.max(source.search(/\S/), 0) + 4;
-  Object.assign(code.style, { display: "block", paddingLeft: `${depth}ch`, textIndent: `-${depth}ch` });
+  const depth = `min(${Math.max(source.search(/\S/), 0) + 4}ch, 8cqw)`;
+  Object.assign(code.style, { display: "block", paddingLeft: depth, textIndent: `calc(-1 * ${depth})` });
   return code;
 }

@@ -2,7 +2,8 @@
 // so it can import nothing itself.
 
 /** @typedef {Record<string, string>} Files */
-/** @typedef {{ mount: typeof import("./view.js").mount, loadBokeh: import("./types.js").Host["loadBokeh"] }} Code */
+/** @typedef {typeof import("./widget.js") & { loadBokeh: import("./types.js").Host["loadBokeh"] }} Code */
+/** @typedef {import("./types.js").WidgetModel} Model */
 
 /** @param {BufferSource} packed @returns {Promise<Files>} */
 function unpack(packed) {
@@ -28,8 +29,8 @@ async function start(packed) {
   const files = await unpack(packed);
   const textContent = files["view.css"] + files["breakdown.css"];
   document.head.append(Object.assign(document.createElement("style"), { textContent }));
-  const { mount, bokehLoader } = await import(link("view.js", files, new Map()));
-  return { mount, loadBokeh: bokehLoader(() => Promise.resolve(files["bokeh.min.js"])) };
+  const code = await import(link("widget.js", files, new Map()));
+  return { ...code, loadBokeh: code.bokehLoader(() => Promise.resolve(files["bokeh.min.js"])) };
 }
 
 export async function showPage() {
@@ -43,7 +44,7 @@ export async function showPage() {
 
 /**
  * Every widget evaluates this module anew, so the started code is kept on the model that they share.
- * @param {import("./types.js").WidgetModel} model @returns {Promise<Code>}
+ * @param {Model} model @returns {Promise<Code>}
  */
 async function sharedCode(model) {
   const shared = await model.widget_manager.get_model(String(model.get("shared")).replace("IPY_MODEL_", ""));
@@ -51,41 +52,44 @@ async function sharedCode(model) {
   return /** @type {Promise<Code>} */ (shared.memlens);
 }
 
-/**
- * A busy kernel cannot hear that the widget works, so it keeps sending static HTML as well. Drop it before it is drawn.
- * @param {string} className
- */
-function dropStandIns(className) {
-  const found = document.getElementsByClassName(className);
-  const drop = () => [...found].forEach((element) => element.remove());
-  const observer = new MutationObserver(drop);
-  observer.observe(document.body, { childList: true, subtree: true });
-  drop();
-  return observer;
-}
+/** anywidget calls this once for each model. A kernel has one live widget, which shows each of its runs in turn. */
+export default function widget() {
+  /** @type {HTMLElement | undefined} */
+  let own;
+  /** @type {{ standIn: string, view: ReturnType<Code["takeOver"]> } | undefined} */
+  let live;
 
-/** @param {{ model: import("./types.js").WidgetModel, el: HTMLElement }} widget */
-async function render({ model, el }) {
-  const { mount, loadBokeh } = await sharedCode(model);
-  const manager = model.widget_manager;
-  const kernel = manager.kernel ?? manager.context?.sessionContext?.session?.kernel; // ipywidgets 8, 7
-  const standIn = String(model.get("stand_in"));
-  /** @type {ReturnType<typeof mount> | undefined} */
-  let view;
-  /** @type {MutationObserver | undefined} */
-  let observer;
-  function show() {
-    view ??= mount(el, { loadBokeh, stop: kernel?.interrupt?.bind(kernel) });
-    view.show(JSON.parse(String(model.get("report"))));
-    if (standIn) observer ??= dropStandIns(standIn);
+  /** It takes over only now that an update has shown that updates reach it. @param {Model} model */
+  async function update(model) {
+    const hasPlace = () => own || document.getElementsByClassName(String(model.get("stand_in"))).length > 0;
+    if (!live && !hasPlace()) return; // the extension is showing the run
+    const { takeOver, loadBokeh } = await sharedCode(model);
+    const [standIn, report] = [String(model.get("stand_in")), String(model.get("report"))];
+    if (live && (live.standIn !== standIn || !report)) {
+      live.view.dispose();
+      live = undefined;
+    }
+    if (report && hasPlace()) live ??= { standIn, view: takeOver(model, own, loadBokeh) };
+    live?.view.show(JSON.parse(report));
   }
-  model.on("change:report", show);
-  // A live widget takes over only once an update has shown that updates reach it.
-  if (!standIn) show();
-  return () => {
-    observer?.disconnect();
-    view?.dispose();
-  };
-}
 
-export default { render };
+  /** @param {{ model: Model }} widget */
+  function initialize({ model }) {
+    model.on("change:report", () => model.get("stand_in") && void update(model));
+  }
+
+  /** @param {{ model: Model, el: HTMLElement }} widget */
+  async function render({ model, el }) {
+    if (model.get("stand_in")) {
+      own = el;
+      return () => own === el && (own = undefined);
+    }
+    const { mount, loadBokeh } = await sharedCode(model);
+    const view = mount(el, { loadBokeh });
+    const show = () => view.show(JSON.parse(String(model.get("report"))));
+    model.on("change:report", show);
+    show();
+    return view.dispose;
+  }
+  return { initialize, render };
+}

@@ -37,7 +37,7 @@ const shape = (readers) => (value) => {
 
 const place = { file: text, line: number };
 const location = shape({ ...place, source: text, function: text });
-const fix = shape({ ...place, old: text, new: text });
+const fix = shape({ ...place, old: text, new: text, afterwards: text });
 const trail = {
   holder: text,
   device: text,
@@ -86,10 +86,12 @@ const timeline = shape({
   series: named(list(number)),
   trend: list(pair),
 });
+const sourceFile = shape({ file: text, path: text, aliases: list(text), cell_id: text, text });
 const runFields = {
   kind: text,
   status: text,
   title: text,
+  started: text,
   seconds: number,
   leak: maybe(flag),
   cause: text,
@@ -115,6 +117,7 @@ const runFields = {
   lines: list(line),
   timeline,
   notes: list(text),
+  sources: list(sourceFile),
 };
 const runData = shape(runFields);
 const reportData = shape({ ...runFields, format: number, runs: list(runData), statements: list(text) });
@@ -206,4 +209,5 @@ export function readReport(json) {
 /** @typedef {ReturnType<typeof line>} Line */
 /** @typedef {ReturnType<typeof timeline>} Timeline */
 /** @typedef {ReturnType<typeof fix>} Fix */
+/** @typedef {ReturnType<typeof sourceFile>} SourceFile */
 /** @typedef {{ file: string, line: number, source: string }} Place */

@@ -21,36 +21,47 @@ const FINDING_COLUMNS = [
     text: (f) => `${f.holder} ${f.summary}`,
     draw: (f) => (f.holder ? el("code", "", f.holder) : prose(f.summary)),
   },
-  { name: "Cause", text: (f) => f.cause },
-  { name: "Leak", text: (f) => (f.leak ? "yes" : "no"), draw: (f) => (f.leak ? el("b", "alarm", "yes") : "no") },
-  { name: "Device", text: (f) => f.device },
+  { name: "Cause", text: (f) => f.cause, needs: "medium" },
+  {
+    name: "Leak",
+    text: (f) => (f.leak ? "yes" : "no"),
+    draw: (f) => (f.leak ? el("b", "alarm", "yes") : "no"),
+    needs: "narrow",
+  },
+  { name: "Device", text: (f) => f.device, needs: "medium" },
   { name: "Kept", text: (f) => bytes(f.kept_bytes), size: (f) => f.kept_bytes },
-  { name: "An iteration", text: (f) => bytes(f.bytes_per_iteration, true), size: (f) => f.bytes_per_iteration },
+  {
+    name: "An iteration",
+    text: (f) => bytes(f.bytes_per_iteration, true),
+    size: (f) => f.bytes_per_iteration,
+    needs: "narrow",
+  },
 ];
 
 /** @type {Column<TensorGroup>[]} */
 const TENSOR_COLUMNS = [
   { name: "Holder", text: (t) => t.holder, draw: (t) => el("code", "", t.holder) },
-  { name: "Count", text: (t) => count(t.count), size: (t) => t.count },
-  { name: "Shape", text: (t) => (t.shape ? t.shape.join("×") || "scalar" : "mixed") },
-  { name: "dtype", text: (t) => t.dtype },
-  { name: "Device", text: (t) => t.device },
-  { name: "grad_fn", text: (t) => t.grad_fn },
-  { name: "Own", text: (t) => bytes(t.own_bytes), size: (t) => t.own_bytes },
   { name: "Pinned", text: (t) => atLeast(t.pinned_bytes, t.exact), size: (t) => t.pinned_bytes },
+  { name: "Own", text: (t) => bytes(t.own_bytes), size: (t) => t.own_bytes },
+  { name: "Count", text: (t) => count(t.count), size: (t) => t.count, needs: "narrow" },
   {
     name: "Graphs",
     text: (t) => (t.piles_up ? "pile up" : "one step"),
     draw: (t) => (t.piles_up ? el("b", "alarm", "pile up") : "one step"),
+    needs: "narrow",
   },
+  { name: "Shape", text: (t) => (t.shape ? t.shape.join("×") || "scalar" : "mixed"), needs: "medium" },
+  { name: "grad_fn", text: (t) => t.grad_fn, needs: "wide" },
+  { name: "dtype", text: (t) => t.dtype, needs: "wide" },
+  { name: "Device", text: (t) => t.device, needs: "medium" },
 ];
 
 /** @type {Column<Run>[]} */
 const RUN_COLUMNS = [
   { name: "Run", text: (run) => run.name },
-  { name: "Verdict", text: (run) => run.label, draw: (run) => badge(run.tone, run.label) },
-  { name: "Cause", text: (run) => run.cause },
-  { name: "Iterations", text: (run) => count(run.iterations), size: (run) => run.iterations },
+  { name: "Verdict", text: (run) => run.label, draw: (run) => badge(run.tone, run.label), needs: "narrow" },
+  { name: "Cause", text: (run) => run.cause, needs: "medium" },
+  { name: "Iterations", text: (run) => count(run.iterations), size: (run) => run.iterations, needs: "medium" },
   { name: "An iteration", text: (run) => bytes(run.bytes_per_iteration, true), size: (run) => run.bytes_per_iteration },
   { name: "Peak", text: (run) => bytes(run.peak_bytes), size: (run) => run.peak_bytes },
 ];
@@ -88,7 +99,7 @@ export function evidence(run, host) {
   /** @param {Finding} f */
   const explain = (f) => facts([["What", prose(f.summary)], ...findingFacts(f, context, true)]);
   return [
-    lines.length > 0 && section("Memory by line", "", run.cause === "native", listing(context)),
+    lines.length > 0 && section("Memory by line", "", run.cause === "native" || !run.loop, listing(context)),
     findings.some((finding) => finding.cause !== "none") &&
       section("Findings", count(findings.length), false, table("findings", findings, FINDING_COLUMNS, explain)),
     tensors.length > 0 &&

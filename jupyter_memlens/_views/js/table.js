@@ -11,6 +11,7 @@ import { count } from "./format.js";
  * @property {(item: T) => string} text what the filter reads, and the cell shows unless it has `draw`
  * @property {(item: T) => number} [size] makes it a column of numbers, sorted by this
  * @property {(item: T) => Child} [draw]
+ * @property {"narrow" | "medium" | "wide"} [needs] in a view of less width it moves into the opened row
  */
 
 const PAGE = 25;
@@ -34,7 +35,7 @@ export function table(name, items, columns, explain, filtered = items.length > 1
     set(
       el(
         "th",
-        column.size ? "number" : "",
+        classesOf(column),
         button("sort", () => sort(index), column.name),
       ),
       { scope: "col" },
@@ -72,18 +73,35 @@ export function table(name, items, columns, explain, filtered = items.length > 1
   return el("div", "", filtered && el("div", "tools", filter, tally), el("div", "scroll", grid), more);
 }
 
+/** @template T @param {Column<T>} column */
+const classesOf = ({ size, needs }) => `${size ? "number" : ""} ${needs ? `needs-${needs}` : ""}`;
+
+/** The columns for which the view may have no room, and in full. @template T @param {T} item @param {Column<T>[]} columns */
+function leftOut(item, columns) {
+  const optional = columns.filter((column) => column.needs);
+  const pairs = optional.map(({ name, text }) => el("span", "", el("span", "muted", `${name} `), text(item)));
+  return el("div", "left-out", ...pairs);
+}
+
 /** @template T @param {T} item @param {Column<T>[]} columns @param {(item: T) => Child} explain */
 function openableRow(item, columns, explain) {
   const [first, ...rest] = columns.map(({ draw, text }) => (draw ?? text)(item));
   const opener = set(el("button", "opener", first), { type: "button", "aria-expanded": "false" });
-  const cells = rest.map((content, index) => el("td", columns[index + 1].size ? "number" : "nowrap", content));
+  const cells = rest.map((content, index) => el("td", classesOf(columns[index + 1]), el("div", "value", content)));
   const row = el("tr", "row", el("td", "", opener), ...cells);
   const group = el("tbody", "", row);
   row.addEventListener("click", () => {
     const opening = group.children.length === 1;
     opener.setAttribute("aria-expanded", String(opening));
     if (!opening) group.lastChild?.remove();
-    else group.append(el("tr", "", set(el("td", "opened", explain(item)), { colspan: String(columns.length) })));
+    else
+      group.append(
+        el(
+          "tr",
+          "",
+          set(el("td", "opened", leftOut(item, columns), explain(item)), { colspan: String(columns.length) }),
+        ),
+      );
   });
   return group;
 }

@@ -1,4 +1,4 @@
-import type { Fix, Place } from "./report.js";
+import type { Fix, Place, Run } from "./report.js";
 
 /** The exports of BokehJS's main file. */
 export interface Bokeh {
@@ -12,11 +12,22 @@ export interface Bokeh {
 export interface Host {
   loadBokeh(): Promise<Bokeh>;
   stop?: (() => unknown) | undefined;
-  jump?: (place: Place) => Promise<void>;
-  applyFix?: (fix: Fix) => Promise<string>;
+  jump?: (place: Place, run: Run) => Promise<void>;
+  applyFix?: (fix: Fix, run: Run) => Promise<string>;
+  recover?: (run: Run) => Promise<void>;
 }
 
-type Kernel = { interrupt?: () => Promise<void> } | null;
+/** Why a live view gets no more updates. */
+export type Loss = "died" | "unknown";
+
+type StatusListener = (sender: unknown, status: string) => void;
+
+/** The part of a JupyterLab kernel connection that the view uses. Other front ends give a widget less, or none. */
+export interface Kernel {
+  interrupt?: () => Promise<void>;
+  requestExecute(request: { code: string }): { done: Promise<{ content: unknown }> };
+  statusChanged?: { connect(listener: StatusListener): unknown; disconnect(listener: StatusListener): unknown };
+}
 
 /** The part of an anywidget model that the view uses. */
 export interface WidgetModel {
@@ -25,7 +36,7 @@ export interface WidgetModel {
   memlens?: unknown;
   widget_manager: {
     get_model(id: string): Promise<WidgetModel>;
-    kernel?: Kernel;
-    context?: { sessionContext?: { session?: { kernel?: Kernel } } };
+    kernel?: Kernel | null;
+    context?: { sessionContext?: { session?: { kernel?: Kernel | null } } };
   };
 }

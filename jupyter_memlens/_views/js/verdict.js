@@ -9,8 +9,16 @@ import { badge, button, el, outcome, prose, region, set } from "./dom.js";
 export function verdictView(host) {
   const sentence = region("sentence");
   const numbers = region("figures");
-  const stopped = outcome();
-  const stop = button("button stop", () => stopped.attempt(() => host.stop?.()), "Stop");
+  const acted = outcome();
+  /** @type {Run} */
+  let shown;
+  const stop = button("button stop", () => acted.attempt(() => host.stop?.()), "Stop");
+  const recover = button(
+    "button primary recover",
+    () => acted.attempt(() => host.recover?.(shown)),
+    "Recover the report",
+  );
+  recover.title = "Read this run's journal, as %memlens last does";
   stop.title = "Interrupt the kernel and see the report so far";
   const progress = set(el("progress"), { "aria-label": "Iterations done" });
   const top = el("div", "top", sentence.element, stop);
@@ -19,13 +27,15 @@ export function verdictView(host) {
   function show(run) {
     const running = run.status === "running";
     stop.hidden = !running || !host.stop;
-    stopped.element.hidden = !running;
+    recover.hidden = run.status !== "lost" || !host.recover;
+    if (run.status !== shown?.status) acted.element.replaceChildren();
+    shown = run;
     progress.hidden = !running || !run.total_iterations;
     if (!progress.hidden) Object.assign(progress, { max: run.total_iterations, value: run.iterations });
     sentence.draw([run.label, run.summary, run.outlook, run.ending], () => verdict(run));
     numbers.draw(run.figures, () => run.figures.map(([value, name]) => el("span", "", el("b", "", value), ` ${name}`)));
   }
-  return { element: el("div", "verdict", top, stopped.element, numbers.element, progress), show };
+  return { element: el("div", "verdict", top, recover, acted.element, numbers.element, progress), show };
 }
 
 /** @param {Run} run */

@@ -2,6 +2,7 @@
 
 import { chartView } from "./chart.js";
 import { el, region, set } from "./dom.js";
+import { lost } from "./recovery.js";
 import { FORMAT, readReport } from "./report.js";
 import { answer, evidence } from "./sections.js";
 import { verdictView } from "./verdict.js";
@@ -9,7 +10,7 @@ import { verdictView } from "./verdict.js";
 export { bokehLoader } from "./chart.js";
 
 /** @import { Report } from "./report.js" */
-/** @import { Host } from "./types.js" */
+/** @import { Host, Loss } from "./types.js" */
 
 /** @param {HTMLElement} parent @param {Host} host */
 export function mount(parent, host) {
@@ -31,14 +32,24 @@ export function mount(parent, host) {
   }
 
   /** @param {unknown} json */
-  function show(json) {
-    const run = (report = understood(readReport(json)));
+  const show = (json) => draw(understood(readReport(json)));
+
+  /** A live run's updates have ended before it did. @param {Loss} loss */
+  function lose(loss) {
+    if (report?.status === "running") draw(lost(report, loss));
+  }
+
+  /** @param {Report} run */
+  function draw(run) {
+    report = run;
     set(root, { "data-memlens-iterations": String(run.iterations), "data-status": run.status, "data-tone": run.tone });
     verdict.show(run);
     const settled = run.status !== "running";
     // Live figures hold still under the pointer, or a button could be replaced in mid-click.
     if (settled || !main.element.matches(":hover, :focus-within")) {
-      main.draw([run.findings, run.tensors, run.notes, run.runs, run.breakdowns, run.keepers], () => answer(run, host));
+      main.draw([run.findings, run.tensors, run.notes, run.runs, run.breakdowns, run.keepers, run.sources], () =>
+        answer(run, host),
+      );
     }
     // The tables wait for the end: rebuilt twice a second, they could not be sorted or opened.
     sections.draw(settled && [run.findings, run.tensors, run.lines], () => (settled ? evidence(run, host) : []));
@@ -49,7 +60,7 @@ export function mount(parent, host) {
     for (const part of [theme, growth, peaks]) part.dispose();
     root.remove();
   }
-  return { show, dispose };
+  return { show, lose, dispose };
 }
 
 /** @param {Report} report */

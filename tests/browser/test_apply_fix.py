@@ -1,0 +1,207 @@
+"""Apply fix and jump: the right cell or file, nothing else, and a message that ends the leak."""
+
+import json
+import re
+
+import nbformat
+import pytest
+from playwright.sync_api import expect
+from support import reports
+from support.frontend import LOAD, MODEL, apply_fix, expect_flat
+from support.reports import RELEASED
+
+from jupyter_memlens._model import Fix, SourceFile
+from jupyter_memlens._views.bundle import MIME_TYPE, mime_bundle
+
+pytestmark = pytest.mark.slow
+in_both_apps = pytest.mark.parametrize("app", ["lab", "notebook"])
+
+LEAK = """
+    history = []
+    for step in range(40):
+        loss = model(x).square().mean()
+        history.append(loss)
+"""
+FUNCTION = """\
+kept = []
+
+def step(model, x):
+    loss = model(x).square().mean()
+    kept.append(loss)
+"""
+CLASS = """\
+class Meter:
+    def __init__(self):
+        self.kept = []
+
+    def add(self, loss):
+        self.kept.append(loss)
+"""
+STEPS = "%%memlens\nfor i in range(40):\n    step(model, x)"
+ADDS = "%%memlens\nfor i in range(40):\n    meter.add(model(x).square().mean())"
+
+
+def detached(text):
+    return text.replace("append(loss)", "append(loss.detach())")
+
+
+def cell_with_fix(fix, source="pass", number=3, sources=()):
+    """A cell whose saved report offers this fix."""
+    data = reports.graph_leak()
+    data.findings[0].fix, data.sources = fix, list(sources)
+    output = nbformat.v4.new_output("display_data", mime_bundle(data))
+    return nbformat.v4.new_code_cell(source, execution_count=number, outputs=[output])
+
+
+def code_in(message):
+    """The statements that it says to run."""
+    return re.search(r"Run (import .*), then", message.inner_text())[1]
+
+
+@in_both_apps
+def test_the_toolbar_profiles_a_cell_once_and_its_fix_makes_it_flat(server, open_notebook, page, app):
+    pytest.importorskip("torch")
+    notebook = open_notebook(server, MODEL, LEAK, app=app)
+    notebook.run(0)
+    notebook.select(1)
+    profile = page.locator("[data-command='memlens:profile-cell']")
+    profile.dblclick()
+    view = notebook.view(1)
+    expect(view).to_have_attribute("data-status", "finished")
+    leaking = notebook.source(1)
+    assert leaking.startswith("%%memlens\nhistory = []")
+
+    notebook.command("memlens:scan")
+    expect(notebook.view(2).get_by_role("table", name="tensors")).to_contain_text("history[*]")
+    expect(notebook.cell(2).locator(".jp-InputArea-prompt")).to_have_text("[3]:")
+
+    view.get_by_role("button", name="cell line 5").first.click()
+    expect(notebook.cell(1).locator(".cm-focused")).to_be_visible()
+    assert notebook.cursor() == (1, 5)
+
+    expect(apply_fix(view)).to_have_text("Applied. Run that cell again.")
+    assert notebook.source(1) == detached(leaking)
+    page.keyboard.press("ControlOrMeta+z")
+    assert notebook.source(1) == leaking
+    apply_fix(view)
+    expect(notebook.cell(1).locator(".cm-content")).to_contain_text("loss.detach()")
+    profile.click()
+    expect_flat(view)
+    assert notebook.source(1).count("%%memlens") == 1
+
+
+def test_a_file_is_known_by_its_real_path_wherever_the_kernel_has_moved(server, open_notebook, page):
+    """The server's folder is below the home folder, and the notebook is in notebooks/, beside src/."""
+    pytest.importorskip("torch")
+    files = {"notebooks/train.py": FUNCTION, "notebooks/exp2/train.py": FUNCTION}
+    files |= {"src/meters.py": CLASS, "notebooks/meters.py": CLASS, "lib/steps.py": FUNCTION}
+    cells = [
+        f"{LOAD}\n{MODEL}",
+        "import sys\nsys.path.insert(0, '../src')\nfrom meters import Meter",
+        "meter = Meter()",
+        ADDS,
+        "%cd exp2\nfrom train import step",
+        STEPS,
+        "%cd ../..\nfrom lib.steps import step",
+        STEPS,
+        "pass",
+    ]
+    notebook = open_notebook(server, *cells, files=files, name="notebooks/test.ipynb")
+    assert page.evaluate("JSON.parse(document.getElementById('jupyter-config-data').text).serverRoot")[0] == "~"
+    edits = [("src/meters.py", [0, 1, 2], 3), ("notebooks/exp2/train.py", [4], 5), ("lib/steps.py", [6], 7)]
+    for path, setup, profiled in edits:
+        notebook.run(*setup, profiled)
+        message = apply_fix(notebook.view(profiled))
+        expect(message).to_contain_text(f"Applied and saved in {notebook.folder.name}/{path}.")
+        files[path] = detached(files[path])
+        assert notebook.python_files() == files
+        notebook.set_source(8, code_in(message))
+        notebook.run(8, *([2] if "Make meter again" in message.inner_text() else []), profiled)
+        expect_flat(notebook.view(profiled))
+    panes = page.locator("#jp-main-dock-panel .lm-TabBar")
+    expect(panes).to_have_count(2)
+    expect(panes.last.get_by_role("tab")).to_have_count(3)
+
+
+def test_a_cell_is_known_by_its_id_or_text_whatever_its_number_and_its_blank_lines(server, open_notebook):
+    pytest.importorskip("torch")
+    before_loading, after_loading = (nbformat.v4.new_code_cell(f"\n\n{text}") for text in (FUNCTION, CLASS))
+    twin, leak = nbformat.v4.new_code_cell(after_loading.source), nbformat.v4.new_code_cell()
+    leak.source = "\n%%memlens\nhistory = []\nfor i in range(40):\n    loss = model(x).sum()\n    history.append(loss)"
+    cells = [before_loading, f"{LOAD}\n{MODEL}", twin, after_loading, "meter = Meter()", STEPS, ADDS, leak]
+    notebook = open_notebook(server, *cells)
+    texts = notebook.sources()
+    notebook.run(0, 1, 3, 4, 5, 6, 7, 0, 3)
+
+    notebook.view(7).get_by_role("button", name="cell line 6").first.click()
+    expect(notebook.cell(7).locator(".cm-focused")).to_be_visible()
+    assert notebook.cursor() == (7, 6)
+    texts[3] = f"# a line added since\n{texts[3]}"
+    notebook.set_source(3, texts[3])
+    edits = [(0, 5, "the cells that use step", []), (3, 6, "Make meter again", [4]), (7, 7, "that cell again.", [])]
+    for edited, profiled, advice, users in edits:
+        expect(apply_fix(notebook.view(profiled))).to_contain_text(re.compile(f"^Applied. .*{advice}"))
+        texts[edited] = detached(texts[edited])
+        assert notebook.sources() == texts
+        notebook.run(*dict.fromkeys([edited, *users, profiled]))
+        expect_flat(notebook.view(profiled))
+
+
+@in_both_apps
+def test_a_fix_in_a_file_is_saved_and_can_be_undone(server, open_notebook, page, app):
+    """With a relative path and nothing else, as 0.1.0 saved it."""
+    original = "def store(x):\n    kept.append(x)\n"
+    fix = Fix("lib.py", 2, "    kept.append(x)", "    kept.append(x.detach())")
+    notebook = open_notebook(server, cell_with_fix(fix), app=app, files={"lib.py": original})
+    expect(apply_fix(notebook.view(0))).to_contain_text("Applied and saved")
+    assert notebook.python_files() == {"lib.py": original.replace("append(x)", "append(x.detach())")}
+    editor = page.locator(".jp-FileEditor .cm-content")
+    expect(editor).to_be_focused()
+    page.keyboard.press("ControlOrMeta+z")
+    expect(editor).to_have_text("def store(x):    kept.append(x)")
+    notebook.set_source(0, "%cd exp2")
+    expect(apply_fix(notebook.view(0))).to_contain_text("does not say which lib.py")
+
+
+def test_a_fix_edits_nothing_but_what_it_shows(server, open_notebook):
+    source = "a = 1\nb = 2\na = 1"
+    identities = [SourceFile("lib.py", "/elsewhere/lib.py"), SourceFile("In[3]", cell_id="deleted", text="a = 1")]
+    refusals = [
+        (Fix("In[1]", 2, "a = 1", "a = 9"), "line 2 of In[1] has changed"),
+        (Fix("In[1]", 1, "a =", "a = 9 +"), "has changed"),
+        (Fix("In[1]", 1, "a = 0", "a = 1"), "already applied"),
+        (Fix("In[77]", 1, "a = 1", "a = 9"), "No cell is numbered [77]"),
+        (Fix("In[3]", 1, "a = 1", "a = 9"), "The cell that was In[3] is not in this notebook"),
+        (Fix("In[1]", 1, "a = 1", "a = 9 # \rb = 0"), "invisible characters"),
+        (Fix("In[1]", 4, "", "b = 0"), "no text to replace"),
+        (Fix("../../lib.py", 1, "a = 1", "a = 9"), "outside the folder"),
+        (Fix("notes.txt", 1, "a = 1", "a = 9"), "not a Python file that can be opened"),
+        (Fix("/elsewhere/lib.py", 1, "a = 1", "a = 9"), "outside the folder"),
+        (Fix("lib.py", 1, "a = 1", "a = 9"), "/elsewhere/lib.py is outside the folder"),
+        (Fix("absent.py", 1, "a = 1", "a = 9"), "was not found"),
+    ]
+    target = cell_with_fix(Fix("In[1]", 3, "a = 1", "a = 9"), source, number=1)
+    others = [cell_with_fix(fix, sources=identities) for fix, _ in refusals]
+    notebook = open_notebook(server, target, *others, files={"notes.txt": source, "lib.py": source})
+    for index, (_, message) in enumerate(refusals, 1):
+        expect(apply_fix(notebook.view(index))).to_contain_text(message)
+    assert notebook.source(0) == (notebook.folder / "notes.txt").read_text() == source
+    assert notebook.python_files() == {"lib.py": source}
+    expect(apply_fix(notebook.view(0))).to_contain_text("Applied")
+    assert notebook.source(0) == "a = 1\nb = 2\na = 9"
+
+
+def test_an_output_saved_by_the_first_release_draws_whole_and_its_fix_applies(server, open_notebook):
+    saved = json.loads((RELEASED / "graph-leak.json").read_text(encoding="utf-8"))
+    finding = saved["findings"][0]
+    source = "\n" * (finding["fix"]["line"] - 1) + finding["fix"]["old"]
+    output = nbformat.v4.new_output("display_data", {MIME_TYPE: saved})
+    cell = nbformat.v4.new_code_cell(source, execution_count=int(saved["title"][3:-1]), outputs=[output])
+    notebook = open_notebook(server, cell)
+    view = notebook.view(0)
+    expect(view.locator(".ml-headline")).to_have_text(f"LEAK {saved['summary']}".replace("`", ""))
+    expect(view.locator("canvas").first).to_be_attached()
+    for text in [finding["holder"], finding["advice"], *finding["evidence"], *saved["timeline"]["series"]]:
+        expect(view).to_contain_text(text.replace("`", ""))
+    expect(apply_fix(view)).to_contain_text("Applied")
+    assert notebook.source(0).endswith(finding["fix"]["new"])
