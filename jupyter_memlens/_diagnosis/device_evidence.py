@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import cached_property
 
 from jupyter_memlens._diagnosis import thresholds
@@ -17,7 +18,7 @@ from jupyter_memlens._diagnosis.growth import (
 )
 from jupyter_memlens._diagnosis.trend import Trend
 from jupyter_memlens._evidence.holdings import Holding
-from jupyter_memlens._evidence.readings import HOST, Headroom
+from jupyter_memlens._evidence.readings import HOST, DeviceReading, Headroom
 from jupyter_memlens._evidence.run import Evidence
 from jupyter_memlens._model import Cause, Finding, Location
 from jupyter_memlens._units import format_bytes, format_seconds, plural
@@ -28,7 +29,25 @@ _AGREES = 0.2  # a rate and a total that differ by more are not shown as if one 
 
 def evidence_by_device(evidence: Evidence) -> list[DeviceEvidence]:
     """The host's first."""
-    return [DeviceEvidence(evidence, device) for device in devices_in(evidence.rows)]
+    read = [DeviceEvidence(evidence, device) for device in devices_in(evidence.rows)]
+    return read + [DeviceEvidence(_as_if_read(evidence, device), device) for device in unread_devices(evidence)]
+
+
+def unread_devices(evidence: Evidence) -> list[str]:
+    """Those that holders have tensors on, and that give no readings."""
+    held = {device for holding in evidence.holdings for device in holding.by_device}
+    return sorted(held.difference(devices_in(evidence.rows)))
+
+
+def _as_if_read(evidence: Evidence, device: str) -> Evidence:
+    """With the timeline that the device's growing holders imply."""
+    parts = [each.on(device) for each in evidence.holdings if device in each.by_device and not each.temporary]
+    growing = [each for each in parts if each.progress.pace is None or each.progress.pace >= thresholds.SLOWED_PACE]
+    rate, rows = sum(each.rate for each in growing), []
+    for row in evidence.rows:
+        level = round(rate * row.x)
+        rows.append(row._replace(reading=row.reading._replace(devices={device: DeviceReading(level, level, level)})))
+    return replace(evidence, rows=rows)
 
 
 def place_at(finding: Finding, stack: list[Location]) -> None:
@@ -43,7 +62,7 @@ class DeviceEvidence:
         self.rows = after_warm_up(evidence.rows)
         self.first, self.last = self.rows[0].reading, self.rows[-1].reading
         self.span = evidence.rows[-1].x - evidence.rows[0].x
-        self.holdings = [holding for holding in evidence.holdings if holding.device == device]
+        self.holdings = [holding.on(device) for holding in evidence.holdings if device in holding.by_device]
         self.where = "" if self.is_host else f" on {device}"
 
     @cached_property

@@ -8,11 +8,15 @@ from operator import attrgetter
 
 from jupyter_memlens._diagnosis.device_evidence import DeviceEvidence
 from jupyter_memlens._diagnosis.growth import trend_of
-from jupyter_memlens._evidence.readings import HOST
+from jupyter_memlens._evidence.readings import HOST, THROTTLE, Reading
 from jupyter_memlens._model import Forecast, ReportData
 from jupyter_memlens._units import format_bytes, format_roughly, format_seconds
 
-_WHAT_HAPPENS = {"--limit": "--limit is reached", "the machine": "memory runs out"}
+_WHAT_HAPPENS = {
+    "--limit": "--limit is reached",
+    "the machine": "memory runs out",
+    THROTTLE: "the cgroup begins to throttle the process",
+}
 
 
 def look_ahead(report: ReportData, memories: list[DeviceEvidence]) -> None:
@@ -20,14 +24,17 @@ def look_ahead(report: ReportData, memories: list[DeviceEvidence]) -> None:
     device = report.findings[0].device if report.findings else HOST
     shown = next((each for each in memories if each.device == device), memories[0])
     rates = {each.device: _rate_of_leaks(report, each) for each in memories}
-    if rates[shown.device]:
+    if rates[shown.device] and (shown.is_host or f"{shown.device} allocated" in report.timeline.series):
         _draw_trend(report, shown, rates[shown.device])
-    forecasts = [_forecast(each, rates[each.device]) for each in (shown, *memories)]
-    report.forecast = min(filter(None, forecasts), key=_time_left, default=None)
+    failed = [each for each in memories if report.out_of_memory and each.device == report.out_of_memory.device]
+    forecasts = [_forecast(each, rates[each.device]) for each in failed or memories]
+    report.forecast = min(filter(None, forecasts), key=_urgency, default=None)
 
 
-def _time_left(forecast: Forecast) -> float:
-    return math.inf if forecast.seconds_left is None else forecast.seconds_left
+def _urgency(forecast: Forecast) -> tuple[float, float]:
+    """The time that is left and, where nothing grows, the share that is free."""
+    seconds = math.inf if forecast.seconds_left is None else forecast.seconds_left
+    return seconds, forecast.headroom_bytes / max(1, forecast.limit_bytes)
 
 
 def _rate_of_leaks(report: ReportData, memory: DeviceEvidence) -> float:
@@ -68,13 +75,27 @@ def _forecast(memory: DeviceEvidence, rate: float) -> Forecast | None:
     return _with_ending(forecast, memory, rate)
 
 
+def _working_room(memory: DeviceEvidence) -> int:
+    """How far an iteration rises above the level at its end. A run dies there, and not between iterations."""
+
+    def rise(reading: Reading) -> int:
+        if memory.is_host:
+            return reading.peak - reading.private
+        return reading.on(memory.device).peak - reading.on(memory.device).allocated
+
+    # The host's early peaks may be warm-up. A device's are needed, since below an old record samples catch few.
+    rows = memory.rows[len(memory.rows) // 2 :] if memory.is_host else memory.rows[1:]
+    return max((rise(row.reading) for row in rows), default=0)
+
+
 def _with_ending(forecast: Forecast, memory: DeviceEvidence, rate: float) -> Forecast:
-    evidence, left = memory.evidence, forecast.headroom_bytes / rate
+    evidence, room = memory.evidence, max(0, forecast.headroom_bytes - _working_room(memory))
+    left = room / rate
     earlier, latest = evidence.rows[len(evidence.rows) // 2], evidence.rows[-1]
     forecast.seconds_left = left * (latest.seconds - earlier.seconds) / max(1e-9, latest.x - earlier.x)
     when = format_seconds(forecast.seconds_left)
     if evidence.axis != "second":
-        forecast.iterations_left = round(forecast.headroom_bytes / memory.per_iteration(rate))
+        forecast.iterations_left = round(room / memory.per_iteration(rate))
         when = f"{format_roughly(left)} {evidence.axis}s ({when})"
     what = _WHAT_HAPPENS.get(forecast.limit, f"the memory of {forecast.limit} runs out")
     forecast.summary = f"At this rate {what} in about {when}"

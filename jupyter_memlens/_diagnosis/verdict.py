@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 from jupyter_memlens._diagnosis import thresholds
+from jupyter_memlens._diagnosis.anatomy import anatomies_of, describe_step
 from jupyter_memlens._diagnosis.attribution import Attribution
 from jupyter_memlens._diagnosis.causes.allocator import find_allocator
 from jupyter_memlens._diagnosis.causes.bounded import find_bounded
@@ -17,10 +18,13 @@ from jupyter_memlens._diagnosis.causes.input_size import find_input_size
 from jupyter_memlens._diagnosis.causes.native import find_unheld
 from jupyter_memlens._diagnosis.causes.objects import find_objects, remarks_on_objects
 from jupyter_memlens._diagnosis.causes.workers import find_workers
-from jupyter_memlens._diagnosis.device_evidence import DeviceEvidence, evidence_by_device
+from jupyter_memlens._diagnosis.device_evidence import DeviceEvidence, evidence_by_device, unread_devices
 from jupyter_memlens._diagnosis.forecast import look_ahead
 from jupyter_memlens._diagnosis.holder_growth import proves_leak
+from jupyter_memlens._diagnosis.shortage import advice_on_step, explain_shortage
+from jupyter_memlens._diagnosis.statements import describe_statements
 from jupyter_memlens._diagnosis.timeline import timeline_of
+from jupyter_memlens._evidence.readings import HOST
 from jupyter_memlens._evidence.run import Evidence
 from jupyter_memlens._model import Finding, ReportData
 from jupyter_memlens._runtime import debug
@@ -61,8 +65,13 @@ def diagnose(evidence: Evidence) -> ReportData:
         _judge(report, attributions, findings)
     else:
         _withhold(report, attributions, findings)
-    if evidence.ran_out and not report.leak:
-        _explain_running_out(report, memories[0])
+        describe_statements(report, evidence.statements)
+    # The step at the end of a leak is no larger than the others, and what looks like its graph may be the leak.
+    report.anatomy = [each for each in anatomies_of(evidence) if each.basis == "measured" or not report.leak]
+    if evidence.ran_out:
+        _explain_running_out(report, memories)
+    elif report.anatomy and not report.leak:
+        _put_step_first(report)
     look_ahead(report, memories)
     return report
 
@@ -128,8 +137,16 @@ def _ranked(findings: list[Finding]) -> list[Finding]:
             return finding.kept_bytes <= 2.5 * leaked.get(finding.device, 0)
         return finding.cause == "bounded" and finding.holder is not None and finding.holder in named
 
-    findings = [each for each in findings if not is_explained_by_a_leak(each)]
+    findings = [each for each in findings if not (is_explained_by_a_leak(each) or _is_slight_part(each, findings))]
     return sorted(findings, key=lambda each: (not each.leak, _is_by_product(each, findings), -each.kept_bytes))
+
+
+def _is_slight_part(finding: Finding, findings: list[Finding]) -> bool:
+    """Of a holder that has more on another device, as the nodes of a GPU's graphs are on the host."""
+    if finding.holder is None or finding.kept_bytes >= thresholds.NOTABLE:
+        return False
+    elsewhere = [each for each in findings if each.holder == finding.holder and each.device != finding.device]
+    return any(thresholds.A_GOOD_PART * each.kept_bytes > finding.kept_bytes for each in elsewhere)
 
 
 def _is_by_product(finding: Finding, findings: list[Finding]) -> bool:
@@ -184,12 +201,39 @@ def _grown_so_far(memory: DeviceEvidence) -> Iterator[Finding]:
             yield finding
 
 
-def _explain_running_out(report: ReportData, memory: DeviceEvidence) -> None:
+def _put_step_first(report: ReportData) -> None:
+    """Whoever asks for one step's anatomy does not need to hear that one step is too few to show a leak."""
+    step = describe_step(report.anatomy[0])
+    is_too_short = report.leak is None and report.iterations < thresholds.MIN_ITERATIONS
+    report.summary = step if is_too_short else f"{step} {report.summary}"
+
+
+def _explain_running_out(report: ReportData, memories: list[DeviceEvidence]) -> None:
+    evidence, shortage = memories[0].evidence, memories[0].evidence.shortage
+    device = shortage.refusal.device if shortage else HOST
+    finding = explain_shortage(report, evidence, shortage) if shortage else ran_out_finding(memories[0])
+    if any(each.leak and (each.device == device or not shortage) for each in report.findings):
+        report.findings += [finding] if shortage else []
+        return
+    if anatomy := next((each for each in report.anatomy if each.device == device), None):
+        finding.summary += f" {describe_step(anatomy)}"
+        finding.advice = finding.advice if shortage else advice_on_step(anatomy)
+    if report.leak:  # elsewhere, and not what ended the run
+        report.findings.append(finding)
+        report.summary = f"{finding.summary} {report.summary}"
+    else:
+        _blame_running_out(report, finding, next((each for each in memories if each.device == device), memories[0]))
+
+
+def _blame_running_out(report: ReportData, finding: Finding, memory: DeviceEvidence) -> None:
     """Where growth that is not understood has led up to it, there is no all-clear."""
-    finding = ran_out_finding(memory)
-    causes = [each for each in report.findings if each.cause != "none"]
+    causes = [each for each in report.findings if each.cause != "none" and each.device == finding.device]
     if report.leak is False and not causes and memory.change < thresholds.ALARM:
-        report.findings, report.summary = [finding], f"{finding.summary} No steady growth led up to it."
+        report.cause, report.findings, report.summary = (
+            "none",
+            [finding],
+            f"{finding.summary} No steady growth led up to it.",
+        )
     elif report.leak is False and causes and causes[0].kept_bytes >= memory.change / 2:
         report.findings, report.summary = [*causes, finding], f"{finding.summary} {causes[0].summary}"
     else:
@@ -198,9 +242,13 @@ def _explain_running_out(report: ReportData, memory: DeviceEvidence) -> None:
 
 
 def _notes(evidence: Evidence) -> list[str]:
-    if evidence.step_loop is None:
-        return []
-    return [
-        f"The loop has too few iterations to judge by, so the verdict counts the {plural(evidence.steps, 'step')} of "
-        f"the loop at {evidence.step_loop.file}:{evidence.step_loop.line}."
+    notes = [
+        f"The memory of {device} cannot be read, so it is judged by what the variables hold there, with no forecast."
+        for device in unread_devices(evidence)
     ]
+    if evidence.step_loop:
+        notes.append(
+            f"The loop has too few iterations to judge by, so the verdict counts the {plural(evidence.steps, 'step')} "
+            f"of the loop at {evidence.step_loop.file}:{evidence.step_loop.line}."
+        )
+    return notes

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import enum
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from jupyter_memlens._evidence.paths import Path
@@ -69,6 +70,13 @@ class Progress:
     pace: float | None = None  # its late growth over its early growth; None until it has grown in two looks
 
 
+class Part(NamedTuple):
+    """Of a holding, on one device."""
+
+    kept: int
+    grown: int
+
+
 @dataclass(frozen=True, eq=False)
 class Holding:
     """Memory on one reference path that grew between two looks at the heap."""
@@ -82,7 +90,8 @@ class Holding:
     new_items: int
     type_name: str  # of the holder
     hops: list[Hop] = field(default_factory=list)
-    device: str = HOST
+    device: str = HOST  # where it has grown most
+    parts: Mapping[str, Part] = field(default_factory=dict)  # by device, where it lies on several
     exact: bool = True
     temporary: bool = False  # only a variable that each iteration assigns afresh leads to it
     unsized: bool = False  # it includes objects whose memory lies out of sight
@@ -123,3 +132,26 @@ class Holding:
     @property
     def has_stopped(self) -> bool:
         return self.progress.pace == 0
+
+    @property
+    def by_device(self) -> Mapping[str, Part]:
+        return self.parts or {self.device: Part(self.kept, self.grown)}
+
+    def on(self, device: str) -> Holding:
+        """Only the part that lies on one of its devices."""
+        if not self.parts:
+            return self
+        kept, grown = self.parts[device]
+        share = kept / max(1, self.kept)
+        of_growth = grown / self.grown if self.grown else share
+        return replace(
+            self,
+            device=device,
+            parts={},
+            kept=kept,
+            grown=grown,
+            own_bytes=min(self.own_bytes, kept),
+            slack=round(share * self.slack),
+            capacity=self.capacity and round(share * self.capacity),
+            progress=replace(self.progress, rate=of_growth * self.rate, top_rate=of_growth * self.progress.top_rate),
+        )

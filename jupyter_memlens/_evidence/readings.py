@@ -7,6 +7,7 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 HOST = "cpu"
+THROTTLE = "the cgroup's memory.high"  # the name of a limit
 
 
 class DeviceReading(NamedTuple):

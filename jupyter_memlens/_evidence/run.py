@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from jupyter_memlens._evidence.holdings import Holding, Store
 from jupyter_memlens._evidence.native import NativeCapture
 from jupyter_memlens._evidence.readings import Headroom, Row, WorkerGrowth
+from jupyter_memlens._evidence.statements import StatementEvidence
+from jupyter_memlens._evidence.steps import Shortage, StepParts
 from jupyter_memlens._evidence.traces import CodeLine
 from jupyter_memlens._evidence.workers import InsideWorkers
 from jupyter_memlens._model import Axis, Line, Location, Status, TensorGroup
@@ -68,6 +70,9 @@ class Evidence:
     workers: list[WorkerGrowth] = field(default_factory=list)
     inside_workers: InsideWorkers = field(default_factory=InsideWorkers)
     native: NativeCapture | None = None  # None without --native
+    statements: StatementEvidence = field(default_factory=StatementEvidence)  # of a cell with no loop
+    step_parts: list[StepParts] = field(default_factory=list)  # by device
+    shortage: Shortage | None = None  # where torch has run out of memory
     cleanup: Cleanup | None = None
     headrooms: list[Headroom] = field(default_factory=list)
     inactive: dict[str, int] = field(default_factory=dict)  # by device: free parts of blocks that are in use

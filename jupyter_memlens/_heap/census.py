@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from jupyter_memlens._evidence.paths import ITEM, Path, Step
-from jupyter_memlens._evidence.readings import HOST
 from jupyter_memlens._heap.graphs import Graph, measure_graphs
 from jupyter_memlens._heap.layouts import Layout, layout_of
 from jupyter_memlens._heap.references import references_of
@@ -321,9 +320,7 @@ class _Walk:
             node.own.graph_nodes += graph.nodes
             node.own.partial |= graph.partial
             for device, size in graph.on_devices.items():
-                if device != HOST:
-                    node.device = device
-                    node.own.on_device += size
+                node.own.place(device, size, is_graph=True)
 
 
 def _take(values: list[Any], count: int) -> list[Any]:

@@ -6,9 +6,8 @@ import functools
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
-from jupyter_memlens._evidence.holdings import Holding
+from jupyter_memlens._evidence.holdings import Holding, Part
 from jupyter_memlens._evidence.paths import ITEM, Path, Step
-from jupyter_memlens._evidence.readings import HOST
 from jupyter_memlens._heap.census import Census
 from jupyter_memlens._heap.graphs import Graph
 from jupyter_memlens._heap.listing import leaf_of, piles_up
@@ -112,7 +111,7 @@ def _part(node: Node, children: dict[Step, Node], steps: list[Step]) -> Node:
     """The node with only some of its children."""
     part = Node(node.step)
     part.type_name, part.count, part.offered = node.type_name, node.count, node.offered
-    part.max_items, part.device, part.tensors, part.own = node.max_items, node.device, node.tensors, node.own
+    part.max_items, part.tensors, part.own = node.max_items, node.tensors, node.own
     part.identity = node.identity
     part.children = {step: children[step] for step in steps if step in children}
     part.total = Totals()
@@ -146,6 +145,8 @@ def _common(old: Node, trail: list[Node], is_graph: bool) -> Holding:
     kept, earlier = (node.total.graph_size if is_graph else node.total.size for node in (new, old))
     max_items = next((node.max_items for node in reversed(trail[-2:]) if node.max_items), None)
     new_items = _items(new) - _items(old) if new.children else new.count - old.count
+    before, now = (node.total.by_device(of_graphs=is_graph) for node in (old, new))
+    parts = {device: Part(size, max(0, size - before.get(device, 0))) for device, size in now.items()}
     return Holding(
         path=tuple(node.step for node in trail),
         holder="",
@@ -155,7 +156,8 @@ def _common(old: Node, trail: list[Node], is_graph: bool) -> Holding:
         items=_items(new),
         new_items=new_items,
         type_name=new.type_name,
-        device=new.device if 2 * new.total.on_device >= kept else HOST,
+        device=max(parts, key=lambda device: (parts[device].grown, parts[device].kept)),
+        parts=parts if len(parts) > 1 else {},
         exact=not new.total.partial,
         max_items=max_items,
         container=new.identity if new_items > 0 else None,

@@ -77,6 +77,7 @@ def _as_holding(group: TensorGroup, trail: list[Node]) -> Holding:
     if many and len(below) > 1:  # the records' other tensors need the same edit
         ways = [[holder, *way] for way in below[0].tensor_trails()]
     found = [tensors for way in ways if (tensors := way[-1].tensors)]
+    on_devices = trail[-1].own.by_device(of_graphs=True)
     return Holding(
         path=tuple(node.step for node in trail[:depth]),
         holder=group.holder,
@@ -87,7 +88,7 @@ def _as_holding(group: TensorGroup, trail: list[Node]) -> Holding:
         new_items=group.count if many else 0,
         type_name=holder.type_name,
         hops=group.path,
-        device=trail[-1].device,
+        device=max(on_devices, key=on_devices.__getitem__),
         exact=group.exact,
         leaves=[leaf_of(trail[: depth - 1], way) for way in ways],
         own_bytes=group.own_bytes,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 from dataclasses import replace
 
-from jupyter_memlens._evidence.holdings import Holding
+from jupyter_memlens._evidence.holdings import Holding, Part
 from jupyter_memlens._heap.paths import path_text
 
 _MOST_NAMED = 4
@@ -33,6 +33,7 @@ def _merged(group: list[Holding]) -> Holding:
         holder=_holder_of_all(group, largest),
         kept=sum(each.kept for each in group),
         grown=sum(each.grown for each in group),
+        parts=_parts_of_all(group),
         items=sum(each.items for each in group),
         new_items=sum(each.new_items for each in group),
         new_nodes=sum(each.new_nodes for each in group),
@@ -45,6 +46,15 @@ def _merged(group: list[Holding]) -> Holding:
         usage=most_used.usage,
         store=most_used.store if is_withheld else largest.store,
     )
+
+
+def _parts_of_all(group: list[Holding]) -> dict[str, Part]:
+    parts: dict[str, Part] = {}
+    for holding in group:
+        for device, part in holding.by_device.items():
+            kept, grown = parts.get(device, (0, 0))
+            parts[device] = Part(kept + part.kept, grown + part.grown)
+    return parts if len(parts) > 1 else {}
 
 
 def _holder_of_all(group: list[Holding], largest: Holding) -> str:

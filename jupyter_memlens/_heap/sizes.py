@@ -45,12 +45,14 @@ class Scales:
             node.max_items = None if None in limits else sum(filter(None, limits))
 
     def _weigh_tensor(self, node: Node, tensor: Any) -> None:
-        size = _TENSOR_BYTES
+        size, has_history = _TENSOR_BYTES, self._reader.has_history(tensor)
         for address, stored, device in self._reader.storages(tensor):
             if self._is_new(node, address, stored, device):
                 size += stored
-                node.own.slack += max(0, stored - self._reader.own_bytes(tensor))
-        if self._reader.has_history(tensor):
+                node.own.place(device, stored, is_graph=has_history)
+                if stored > self._reader.own_bytes(tensor):
+                    node.own.slack += self._reader.slack(tensor)
+        if has_history:
             node.own.graph_size += size
         else:
             node.own.size += size
@@ -69,10 +71,7 @@ class Scales:
         if address in self.buffers:
             return False
         self.buffers.add(address)
-        if device != HOST:
-            node.device = device
-            node.own.on_device += size
-        elif size >= _MAY_BE_UNTOUCHED:
+        if device == HOST and size >= _MAY_BE_UNTOUCHED:
             node.own.untouched += untouched_bytes(address, size)
         return True
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from jupyter_memlens._evidence.paths import ITEM, Path, Step
@@ -33,7 +33,7 @@ class Totals:
     graph_size: int = 0
     graph_nodes: int = 0
     references: int = 0
-    on_device: int = 0
+    off_host: Mapping[tuple[str, bool], int] | None = None  # by device, and by whether it is in `graph_size`
     slack: int = 0
     untouched: int = 0
     unsized: int = 0
@@ -43,12 +43,26 @@ class Totals:
     def everything(self) -> int:
         return self.size + self.graph_size
 
+    def place(self, device: str, size: int, *, is_graph: bool) -> None:
+        """Says where bytes lie that are counted in `size` or `graph_size`."""
+        if device != HOST:
+            known = self.off_host or {}
+            self.off_host = {**known, (device, is_graph): known.get((device, is_graph), 0) + size}
+
+    def by_device(self, *, of_graphs: bool) -> dict[str, int]:
+        sizes = {device: size for (device, is_graph), size in (self.off_host or {}).items() if is_graph == of_graphs}
+        return {HOST: max(0, (self.graph_size if of_graphs else self.size) - sum(sizes.values())), **sizes}
+
+    def on(self, device: str) -> int:
+        return sum(self.by_device(of_graphs=each).get(device, 0) for each in (False, True))
+
     def add(self, other: Totals, weight: float = 1) -> None:
         self.size += round(weight * other.size)
         self.graph_size += round(weight * other.graph_size)
         self.graph_nodes += round(weight * other.graph_nodes)
         self.references += round(weight * other.references)
-        self.on_device += round(weight * other.on_device)
+        for (device, is_graph), size in other.off_host.items() if other.off_host else ():
+            self.place(device, round(weight * size), is_graph=is_graph)
         self.slack += round(weight * other.slack)
         self.untouched += other.untouched
         self.unsized += other.unsized
@@ -67,7 +81,6 @@ class Node:
     skipped: int = 0  # references that the budget left out
     identity: int | None = None  # the id of its object, where it has just one
     max_items: int | None = None
-    device: str = HOST
     tensors: Tensors | None = None
     own: Totals = field(default_factory=Totals)
     total: Totals = field(init=False)
@@ -98,8 +111,6 @@ class Node:
         for child in self.children.values():
             child.sum_up(extrapolate)
             measured.add(child.total)
-            if child.device != HOST:
-                self.device = child.device
         followed = self.offered - self.skipped
         self.total = Totals(references=0 if extrapolate and followed else self.skipped)
         self.total.add(measured, self.offered / followed if extrapolate and followed else 1)
@@ -120,7 +131,6 @@ def merged(step: Step, nodes: list[Node]) -> Node:
     parts: dict[Step, list[Node]] = {}
     for node in nodes:
         result.type_name = node.type_name or result.type_name
-        result.device = node.device if node.device != HOST else result.device
         result.offered += node.offered
         result.count += node.count
         result.skipped += node.skipped

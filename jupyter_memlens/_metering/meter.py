@@ -10,14 +10,16 @@ from time import perf_counter
 from typing import NamedTuple
 
 from jupyter_memlens._budget import Budget
-from jupyter_memlens._evidence.readings import DeviceReading, Reading
+from jupyter_memlens._evidence.readings import HOST, THROTTLE, DeviceReading, Headroom, Reading
+from jupyter_memlens._metering.device_room import DeviceRoom
 from jupyter_memlens._metering.heap_gauge import HeapGauge
 from jupyter_memlens._metering.mapped_files import MappedFiles
 from jupyter_memlens._metering.small_objects import SmallObjects
 from jupyter_memlens._metering.windows import Gauges, Window
 from jupyter_memlens._metering.workers import WorkerGauge
 from jupyter_memlens._probes.devices import DeviceMemory, read_devices
-from jupyter_memlens._probes.process import Memory, open_process_probe
+from jupyter_memlens._probes.limits import ThrottleProbe
+from jupyter_memlens._probes.process import Memory, open_process_probe, without_devices
 from jupyter_memlens._units import MB
 
 _STILL = MB // 2
@@ -46,11 +48,13 @@ class Meter:
         self.blind_spots = self._process.blind_spots
         self.workers = WorkerGauge(budget)
         self._windows: list[Window] = []
-        self.devices: dict[str, DeviceMemory] = {}
+        self.devices: dict[str, DeviceMemory] = read_devices()
+        self.device_room = DeviceRoom()
+        self._throttle = ThrottleProbe()
         self.is_busy = False  # with work of its own, which the readings would show
         self.own_seconds = 0.0  # spent on such work
         self._own = self._levels = _HostLevels()
-        self.memory = self._last_read = self._process.read()
+        self.memory = self._last_read = self._read_host()
         self.mapped = MappedFiles(self.memory, budget.mapped_files)
         self._high_water = self.memory.high_water
         self._heap = HeapGauge(self.memory.private, budget.heap_tally)
@@ -62,11 +66,32 @@ class Meter:
 
     def close(self) -> None:
         self._process.close()
+        self._throttle.close()
+
+    def _read_host(self) -> Memory:
+        memory = self._process.read()
+        # Where the system charges the process for a device's memory, the two have to be of the same moment.
+        is_charged = without_devices(memory, self.devices) is not memory
+        return without_devices(memory, read_devices()) if is_charged else memory
+
+    def headrooms(self) -> list[Headroom]:
+        """To the limits that no guard watches."""
+        throttle = self._throttle.headroom()
+        on_host = [] if throttle is None else [Headroom(THROTTLE, HOST, throttle)]
+        return on_host + self.device_room.headrooms(self.devices)
 
     @property
     def used(self) -> int:
         """What counts against a limit, the profiler's share included."""
         return self.memory.private + self.memory.shared + self.workers.total
+
+    @property
+    def reusable(self) -> int:
+        """Of `used`, what malloc has free. Its own figure includes pages that it has handed back."""
+        heap = self._heap.at(self.memory.private)
+        if heap is None:
+            return 0
+        return max(0, min(heap.free, self.memory.private + self.memory.shared - self._levels.live - self._own.live))
 
     @property
     def misses_reuse(self) -> bool:
@@ -91,10 +116,10 @@ class Meter:
 
     def sense(self, fresh: bool = False) -> Gauges:
         """The quick readings, which the open windows are told of."""
-        self.memory = memory = self._process.read()
+        device_records = self._sense_devices(fresh)
+        self.memory = memory = self._read_host()
         was_tallied = self._heap.refresh_if_due(memory.private, fresh) and self._heap.is_cheap
         heap = self._heap.at(memory.private) if was_tallied else None
-        device_records = self._sense_devices(fresh)
         allocated = {name: device.allocated for name, device in self.devices.items()}
         self.gauges = Gauges(memory.private + memory.shared, heap.in_use + memory.shared if heap else 0, allocated)
         host_record = 0
@@ -120,6 +145,7 @@ class Meter:
         """`fresh` overrides the budgets of the probes that are cheap at present."""
         self.sense(fresh)
         self.workers.refresh_if_due(fresh)
+        self.device_room.follow(self.devices)
         memory = self._last_read = self.memory
         self.mapped.follow(memory)
         self._levels = levels = self._host_levels(memory, fresh).minus(self._own)
@@ -151,8 +177,10 @@ class Meter:
     def settle(self) -> Reading:
         """A reading that verdicts rest on, so the costly probes are read too."""
         self.workers.refresh()
-        self._heap.settle(self._process.read().private)
-        return self.read(fresh=True)
+        self._heap.settle(self._read_host().private)
+        reading = self.read(fresh=True)
+        self.device_room.follow(self.devices, now=True)
+        return reading
 
     def _host_levels(self, memory: Memory, fresh: bool) -> _HostLevels:
         heap, resident = self._heap.at(memory.private), memory.private + memory.shared

@@ -30,6 +30,12 @@ def open_cgroups(proc: Path, root: Path) -> list[Cgroup]:
     return [_V2(folder, folders) for folder in folders if _setting(folder / "memory.max") < _UNLIMITED]
 
 
+def open_throttles(proc: Path, root: Path) -> list[Cgroup]:
+    """The groups that slow this process to a crawl above their `memory.high`, and never kill it there."""
+    folders = _folders(proc, root, version=2)
+    return [_V2(folder, folders, "memory.high") for folder in folders if _setting(folder / "memory.high") < _UNLIMITED]
+
+
 def _folders(proc: Path, root: Path, version: int) -> list[Path]:
     """The group's folder, then its ancestors' up to the mount point."""
     group = _own_group(proc, version)
@@ -94,8 +100,8 @@ class _V1:
 
 
 class _V2:
-    def __init__(self, folder: Path, hierarchy: list[Path]) -> None:
-        self.total = _setting(folder / "memory.max")
+    def __init__(self, folder: Path, hierarchy: list[Path], setting: str = "memory.max") -> None:
+        self.total = _setting(folder / setting)
         self._current = OpenFile(folder / "memory.current")
         self._stat = OpenFile(folder / "memory.stat")
         # Swap may be limited at another level than memory.

@@ -7,6 +7,7 @@ import sys
 from functools import cache, lru_cache
 
 _RUSAGE_INFO_V0 = 0
+_TASK_VM_INFO = 22
 
 
 class _RusageInfoV0(ctypes.Structure):
@@ -19,6 +20,30 @@ class _RusageInfoV0(ctypes.Structure):
         ("phys_footprint", ctypes.c_uint64),
         ("start_and_exit_times", ctypes.c_uint64 * 2),
     )
+
+
+class _TaskVmInfo(ctypes.Structure):
+    """Its first revision, from <mach/task_info.h>."""
+
+    _fields_ = (
+        ("virtual_size", ctypes.c_uint64),
+        ("region_count_and_page_size", ctypes.c_int32 * 2),
+        ("resident_device_and_internal", ctypes.c_uint64 * 6),  # each with its peak
+        ("external", ctypes.c_uint64),
+        ("external_peak", ctypes.c_uint64),
+        ("reusable_purgeable_and_compressed", ctypes.c_uint64 * 8),
+    )
+
+
+def file_backed() -> int | None:
+    """This process's resident pages of files. The resident set also has freed pages. None on other systems."""
+    system = _system()
+    if system is None:
+        return None
+    info = _TaskVmInfo()
+    words = ctypes.c_uint32(ctypes.sizeof(info) // 4)
+    failed = system.task_info(system.mach_task_self(), _TASK_VM_INFO, ctypes.byref(info), ctypes.byref(words))
+    return None if failed else int(info.external)
 
 
 def footprint(pid: int) -> int | None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import psutil
 
-from jupyter_memlens._probes.cgroups import open_cgroups
+from jupyter_memlens._probes.cgroups import open_cgroups, open_throttles
 from jupyter_memlens._probes.procfs import KIB, OpenFile, linux_readers, number, read_once
 
 _STRICT_OVERCOMMIT = 2
@@ -53,6 +53,22 @@ class LimitProbe:
         free_swap = number(text, b"SwapFree:") * KIB
         headroom = number(text, b"MemAvailable:") * KIB + free_swap
         return Limit("the machine", number(text, b"MemTotal:") * KIB, headroom, self._overcommits), free_swap
+
+
+class ThrottleProbe:
+    """A limit that is forecast and not guarded, since a run lives on beyond it."""
+
+    def __init__(self, root: str | Path = "/") -> None:
+        self._cgroups = open_throttles(Path(root, "proc"), Path(root)) if linux_readers() else []
+
+    def headroom(self) -> int | None:
+        """Swap does not count: the crawl begins where the swapping does."""
+        sizes = (cgroup.headroom(free_swap=0) for cgroup in self._cgroups)
+        return min((max(0, size) for size in sizes if size is not None), default=None)
+
+    def close(self) -> None:
+        for cgroup in self._cgroups:
+            cgroup.close()
 
 
 def _read_machine_portably() -> Limit:

@@ -11,7 +11,7 @@ from jupyter_memlens._diagnosis.attribution import needs_collection, needs_trim
 from jupyter_memlens._diagnosis.growth import measure_growth
 from jupyter_memlens._diagnosis.holder_growth import is_needless_pile, proves_leak
 from jupyter_memlens._evidence.holdings import Holding, Progress
-from jupyter_memlens._evidence.readings import Headroom
+from jupyter_memlens._evidence.readings import HOST
 from jupyter_memlens._evidence.run import Cleanup, Evidence, InnerPile
 from jupyter_memlens._evidence.traces import CodeLine
 from jupyter_memlens._heap.census import Census, Limits
@@ -27,6 +27,7 @@ from jupyter_memlens._loops.choice import Choice, Weight, choose_loops
 from jupyter_memlens._loops.loop import Loop
 from jupyter_memlens._metering.timeline import BoundedTimeline
 from jupyter_memlens._model import Location, Status
+from jupyter_memlens._probes.procfs import linux_readers
 from jupyter_memlens._recording.explaining import Explainer
 from jupyter_memlens._recording.sampler import Watched
 from jupyter_memlens._runtime import debug
@@ -69,7 +70,7 @@ class Gatherer:
             census = self._last_census(investigation, with_unowned=False)  # they have claimed what the graphs saved
         if evidence.cleanup and needs_trim(evidence):
             evidence = replace(evidence, cleanup=replace(evidence.cleanup, trimmed=trim(self._meter)))
-        sizes = ((step.name, node.total.everything) for step, node in census.root.children.items())
+        sizes = ((step.name, node.total.on(HOST)) for step, node in census.root.children.items())
         evidence = replace(
             evidence,
             error_stack=self._locate_lines(failed_in[-_MOST_NAMED:]),
@@ -97,9 +98,6 @@ class Gatherer:
 
     def _without_loops(self, status: Status) -> Evidence:
         meter, guard, rows = self._meter, self._watched.guard, list(self._over_time.rows)
-        devices = [
-            Headroom(name, name, each.total - each.allocated) for name, each in meter.devices.items() if each.total
-        ]
         is_running = status == "running"
         return Evidence(
             status=status,
@@ -108,10 +106,10 @@ class Gatherer:
             seconds=perf_counter() - self._watched.loop_meter.began if is_running else rows[-1].seconds,
             mapped=meter.mapped.growth(),
             workers=meter.workers.growth(),
-            headrooms=[guard.headroom(), *devices],
+            headrooms=[guard.headroom(), *meter.headrooms()],
             inactive={name: each.inactive_split for name, each in meter.devices.items()},
             machine_bytes=guard.machine_bytes,
-            names_files=meter.blind_spots is None,
+            names_files=linux_readers(),
             sees_heap=meter.sees_heap,
             misses_reuse=meter.misses_reuse,
             notes=self._notes(),

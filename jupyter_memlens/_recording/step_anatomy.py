@@ -1,9 +1,135 @@
-"""Measuring the parts of a training step."""
+"""Measuring the parts of a training step: with --peak, and where torch has run out of memory."""
 
 from __future__ import annotations
 
-from jupyter_memlens._recording.supplements import Supplement
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from types import FrameType
+
+from jupyter_memlens._anatomy.failure import FailedStep
+from jupyter_memlens._anatomy.shortage import identities, measure_shortage, with_card_named
+from jupyter_memlens._anatomy.steps import Steps
+from jupyter_memlens._anatomy.watcher import ACTIVITY, StepWatcher
+from jupyter_memlens._evidence.readings import HOST
+from jupyter_memlens._evidence.run import Evidence
+from jupyter_memlens._evidence.steps import Refusal, Shortage, StepParts
+from jupyter_memlens._loops.loop import Loop
+from jupyter_memlens._recording.guard import MemoryLimitExceeded
+from jupyter_memlens._recording.supplements import Run, Supplement
+from jupyter_memlens._runtime.collector import collector_paused
+from jupyter_memlens._runtime.frames import frames_of
+from jupyter_memlens._runtime.out_of_memory import refusal_in
+from jupyter_memlens._runtime.tensors import plain_tensors, tensor_class
+
+_MOST_RESTARTS = 4
+_NO_EVENTS = "--peak measured no step, since a debugger or coverage tracer is installed and was left alone."
+_NO_STEP = "--peak found no step to measure: this thread called neither a torch module with parameters nor backward."
+_MISSED_TRAINING = (
+    "Training began after many forward passes without it, and --peak has measured only those. "
+    "Give the training a cell of its own."
+)
 
 
 class StepAnatomy(Supplement):
-    activity = "measuring a step"
+    activity = ACTIVITY
+
+    def __init__(self, run: Run) -> None:
+        super().__init__(run)
+        self._steps = Steps()
+        self._watcher = StepWatcher(self._steps, run.instruments, run.setting.namespace)
+        self._variables_before = identities(run.setting.namespace)
+        self._restarts = 0
+        self._parts: list[StepParts] = []
+        self._shortage: Shortage | None = None
+
+    def start(self) -> None:
+        if self._run.options.peak and not self._watcher.start():
+            self._run.instruments.faults.note(_NO_EVENTS)
+
+    @property
+    def _is_paused(self) -> bool:
+        """It has seen forward passes only, and has stopped waiting for a backward one."""
+        watcher = self._watcher
+        return bool(self._steps.passes) and not (watcher.is_watching or watcher.has_finished)
+
+    def on_enter(self, loop: Loop) -> None:
+        if self._is_paused and not loop.count:
+            self._restart()
+
+    def on_tick(self, loop: Loop, frame: FrameType | None, *, is_last: bool) -> None:
+        if self._is_paused and self._watcher.has_training_begun():
+            self._restart()
+        if self._watcher.has_finished and not self._parts:
+            with plain_tensors():
+                self._parts = self._measured_parts()
+
+    def _restart(self) -> None:
+        if self._restarts < _MOST_RESTARTS:
+            self._restarts += 1
+            self._watcher.start()
+
+    def stop(self, error: BaseException | None) -> None:
+        has_missed_training = self._is_paused and self._watcher.has_training_begun()
+        was_watching = self._watcher.is_watching
+        self._watcher.stop()
+        refusal = refusal_in(error)
+        if was_watching and not self._steps.passes and not self._watcher.current:
+            self._run.instruments.faults.note(_NO_STEP)
+        if tensor_class() is None or not (refusal or self._run.options.peak):
+            return
+        with collector_paused(), self._run.instruments.meter.own_work(), plain_tensors():
+            if error and (refusal or isinstance(error, MemoryLimitExceeded)):
+                self._parts = list(self._parts_after_failure(error, refusal))
+            else:
+                self._steps.find_optimizers(self._run.setting.namespace)
+                self._parts = self._measured_parts()
+        if has_missed_training:
+            self._parts = [replace(each, lacks_backward=False) for each in self._parts]
+            self._run.instruments.faults.note(_MISSED_TRAINING)
+
+    def _measured_parts(self) -> list[StepParts]:
+        return list(map(self._with_capacity, self._steps.parts(self._steps.with_backward() or self._steps.passes)))
+
+    def _parts_after_failure(self, error: BaseException, refusal: Refusal | None) -> Iterator[StepParts]:
+        steps, instruments, frames = self._steps, self._run.instruments, frames_of(error.__traceback__)
+        failed = FailedStep(steps, frames, self._run.setting.namespace, self._watcher.current)
+        if refusal:
+            refusal = with_card_named(refusal, instruments.meter)
+            self._shortage = measure_shortage(refusal, failed, frames, self._variables_before, instruments)
+        device = refusal.device if refusal else HOST
+        analysis = failed.analyse(device, keeps_gradients=self._watcher.will_keep_gradients)
+        steps.find_optimizers(self._run.setting.namespace)
+        for parts in steps.parts([analysis] if analysis else steps.with_backward() or steps.passes):
+            parts = self._with_capacity(parts)
+            if parts.device == device:
+                parts = self._as_it_ran_out(parts, is_watched=analysis is None or bool(analysis.seen.at_start))
+            yield parts
+
+    def _as_it_ran_out(self, parts: StepParts, *, is_watched: bool) -> StepParts:
+        """The error knows the device better than any reading."""
+        shortage, parts = self._shortage, replace(parts, ran_out=True)
+        if shortage is None or (parts.device == HOST and is_watched):
+            return parts
+        parts = replace(parts, other=shortage.allocated - shortage.step)
+        if parts.device == HOST or shortage.capacity is None:
+            return parts
+        return replace(parts, capacity=shortage.capacity - shortage.cached, limit=parts.device)
+
+    def _with_capacity(self, parts: StepParts) -> StepParts:
+        meter, guard = self._run.instruments.meter, self._run.guard
+        headrooms = [each for each in (guard.headroom(), *meter.headrooms()) if each.device == parts.device]
+        if not headrooms:
+            return parts
+        nearest = min(headrooms, key=lambda each: each.size)
+        if parts.device == HOST:  # the guard stops a run a little short of its limit
+            capacity = meter.used + math.floor(min(nearest.size, guard.slack()))
+        else:
+            capacity = meter.devices[parts.device].allocated + nearest.size
+        return replace(parts, capacity=capacity, limit=nearest.limit)
+
+    def add_to(self, evidence: Evidence) -> Evidence:
+        return replace(evidence, step_parts=self._parts, shortage=self._shortage)
+
+    def close(self) -> None:
+        self._watcher.stop()

@@ -13,6 +13,7 @@ from jupyter_memlens._source.ownership import package_of
 
 MODULE_TABLES = ("_modules", "_buffers", "_parameters")  # torch shows their entries as attributes
 _SMALL_STORAGE = 256
+_BLOCK = 512  # the caching allocators of CUDA and XPU hand out multiples of this
 _ODD_TENSOR = (AttributeError, RuntimeError, TypeError)  # what torch raises where a tensor has no such thing
 _SPARSE_PARTS = {
     "torch.sparse_coo": ("_indices", "_values"),
@@ -23,7 +24,7 @@ _SPARSE_PARTS = {
 
 class Storage(NamedTuple):
     address: int
-    size: int
+    size: int  # as its allocator has rounded it
     device: str
 
 
@@ -77,7 +78,12 @@ class TensorReader:
 
     def pins_storage(self, tensor: Any) -> bool:
         """A view, or a scalar such as an mse_loss that sits in the storage of all its terms."""
-        return sum(storage.size for storage in self.storages(tensor)) > 2 * self.own_bytes(tensor) + _SMALL_STORAGE
+        return self.slack(tensor) > self.own_bytes(tensor) + _SMALL_STORAGE
+
+    def slack(self, tensor: Any) -> int:
+        """The bytes of its storage that a copy would not take."""
+        stored = sum(storage.nbytes() for storage in self._untyped_storages(tensor))
+        return max(0, stored - self.own_bytes(tensor))
 
     def awaits_gradient(self, tensor: Any) -> bool:
         return bool(self.field(tensor, "retains_grad") or self.field(tensor, "_backward_hooks"))
@@ -85,7 +91,14 @@ class TensorReader:
     def storages(self, tensor: Any) -> list[Storage]:
         """Empty for tensors that have none of their own: meta, fake, mkldnn and wrappers."""
         try:
-            return [self._storage(part) for part in self._dense_parts(tensor) if not self.field(part, "is_meta")]
+            return list(map(_described, self._untyped_storages(tensor)))
+        except _ODD_TENSOR:
+            return []
+
+    def _untyped_storages(self, tensor: Any) -> list[Any]:
+        try:
+            parts = self._dense_parts(tensor)
+            return [self.cls.untyped_storage(part) for part in parts if not self.field(part, "is_meta")]
         except _ODD_TENSOR:
             return []
 
@@ -95,7 +108,20 @@ class TensorReader:
         parts = _SPARSE_PARTS.get(str(self.field(tensor, "layout")))
         return [getattr(self.cls, part)(self.cls.detach(tensor)) for part in parts] if parts else [tensor]
 
-    def _storage(self, tensor: Any) -> Storage:
-        storage = self.cls.untyped_storage(tensor)
-        device = "cpu" if self.field(tensor, "is_cpu") else str(storage.device).replace("mps:0", "mps")
-        return Storage(storage.data_ptr(), storage.nbytes(), device)
+
+def device_of(storage: Any) -> str:
+    return str(storage.device).replace("mps:0", "mps")
+
+
+def _described(storage: Any) -> Storage:
+    device, size = device_of(storage), storage.nbytes()
+    if device.startswith(("cuda", "xpu")):
+        size = -(-size // _BLOCK) * _BLOCK
+    elif size and device == "cpu" and _is_pinned(storage):
+        size = 1 << (size - 1).bit_length()
+    return Storage(storage.data_ptr(), size, device)
+
+
+def _is_pinned(storage: Any) -> bool:
+    """Nothing is before CUDA has been initialised, and asking could initialise it."""
+    return bool(sys.modules["torch"].cuda.is_initialized() and storage.is_pinned())

@@ -1,10 +1,98 @@
-"""The anatomy of a step, as breakdowns."""
+"""The anatomy of a step, and the holders of a device that ran out, as breakdowns."""
 
 from __future__ import annotations
 
-from jupyter_memlens._model import ReportData
-from jupyter_memlens._views.breakdown import Breakdown
+from collections import defaultdict
+from collections.abc import Iterator
+
+from jupyter_memlens._model import Anatomy, OutOfMemory, Part, ReportData
+from jupyter_memlens._units import format_bytes
+from jupyter_memlens._views.breakdown import Breakdown, Segment
+
+_BASES = {
+    "estimated": "The step ran out before its end, so the rest of it is worked out from the shapes of its tensors.",
+    "partial": "Only a part of the step could be seen, so the activations and the peak are lower bounds.",
+}
 
 
 def anatomy_breakdowns(data: ReportData) -> list[Breakdown]:
-    return []
+    failure = [_of_failure(data.out_of_memory)] if data.out_of_memory else []
+    return failure + list(map(_of_step, data.anatomy))
+
+
+def _of_failure(failure: OutOfMemory) -> Breakdown:
+    parts = list(map(_segment, failure.held))
+    if failure.requested_bytes:
+        parts.append(Segment("asked for", failure.requested_bytes, "and refused", is_remainder=True))
+    return Breakdown(f"{failure.device} when it ran out", parts, failure.capacity_bytes, failure.device)
+
+
+def _segment(part: Part) -> Segment:
+    return Segment(part.name, part.kept_bytes, part.detail, parts=list(map(_segment, part.parts)))
+
+
+def _of_step(anatomy: Anatomy) -> Breakdown:
+    parts = [
+        Segment("parameters", anatomy.parameters),
+        Segment("gradients", anatomy.gradients),
+        Segment("optimizer state", anatomy.optimizer),
+        Segment("activations", anatomy.activations, "saved for backward", parts=_modules(anatomy)),
+        Segment("other tensors", anatomy.other, "no part of the step", is_remainder=True),
+    ]
+    temporaries = anatomy.peak_bytes - sum(part.size for part in parts)
+    parts.append(Segment("temporaries", temporaries, "the rest of the peak", is_remainder=True))
+    shown = [part for part in parts if part.size > 0]
+    limit_name = f"left by {anatomy.limit}" if anatomy.device == "cpu" else anatomy.limit
+    remarks = list(_remarks(anatomy, overlap=-temporaries))
+    return Breakdown(f"One step on {anatomy.device}", shown, anatomy.limit_bytes, limit_name, remarks)
+
+
+def _modules(anatomy: Anatomy) -> list[Segment]:
+    tree = _tree({tuple(filter(None, each.name.split("."))): each.activations for each in anatomy.modules}, 0)
+    outside = anatomy.activations - sum(each.activations for each in anatomy.modules)
+    if tree and outside > 0:
+        tree.append(Segment("outside the model", outside, "such as the loss", is_remainder=True))
+    return tree
+
+
+def _tree(sizes: dict[tuple[str, ...], int], depth: int) -> list[Segment]:
+    """The paths agree in their first `depth` steps."""
+    groups: defaultdict[tuple[str, ...], dict[tuple[str, ...], int]] = defaultdict(dict)
+    for path, size in sizes.items():
+        groups[path[: depth + 1]][path] = size
+    segments = []
+    for path, group in groups.items():
+        if len(path) <= depth:
+            segments.append(Segment(".".join(path) or "the model", group[path], "its own operations"))
+            continue
+        inside = [] if group.keys() == {path} else _tree(group, depth + 1)
+        segments.append(inside[0] if len(inside) == 1 else Segment(".".join(path), sum(group.values()), parts=inside))
+    return sorted(segments, key=lambda each: -each.size)
+
+
+def _remarks(anatomy: Anatomy, overlap: int) -> Iterator[str]:
+    peak = f"The peak is {format_bytes(anatomy.peak_bytes)}"
+    if anatomy.peak_phase:
+        peak += (
+            " in the optimizer's update" if anatomy.peak_phase == "optimizer" else f" in the {anatomy.peak_phase} pass"
+        )
+    yield peak + (": the parts are not all at their highest at once." if overlap > 0 else ".")
+    if anatomy.basis in _BASES:
+        yield _BASES[anatomy.basis]
+    if anatomy.batch_size is not None:
+        yield _batch(anatomy)
+    for saving in anatomy.savings:
+        yield f"To save about {format_bytes(saving.saved_bytes)}: {saving.advice}"
+
+
+def _batch(anatomy: Anatomy) -> str:
+    text = f"The batch is {anatomy.batch_size:,}"
+    if anatomy.bytes_per_sample:
+        text += f", at {format_bytes(anatomy.bytes_per_sample)} of activations a sample"
+    if anatomy.largest_batch is None:
+        return f"{text}."
+    return (
+        f"{text}. The largest that fits is {anatomy.largest_batch:,}."
+        if anatomy.largest_batch
+        else f"{text}. None fits."
+    )

@@ -3,7 +3,7 @@ from contextlib import closing
 import psutil
 import pytest
 
-from jupyter_memlens._probes.limits import Limit, LimitProbe
+from jupyter_memlens._probes.limits import Limit, LimitProbe, ThrottleProbe
 
 GIB = 2**30
 V1_UNLIMITED = 9223372036854771712
@@ -107,6 +107,16 @@ class TestLinux:
         machine.v2("pod", limit=8, anon=2)
         machine.v2("pod/kernel", anon=2, swap_limit=swap_limit)
         assert machine.read() == cgroup(8, headroom)
+
+    def test_memory_high_is_forecast_and_the_limit_that_kills_stays_guarded(self, machine):
+        machine.meminfo(swap=4)
+        machine.join("0::/user/kernel", V2_MOUNT)
+        machine.v2("user", limit=32, anon=7)
+        machine.v2("user/kernel", anon=7, cache=1)
+        machine.write("sys/fs/cgroup/user/kernel", {"memory.high": 8 * GIB})
+        with closing(ThrottleProbe(machine.root)) as probe:
+            assert probe.headroom() == GIB
+        assert machine.read() == cgroup(32, 29)
 
     def test_the_nearest_limit_can_change_during_a_run(self, machine):
         machine.join("0::/", V2_MOUNT)

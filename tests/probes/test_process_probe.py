@@ -1,4 +1,6 @@
+import ctypes
 import mmap
+from collections import namedtuple
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from types import SimpleNamespace
@@ -6,8 +8,10 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
+from jupyter_memlens._probes import darwin
+from jupyter_memlens._probes.devices import DeviceMemory
 from jupyter_memlens._probes.limits import LimitProbe
-from jupyter_memlens._probes.process import Memory, open_process_probe, split_memory
+from jupyter_memlens._probes.process import Memory, open_process_probe, split_memory, unique_bytes, without_devices
 from jupyter_memlens._probes.procfs import OpenFile
 
 SIZE = 64 * 2**20
@@ -70,18 +74,86 @@ def test_portable_probe_says_what_it_cannot_see(monkeypatch):
     assert "a native leak cannot be told apart" in open_process_probe().blind_spots
 
 
+def memory_info(**fields):
+    """Like psutil 8, it objects to any name that is not among its fields."""
+
+    class Info(namedtuple("Info", fields)):
+        def __getattr__(self, name):
+            pytest.fail(f"{name} is deprecated")
+
+    return Info(**fields)
+
+
 @pytest.mark.parametrize(
-    ("info", "footprint", "expected"),
+    ("info", "from_darwin", "expected"),
     [
-        ({"rss": 900, "vms": 200, "peak_wset": 950}, None, (200, 0, 700, 950)),
-        ({"rss": 100, "vms": 200, "peak_wset": 950}, None, (200, 0, 0, 950)),
-        ({"rss": 900, "vms": 10**12}, 300, (300, 0, 600, 0)),
-        ({"rss": 900, "vms": 10**12}, None, (900, 0, 0, 0)),
+        ({"rss": 900, "vms": 200, "peak_wset": 950}, (None, None), Memory(200, 0, 700, 950)),
+        ({"rss": 900, "vms": 200, "peak_rss": 950, "peak_vms": 300}, (None, None), Memory(200, 0, 700, 950)),
+        ({"rss": 150, "vms": 200, "peak_wset": 950}, (None, None), Memory(200, 0, 0, 950, not_resident=50)),
+        ({"rss": 900, "vms": 10**12}, (300, 100), Memory(300, 0, 100, 0)),
+        ({"rss": 900, "vms": 10**12, "peak_rss": 950}, (None, None), Memory(900, 0, 0, 950)),
     ],
-    ids=["windows", "windows-paged-out", "macos", "others"],
+    ids=["windows", "windows, psutil 8", "windows, paged out", "macos, with freed pages", "bsd, psutil 8"],
 )
-def test_other_systems_figures(info, footprint, expected):
-    assert split_memory(SimpleNamespace(**info), footprint) == Memory(*expected)
+def test_other_systems_figures(info, from_darwin, expected):
+    assert split_memory(memory_info(**info), *from_darwin) == expected
+
+
+@pytest.mark.parametrize(("version", "method"), [((7, 2, 2), "memory_full_info"), ((8, 0, 0), "memory_footprint")])
+def test_unique_bytes_are_read_by_the_name_that_psutil_has(monkeypatch, version, method):
+    monkeypatch.setattr(psutil, "version_info", version)
+    assert unique_bytes(SimpleNamespace(**{method: lambda: SimpleNamespace(uss=7)})) == 7
+
+
+def test_macos_is_asked_for_its_external_pages(monkeypatch):
+    """In <mach/task_info.h>, TASK_VM_INFO is 22, its first revision has 36 words, and `external` is at byte 64."""
+
+    def task_info(task, flavour, info, words):
+        assert (task, flavour, words._obj.value) == (259, 22, 36)
+        ctypes.c_uint64.from_address(ctypes.addressof(info._obj) + 64).value = 12345
+        return 0
+
+    monkeypatch.setattr(darwin, "_system", lambda: SimpleNamespace(mach_task_self=lambda: 259, task_info=task_info))
+    assert darwin.file_backed() == 12345
+
+
+@pytest.mark.parametrize(
+    ("device", "not_resident", "private"),
+    [("mps", 0, 400), ("cuda:0", 700, 400), ("cuda:0", 50, 950), ("cuda:0", 0, 1000)],
+    ids=["in the footprint", "backed by windows", "not backed by windows", "linux"],
+)
+def test_a_devices_memory_is_not_the_hosts_too(device, not_resident, private):
+    memory = Memory(1000, 0, 0, 0, not_resident=not_resident)
+    assert without_devices(memory, {device: DeviceMemory(500, 600, 500, 0, 9000)}).private == private
+
+
+class Sandbox:
+    """The files that gVisor gives a process: its status has no split of the resident set."""
+
+    def __init__(self, folder):
+        self.folder = folder
+
+    def has(self, anonymous, mapped):
+        (self.folder / "status").write_text(f"Name:\tpython\nVmRSS:\t{(anonymous + mapped) * 1024} kB\n")
+        (self.folder / "smaps").write_text(
+            f"1000-2000 rw-p 00000000 00:00 0 [heap]\nRss: {anonymous * 1024} kB\nAnonymous: {anonymous * 1024} kB\n"
+            f"3000-4000 r--s 00000000 00:10 7 /data.npy\nRss: {mapped * 1024} kB\nAnonymous:        0 kB\n"
+        )
+
+
+@pytest.mark.linux_probes
+def test_under_gvisor_a_mapped_file_is_not_private_and_a_leak_still_is(tmp_path):
+    sandbox, mib = Sandbox(tmp_path), 2**20
+    sandbox.has(anonymous=100, mapped=10)
+    with closing(open_process_probe(str(tmp_path))) as probe:
+        for mapped in range(10, 500, 4):
+            sandbox.has(anonymous=100, mapped=mapped)
+            assert probe.read().private == pytest.approx(100 * mib, abs=16 * mib)
+        assert probe.read()[:3] == (100 * mib, 0, 498 * mib)
+        for anonymous in range(100, 300, 4):
+            sandbox.has(anonymous=anonymous, mapped=498)
+            assert probe.read().private == pytest.approx(anonymous * mib, abs=16 * mib)
+        assert "forked worker" in probe.blind_spots
 
 
 def test_threads_can_read_while_the_probe_closes(probe):

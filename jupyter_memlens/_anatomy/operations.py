@@ -1,0 +1,157 @@
+"""The operations of one step's autograd graph, as plain data."""
+
+from __future__ import annotations
+
+import heapq
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple
+
+from jupyter_memlens._heap.graphs import fan_out
+from jupyter_memlens._runtime.forking import can_fork, run_forked
+from jupyter_memlens._runtime.objects import instance_variables
+from jupyter_memlens._runtime.tensors import Storage, TensorReader
+from jupyter_memlens._runtime.training import checkpoint_of, inputs_of_checkpoint, is_parameter, tensors_among
+
+_SAFE_DEPTH = 1200  # nodes on one path that may be looked at here; `_heap.graphs` has the reason
+_MOST_NODES = 200_000
+_LONGEST_WALK = 30  # seconds
+
+
+class Held(NamedTuple):
+    """A tensor that an operation keeps for its backward, or one that gets a gradient."""
+
+    storage: Storage
+    shape: tuple[int, ...]
+    dtype: str
+    own_bytes: int
+    is_parameter: bool
+    is_slice_of_data: bool  # a view of a tensor that has no history
+
+
+class Output(NamedTuple):
+    shape: tuple[int, ...]
+    size: int
+
+
+@dataclass
+class Operation:
+    key: int
+    number: int
+    name: str
+    outputs: list[Output]  # each of which gets a gradient
+    inputs: list[tuple[int, int]] = field(default_factory=list)  # a key, and the index of that one's output
+    leaves: list[Held] = field(default_factory=list)
+    saved: list[Held] = field(default_factory=list)
+    checkpoint: int | None = None  # an id of the one that recomputes what it saved
+    was_freed: bool = False  # by a backward pass
+
+
+@dataclass
+class StepGraph:
+    operations: list[Operation] = field(default_factory=list)  # in the order of a backward pass
+    is_whole: bool = True
+
+
+class _Process:
+    has_met_deep_graph: ClassVar[bool] = False
+
+
+def read_graph(heads: list[Any]) -> StepGraph:
+    """The graph behind some tensors. A deep one is read in a forked child, or else only in part."""
+    shallow = None
+    if not (_Process.has_met_deep_graph and can_fork()):
+        shallow = GraphReader(TensorReader(), _SAFE_DEPTH).read(heads)
+        if shallow.is_whole:
+            return shallow
+        _Process.has_met_deep_graph = True
+    whole = run_forked(lambda: GraphReader(TensorReader()).read(heads), _LONGEST_WALK) if can_fork() else None
+    return whole or shallow or StepGraph(is_whole=False)
+
+
+class GraphReader:
+    """It goes from the newest node to the oldest, and so comes to each after all that use it."""
+
+    def __init__(self, reader: TensorReader, deepest: float = math.inf) -> None:
+        self._reader, self._deepest = reader, deepest
+        self._keys: dict[Any, int] = {}
+        self._depths: dict[int, int] = {}
+        self._waiting: list[tuple[int, int, Any]] = []
+        self._saved_fields: dict[type, list[str]] = {}
+
+    def read(self, heads: list[Any]) -> StepGraph:
+        for tensor in heads:
+            if (node := self._reader.field(tensor, "grad_fn")) is not None:
+                self._reach(node, 1)
+        graph = StepGraph()
+        while self._waiting:
+            _, key, node = heapq.heappop(self._waiting)
+            is_safe = self._depths[key] < self._deepest and self._may_fan_out(node)
+            if not is_safe or len(graph.operations) >= _MOST_NODES:
+                graph.is_whole = False
+                break
+            graph.operations.append(self._describe(key, node))
+        return graph
+
+    def _may_fan_out(self, node: Any) -> bool:
+        """A stack has an input for each row. So may a cat, but a long one of few parts is too common to refuse."""
+        name = type(node).__name__
+        return name == "CatBackward0" or fan_out(node, name) < self._deepest
+
+    def _reach(self, node: Any, depth: int) -> int:
+        if node not in self._keys:
+            self._keys[node] = len(self._keys)
+            heapq.heappush(self._waiting, (-node._sequence_nr(), self._keys[node], node))
+        key = self._keys[node]
+        self._depths[key] = max(depth, self._depths.get(key, 0))
+        return key
+
+    def _describe(self, key: int, node: Any) -> Operation:
+        operation = Operation(key, node._sequence_nr(), type(node).__name__, list(map(_output, node._input_metadata)))
+        for child, index in node.next_functions:
+            if type(child).__name__ == "AccumulateGrad":
+                operation.leaves += self._held([child.variable])
+            elif child is not None:
+                operation.inputs.append((self._reach(child, self._depths[key] + 1), index))
+        raw = list(self._raw_saved(node, operation))
+        for saved in raw:
+            if (checkpoint := checkpoint_of(saved)) is None:
+                operation.saved += self._held([saved.data])
+            elif operation.checkpoint is None:
+                operation.checkpoint = id(checkpoint)
+                operation.saved += self._held(inputs_of_checkpoint(checkpoint))
+        operation.saved += self._held(list(instance_variables(node).values()))  # a custom Function's ctx
+        operation.was_freed |= bool(raw) and all(saved.data is None for saved in raw)
+        return operation
+
+    def _raw_saved(self, node: Any, operation: Operation) -> Iterator[Any]:
+        """Only the raw fields: the others run unpack hooks and recompute checkpoints."""
+        cls = type(node)
+        if cls not in self._saved_fields:
+            self._saved_fields[cls] = [name for name in dir(cls) if name.startswith("_raw_saved_")]
+        for name in self._saved_fields[cls]:
+            try:
+                saved = getattr(node, name)
+            except RuntimeError:
+                operation.was_freed = True
+            else:
+                yield from (part for part in (saved if type(saved) is tuple else (saved,)) if part is not None)
+
+    def _held(self, values: list[Any]) -> Iterator[Held]:
+        reader = self._reader
+        for tensor in tensors_among(values):
+            base = reader.field(tensor, "_base")
+            whole = tensor if base is None else base
+            is_slice = base is not None and not reader.field(base, "requires_grad")
+            shape, dtype = tuple(reader.shape(tensor) or ()), str(reader.field(tensor, "dtype"))
+            for storage in reader.storages(tensor):
+                yield Held(storage, shape, dtype, reader.own_bytes(tensor), is_parameter(whole), is_slice)
+
+
+def _output(metadata: Any) -> Output:
+    try:
+        shape, item = tuple(map(int, metadata.shape)), metadata.dtype.itemsize
+    except (RuntimeError, TypeError):  # a nested tensor, or an output that takes no gradient
+        return Output((), 0)
+    return Output(shape, math.prod(shape) * item)

@@ -1,0 +1,51 @@
+"""How high a step peaks, as it is or with changes, and how large its batch may be."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+from jupyter_memlens._evidence.readings import HOST
+from jupyter_memlens._evidence.steps import StepMoment, StepParts
+
+# The share of the room that a batch is planned to fill. Allocators cannot use every gap between their blocks.
+_USABLE_ON_DEVICE = 0.9
+_USABLE_ON_HOST = 0.75
+
+
+def peak_of(parts: StepParts, moments: Iterable[StepMoment] | None = None) -> int:
+    """Of the step's own tensors."""
+    return parts.parameters + parts.optimizer + max(each.size for each in moments or parts.moments)
+
+
+def room_of(parts: StepParts) -> int | None:
+    """For the step's own tensors."""
+    return None if parts.capacity is None else parts.capacity - parts.other
+
+
+def with_batch_scaled(moments: Iterable[StepMoment], share: float) -> list[StepMoment]:
+    return [each._replace(saved=round(share * each.saved), passing=round(share * each.passing)) for each in moments]
+
+
+def accumulating(parts: StepParts) -> list[StepMoment]:
+    """From its second part on, an accumulated batch has all the gradients throughout."""
+    return [each._replace(gradients=parts.gradients) for each in parts.moments]
+
+
+def largest_batch(parts: StepParts, moments: list[StepMoment] | None = None) -> int | None:
+    """0 where no batch is small enough, which even a part of a step can show."""
+    room, moments = room_of(parts), moments or parts.moments
+    if room is None:
+        return None
+    rooms = [(room - parts.parameters - parts.optimizer - (each.size - each.for_batch), each) for each in moments]
+    if any(left < 0 for left, _ in rooms):
+        return 0
+    shares = [left / each.for_batch for left, each in rooms if each.for_batch]
+    if parts.batch_size is None or parts.basis == "partial" or not shares:
+        return None
+    usable = _USABLE_ON_HOST if parts.device == HOST else _USABLE_ON_DEVICE
+    most = parts.batch_size * min(shares)
+    largest = max(math.floor(usable * most), int(most >= 1))
+    if parts.ran_out:
+        return largest if largest < parts.batch_size else None  # then something else has taken the room
+    return max(largest, parts.batch_size) if most >= parts.batch_size else largest
