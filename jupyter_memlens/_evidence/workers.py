@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from jupyter_memlens._evidence.holdings import Holding
+from jupyter_memlens._evidence.readings import WorkerGrowth
 
 
 class Obstacle(enum.Enum):
@@ -20,12 +21,10 @@ class Obstacle(enum.Enum):
 
 @dataclass(frozen=True)
 class WorkerLook:
-    """The latest look at one worker's variables, against its first."""
+    """What has piled up in one worker's variables."""
 
     pid: int
     holdings: Sequence[Holding]
-    grown: int  # the worker's own memory, between the two looks
-    grown_since: int = 0  # from the latest look to its largest reading
 
 
 @dataclass(frozen=True)
@@ -44,3 +43,9 @@ class InsideWorkers:
     looks: Sequence[WorkerLook] = ()
     obstacles: Mapping[int, Obstacle] = field(default_factory=dict)  # by pid
     copied: Sequence[CopiedContainer] = ()  # the largest share first
+    were_replaced: bool = False  # those looked into have ended, and others have grown in their place
+
+
+def copied_by(worker: WorkerGrowth) -> int:
+    """The part of its growth that is inherited pages, copied as it wrote to them."""
+    return worker.private - worker.anonymous

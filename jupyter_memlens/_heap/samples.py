@@ -5,6 +5,7 @@ Even to list an item writes its reference count, and so copies its page where th
 
 from __future__ import annotations
 
+import math
 from itertools import islice
 from typing import Any
 
@@ -23,10 +24,10 @@ def item_count(container: Any, layout: Layout) -> int:
 
 
 def sample_of(container: Any, layout: Layout, count: int, offset: float = 0) -> References:
-    """Evenly spread where items can be reached by index, from `offset` strides in. Otherwise the newest."""
+    """At most `count`: evenly spread where items can be indexed, from `offset` strides in, and otherwise the newest."""
     base = layout.base
-    stride = max(1, item_count(container, layout) // count)
-    spread = slice(int(offset * stride), count * stride, stride)
+    stride = max(1, math.ceil(item_count(container, layout) / count))
+    spread = slice(int(offset * stride), None, stride)
     if base is list or base is tuple:
         yield ITEM, list(base.__getitem__(container, spread))
     elif layout.shape == "array":

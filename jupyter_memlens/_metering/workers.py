@@ -2,21 +2,48 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+from dataclasses import dataclass
 from time import perf_counter, thread_time
 
 from jupyter_memlens._budget import Account, Budget
+from jupyter_memlens._diagnosis import thresholds
 from jupyter_memlens._evidence.readings import WorkerGrowth
-from jupyter_memlens._probes.workers import Worker, read_workers
+from jupyter_memlens._probes.workers import Worker, read_anonymous, read_workers
 
 _CHEAP = 0.002
+_BACKS_OFF = 0.5  # the pause is this share of the time since the workers last rose
+_SHARE_WHEN_LEVEL = 0.004  # of the time
 _MOST_REMEMBERED = 256
+
+
+@dataclass
+class _Life:
+    first: Worker
+    largest: Worker
+    first_read_at: float
+    last_read_at: float
+    left_out: int = 0  # what the profiler has taken in it
+
+    def growth(self) -> WorkerGrowth:
+        first, last = self.first, self.largest
+        return WorkerGrowth(last.pid, last.name, last.private - first.private, last.anonymous - first.anonymous)
+
+    def took_turns_with(self, other: _Life) -> bool:
+        """The other came after it, or came before it and grew likewise."""
+        if other.largest.name != self.largest.name:
+            return False
+        is_alike = other.growth().private > self.growth().private / 2
+        return other.first_read_at > self.last_read_at or (is_alike and other.last_read_at < self.first_read_at)
 
 
 class WorkerGauge:
     def __init__(self, budget: Budget) -> None:
         self._budget = budget
-        self._read_at = 0.0
-        self._seen: dict[int, tuple[Worker, Worker]] = {}  # the first reading and the largest
+        self._read_at = self._glanced_at = self._rose_at = 0.0
+        self._latest: list[Worker] = []
+        self._highest = 0
+        self._seen: dict[int, _Life] = {}
         self.total = 0
 
     @property
@@ -26,23 +53,54 @@ class WorkerGauge:
     def refresh_if_due(self, fresh: bool) -> None:
         """A large worker takes milliseconds to read. Its few readings are spread out, and `fresh` gets none."""
         account = self._account
-        has_paused = perf_counter() - self._read_at > 2 * account.last_cost
-        if (fresh and account.last_cost < _CHEAP) or (has_paused and account.has_credit()):
+        if (fresh and account.last_cost < _CHEAP) or (account.has_credit() and self._is_due(account.last_cost)):
             self.refresh()
+
+    def _is_due(self, cost: float) -> bool:
+        """Workers that stay below their highest level are read ever less often, until their RSS gives a reason."""
+        now = perf_counter()
+        pause = now - self._read_at
+        if pause <= 2 * cost:
+            return False
+        if not self.total or pause > min(_BACKS_OFF * (now - self._rose_at), cost / _SHARE_WHEN_LEVEL):
+            return True
+        if now - self._glanced_at < 2 * cost:
+            return False
+        self._glanced_at = now
+        levels = [(worker.anonymous, read_anonymous(worker.pid)) for worker in self._latest]
+        if not all(level for _, level in levels):  # one has ended, or there is no cheap reading here
+            return True
+        return self.total + sum(level - earlier for earlier, level in levels) > self._highest + thresholds.MOVED
 
     def refresh(self) -> None:
         began = thread_time()
-        workers = read_workers()
-        self.total, self._read_at = sum(worker.private for worker in workers), perf_counter()
-        self._account.charge(thread_time() - began)
+        workers, now = list(map(self._without_our_share, read_workers())), perf_counter()
         for worker in workers:
-            first, largest = self._seen.pop(worker.pid, (worker, worker))
-            self._seen[worker.pid] = first, worker if worker.private > largest.private else largest
+            life = self._seen.pop(worker.pid, None) or _Life(worker, worker, now, now)
+            life.largest, life.last_read_at = max(life.largest, worker, key=lambda each: each.private), now
+            self._seen[worker.pid] = life
         for pid in list(self._seen)[:-_MOST_REMEMBERED]:
             self._seen.pop(pid, None)
+        self._latest, self.total, self._read_at = workers, sum(worker.private for worker in workers), now
+        if self.total > self._highest + thresholds.NOISE:
+            self._highest, self._rose_at = self.total, now
+        self._account.charge(thread_time() - began)
+
+    def leave_out(self, pid: int, size: int) -> None:
+        if life := self._seen.get(pid):
+            life.left_out = size
+
+    def _without_our_share(self, worker: Worker) -> Worker:
+        life = self._seen.get(worker.pid)
+        return worker._replace(private=max(0, worker.private - life.left_out)) if life else worker
 
     def growth(self) -> list[WorkerGrowth]:
-        return [
-            WorkerGrowth(last.pid, last.name, last.private - first.private, last.anonymous - first.anonymous)
-            for first, last in list(self._seen.values())
-        ]
+        return [life.growth() for life in list(self._seen.values())]
+
+    def living(self) -> list[WorkerGrowth]:
+        """At the latest reading."""
+        return [life.growth() for life in list(self._seen.values()) if life.last_read_at >= self._read_at]
+
+    def were_replaced(self, pids: Collection[int]) -> bool:
+        lives = dict(self._seen)
+        return any(lives[pid].took_turns_with(other) for pid in pids if pid in lives for other in lives.values())

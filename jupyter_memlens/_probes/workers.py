@@ -33,6 +33,16 @@ def read_workers() -> list[Worker]:
     return [worker for pid in pids if (worker := _read_on_linux(pid, own_status))]
 
 
+def read_anonymous(pid: int) -> int:
+    """At a hundredth of the cost of its private memory. 0 off Linux, and for a process that has ended."""
+    return number(read_once(f"/proc/{pid}/status"), b"RssAnon:") * KIB if linux_readers() else 0
+
+
+def own_private() -> int:
+    """For a worker on Linux: the figure that its parent reads."""
+    return _private_kib(read_once("/proc/self/status"), read_once("/proc/self/smaps_rollup")) * KIB
+
+
 def _childless() -> bool:
     if sys.platform == "linux":
         try:

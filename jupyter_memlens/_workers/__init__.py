@@ -1,0 +1,1 @@
+"""Finding what grows inside forked workers."""

@@ -1,0 +1,67 @@
+"""In the parent: the connection to one worker, and what has come through it."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import pickle
+import socket
+
+import psutil
+
+from jupyter_memlens._evidence.workers import Obstacle
+from jupyter_memlens._workers.listener import can_listen
+from jupyter_memlens._workers.messages import LARGEST_MESSAGE, News, address_of, new_socket, peer_of
+
+
+class WorkerLink:
+    """Connecting is the request to look, and hanging up the request to stop. Nothing here waits."""
+
+    def __init__(self, pid: int, connection: socket.socket) -> None:
+        self.pid, self._connection = pid, connection
+        self.news = News()
+        self.is_open = True
+
+    def receive(self) -> None:
+        while self.is_open:
+            try:
+                message = self._connection.recv(LARGEST_MESSAGE)
+            except BlockingIOError:
+                return
+            except OSError:
+                message = b""
+            if not message:
+                self.close()
+            elif len(message) < LARGEST_MESSAGE:  # otherwise it was cut off
+                self.news = pickle.loads(message)
+
+    def close(self) -> None:
+        self.is_open = False
+        with contextlib.suppress(OSError), self._connection:
+            self._connection.shutdown(socket.SHUT_RDWR)  # workers forked since then have the descriptor too
+
+
+def connect_to(pid: int) -> WorkerLink | Obstacle | None:
+    """None for a worker that has ended."""
+    if not can_listen():
+        return _obstacle_in(pid)
+    connection = new_socket()
+    connection.setblocking(False)
+    if connection.connect_ex(address_of(pid, os.getpid())) == 0 and peer_of(connection) == pid:
+        return WorkerLink(pid, connection)
+    connection.close()
+    return _obstacle_in(pid)
+
+
+def _obstacle_in(pid: int) -> Obstacle | None:
+    try:
+        command = psutil.Process(pid).cmdline()
+    except psutil.Error:
+        return None
+    if not command:  # it is exiting
+        return None
+    if command == psutil.Process().cmdline():
+        return Obstacle.EARLIER_FORK if can_listen() else Obstacle.PLATFORM
+    if any("multiprocessing.spawn" in word or "multiprocessing.forkserver" in word for word in command):
+        return Obstacle.START_METHOD
+    return Obstacle.OTHER_PROGRAM

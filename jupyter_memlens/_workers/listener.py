@@ -1,0 +1,52 @@
+"""A thread in each process that `multiprocessing` forks, asleep until the parent asks what is growing there.
+
+A signal would need no thread, but it interrupts system calls, and not all C code retries them.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import socket
+import sys
+
+from jupyter_memlens._runtime import interpreter
+from jupyter_memlens._runtime.forking import can_fork
+from jupyter_memlens._runtime.main_thread import forget_pending_calls
+from jupyter_memlens._runtime.signals import start_unlisted_thread
+from jupyter_memlens._workers.investigation import WorkerInvestigation
+from jupyter_memlens._workers.messages import address_of, new_socket, peer_of
+
+
+def can_listen() -> bool:
+    return can_fork() and interpreter.IS_KNOWN
+
+
+def listen_in_future_workers() -> None:
+    """Before any run, since a pool or a persistent DataLoader is often made in an earlier cell."""
+    if can_listen():
+        os.register_at_fork(after_in_child=_start)
+
+
+def _start() -> None:
+    forker = sys._getframe().f_back
+    if forker is None or forker.f_globals.get("__name__") != "multiprocessing.popen_fork":
+        return
+    forget_pending_calls()
+    parent = os.getppid()
+    with contextlib.suppress(OSError, RuntimeError):  # out of descriptors or threads: the worker goes without
+        server = new_socket()
+        server.settimeout(None)
+        server.bind(address_of(os.getpid(), parent))
+        server.listen()
+        start_unlisted_thread(lambda: _serve(server, parent))
+
+
+def _serve(server: socket.socket, parent: int) -> None:
+    """Nothing that goes wrong here may show in the worker's output."""
+    with contextlib.suppress(Exception):
+        while True:
+            connection, _ = server.accept()
+            with connection:
+                if peer_of(connection) == parent:
+                    WorkerInvestigation(connection).follow()

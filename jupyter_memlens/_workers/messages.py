@@ -1,0 +1,51 @@
+"""How a process reaches its forked workers, and what they tell it."""
+
+from __future__ import annotations
+
+import socket
+import struct
+from dataclasses import dataclass, field
+
+from jupyter_memlens._evidence.holdings import Holding
+from jupyter_memlens._evidence.paths import Path
+from jupyter_memlens._evidence.traces import CodeLine
+
+LARGEST_MESSAGE = 1 << 17  # below the default size of a socket's buffer
+_CREDENTIALS = struct.Struct("iII")  # pid, user, group
+
+Stack = tuple[CodeLine, ...]  # the user's lines, outermost first
+
+
+@dataclass
+class News:
+    """All that a worker has found so far, so that only its latest message counts."""
+
+    looks: int = 0
+    holdings: list[Holding] = field(default_factory=list)
+    shares: dict[Path, float] = field(default_factory=dict)  # each holder's part of the worker's growth
+    stores: dict[Path, list[Stack]] = field(default_factory=dict)  # where each holder was seen to change
+    grown: int = 0  # between the first look and the latest
+    grown_since: int = 0
+    taken_by_us: int = 0  # mostly inherited pages that the looks have copied
+    fault: str = ""
+
+    def kept_by(self, holding: Holding) -> int:
+        """At the worker's highest level, which it may have reached after the latest look."""
+        kept = holding.kept + round(self.shares[holding.path] * self.grown_since)
+        return min(kept, holding.capacity or kept)
+
+
+def new_socket() -> socket.socket:
+    """A message on it arrives whole or not at all, so neither side ever has to wait for the other."""
+    return socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+
+
+def address_of(pid: int, parent: int) -> str:
+    """In Linux's abstract namespace, where it leaves no file behind."""
+    return f"\0memlens-{parent}-{pid}"
+
+
+def peer_of(connection: socket.socket) -> int:
+    """Anyone can bind or connect to such an address, so each side checks the other's pid with the kernel."""
+    credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
+    return int(_CREDENTIALS.unpack(credentials)[0])

@@ -1,0 +1,196 @@
+"""Holders inside forked workers, and what the workers notice of being looked into."""
+
+import pytest
+
+pytestmark = pytest.mark.linux_probes
+
+MB = 1_000_000
+DATASET = """
+    import os, time
+    from torch.utils.data import DataLoader, Dataset, IterableDataset
+
+    class Images(Dataset):
+        def __init__(self):
+            self.decoded = {}
+            self.slots = [None] * 800
+
+        def __len__(self):
+            return 800
+
+        def __getitem__(self, index):
+            image = np.full((200, 200), index, np.float32)
+            STORE
+            time.sleep(0.002)
+            return float(image.mean()), os.getpid()
+
+    def loader_of(dataset, **options):
+        return DataLoader(dataset, batch_size=10, num_workers=2, multiprocessing_context="fork", **options)
+"""
+EPOCH = """
+    total, pids = 0, set()
+    for means, makers in loader:
+        total += means.sum().item()
+        pids.update(makers.tolist())
+"""
+POOL = """
+    import functools, multiprocessing, os, threading, time
+    history = []
+
+    def remember(star):
+        alias = history
+        alias.append(np.full(150_000, star))
+        time.sleep(0.005)
+
+    @functools.cache
+    def memoised(star):
+        time.sleep(0.005)
+        return np.full(150_000, star)
+
+    def peak(star):
+        return memoised(star).max()
+
+    def in_c(star):
+        import ctypes
+        libc = ctypes.CDLL(None)
+        libc.malloc.restype = ctypes.c_void_p
+        ctypes.memset(libc.malloc(1_200_000), 1, 1_200_000)
+        time.sleep(0.005)
+
+    def state():
+        import signal
+        handlers = [str(signal.getsignal(number)) for number in sorted(signal.valid_signals())]
+        return threading.active_count(), sys.gettrace() is None, gc.isenabled(), handlers
+"""
+
+
+def dataset_kernel(kernel, store, loader="loader_of(Images())"):
+    kernel.run(DATASET.replace("STORE", store))
+    kernel.run(f"loader = {loader}")
+    return kernel
+
+
+@pytest.fixture
+def pool_kernel(kernel):
+    kernel.run(POOL)
+    kernel.run("pool = multiprocessing.get_context('fork').Pool(2)")
+    yield kernel
+    kernel.run("pool.terminate(); pool.join()")
+
+
+@pytest.mark.parametrize(
+    ("store", "options"),
+    [("self.decoded[index] = image", ""), ("self.slots[index] = image", "persistent_workers=True")],
+)
+def test_dataset_cache_is_named_with_its_line_and_workers(torch_kernel, store, options):
+    kernel = dataset_kernel(torch_kernel, store, f"loader_of(Images(), {options})")
+    report = kernel.profile(EPOCH)
+    (finding,) = [each for each in report["findings"] if each["leak"]]
+    assert (report["leak"], report["cause"]) == (True, "workers")
+    assert finding["holder"].endswith(f"dataset{store[4:].partition('[')[0]}[*]")
+    assert (finding["location"]["source"], finding["location"]["function"]) == (store, "Images.__getitem__")
+    assert not any("read from the source" in each for each in finding["evidence"])
+    assert finding["pids"] == kernel.value("sorted(pids)")
+    assert finding["kept_bytes"] == pytest.approx(800 * 160_000, rel=0.25)
+    assert kernel.value("total") == sum(range(800))
+
+
+def test_cache_that_each_epoch_fills_anew_is_counted_once(torch_kernel):
+    kernel = dataset_kernel(torch_kernel, "self.decoded[index] = image")
+    report = kernel.profile("for epoch in range(3):\n    for batch in loader:\n        pass")
+    finding = report["findings"][0]
+    assert (report["leak"], report["cause"], len(finding["pids"])) == (False, "workers", 2)
+    assert finding["kept_bytes"] == pytest.approx(800 * 160_000, rel=0.25)
+    assert "when they are replaced" in report["summary"]
+
+
+def test_healthy_workers_are_no_finding(torch_kernel):
+    report = dataset_kernel(torch_kernel, "pass").profile(EPOCH)
+    assert (report["leak"], report["cause"]) == (False, "none")
+
+
+def test_local_of_a_streaming_dataset(torch_kernel):
+    kernel = dataset_kernel(torch_kernel, "pass")
+    kernel.run("""
+        class Stream(IterableDataset):
+            def __iter__(self):
+                seen = []
+                for index in range(400):
+                    seen.append(np.full((200, 200), index, np.float32))
+                    time.sleep(0.002)
+                    yield 0.0, os.getpid()
+        loader = loader_of(Stream())
+    """)
+    finding = kernel.profile(EPOCH)["findings"][0]
+    assert finding["holder"].startswith("seen[*] in ")
+    assert finding["location"]["source"].startswith("seen.append(")
+
+
+def test_copy_on_write_names_the_list_that_is_read(torch_kernel):
+    kernel = dataset_kernel(torch_kernel, "pass")
+    kernel.run("""
+        class Captions(Dataset):
+            def __init__(self):
+                self.unread = [f"{i:08d}," * 400 for i in range(32_000)]
+                self.texts = [f"{i:08d} " * 330 for i in range(32_000)]
+            def __len__(self):
+                return len(self.texts) // 40
+            def __getitem__(self, i):
+                time.sleep(0.002)
+                return float(sum(map(len, self.texts[40 * i : 40 * i + 40]))), os.getpid()
+        loader = loader_of(Captions(), shuffle=True)
+    """)
+    finding = kernel.profile(EPOCH)["findings"][0]
+    assert (finding["cause"], finding["holder"]) == ("workers", "loader.dataset.texts")
+    assert finding["pids"] == kernel.value("sorted(pids)")
+    assert any("copy-on-write" in each for each in finding["evidence"])
+
+
+@pytest.mark.parametrize(
+    ("task", "holder", "line"),
+    [("remember", "history[*]", "alias.append("), ("peak", "memoised", "return memoised(star)")],
+)
+def test_pool_from_an_earlier_cell(pool_kernel, task, holder, line):
+    before = pool_kernel.value("pool.apply(state)")
+    finding = pool_kernel.profile(f"for star in range(100):\n    pool.apply({task}, (star,))")["findings"][0]
+    assert (finding["cause"], finding["leak"]) == ("workers", True)
+    assert finding["holder"].startswith(holder)
+    assert finding["location"]["source"].startswith(line)
+    assert finding["pids"] == pool_kernel.value("sorted(each.pid for each in multiprocessing.active_children())")
+    assert finding["kept_bytes"] == pytest.approx(120 * MB, rel=0.25)
+    assert pool_kernel.value("pool.apply(state)") == before
+    assert before[:3] == [1, True, True]
+
+
+def test_growth_in_c_gets_no_holder(pool_kernel):
+    finding = pool_kernel.profile("for star in range(100):\n    pool.apply(in_c, (star,))")["findings"][0]
+    assert (finding["cause"], finding["holder"], finding["pids"]) == ("workers", None, [])
+    assert any("found no holder" in each for each in finding["evidence"])
+
+
+def test_look_does_not_copy_a_large_table_into_the_worker(kernel):
+    kernel.run(POOL)
+    kernel.run("""
+        import psutil
+        table = {i: f"{i:08d} " * 330 for i in range(40_000)}
+        pool = multiprocessing.get_context("fork").Pool(2)
+        def dirty():
+            return sum(psutil.Process(each.pid).memory_full_info().uss for each in multiprocessing.active_children())
+    """)
+    finding = kernel.profile("for star in range(100):\n    pool.apply(remember, (star,))")["findings"][0]
+    private = kernel.value("dirty()")
+    kernel.run("pool.terminate(); pool.join()")
+    assert finding["holder"] == "history[*]"
+    assert private < 120 * MB + 100 * MB  # the table would add 120 MB in each
+
+
+def test_spawned_workers_are_said_to_be_out_of_reach(kernel):
+    (kernel.folder / "spawned_task.py").write_text(
+        "import time\nkept = []\ndef task(i):\n    kept.append(b'x' * (1_200_000 + i))\n    time.sleep(0.005)\n"
+    )
+    kernel.run("import importlib, multiprocessing; importlib.invalidate_caches(); import spawned_task")
+    kernel.run("pool = multiprocessing.get_context('spawn').Pool(1); pool.apply(spawned_task.task, (0,))")
+    finding = kernel.profile("for i in range(80):\n    pool.apply(spawned_task.task, (i,))")["findings"][0]
+    kernel.run("pool.terminate(); pool.join()")
+    assert (finding["cause"], finding["holder"]) == ("workers", None)
+    assert any("start method is spawn" in each for each in finding["evidence"])
+    assert "num_workers=0" in finding["advice"]
