@@ -11,7 +11,7 @@ from typing import NamedTuple
 import psutil
 
 from jupyter_memlens._probes import darwin
-from jupyter_memlens._probes.process import split_memory
+from jupyter_memlens._probes.process import split_memory, unique_bytes
 from jupyter_memlens._probes.procfs import KIB, linux_readers, number, read_once
 
 
@@ -113,7 +113,7 @@ def _read_portably(pid: int) -> Worker | None:
         process = psutil.Process(pid)
         private = anonymous = split_memory(process.memory_info(), darwin.footprint(pid)).private
         if sys.platform == "linux":  # elsewhere the figure has no inherited pages to begin with
-            private = min(anonymous, process.memory_full_info().uss)
+            private = min(anonymous, unique_bytes(process))
         if anonymous:
             return Worker(pid, process.name(), private, anonymous)
     return None

@@ -44,8 +44,8 @@ class CopyWatch:
             self._distance *= 2
 
     def _begin(self, worker: WorkerGrowth) -> None:
-        account = self._instruments.budget.workers
-        if account.has_credit(stretch=2):
+        account = self._instruments.budget.explaining
+        if account.has_credit():
             with account.timing():
                 self._before = worker, PageMap(worker.pid)
 

@@ -33,6 +33,7 @@ class WorkerHolders(Supplement):
         super().__init__(run)
         self._gauge = run.instruments.meter.workers
         self._copies = CopyWatch(run.instruments)
+        self._asked: set[int] = set()
         self._links: dict[int, WorkerLink] = {}
         self._fullest: list[WorkerLink] = []  # that were alive together, which each epoch's new workers are not
         self._obstacles: dict[int, Obstacle] = {}
@@ -70,8 +71,9 @@ class WorkerHolders(Supplement):
 
     def _connect(self, growing: list[WorkerGrowth]) -> None:
         for worker in growing:
-            if worker.pid in self._links or worker.pid in self._obstacles or len(self._links) >= _MOST_LINKS:
+            if worker.pid in self._asked or len(self._links) >= _MOST_LINKS:
                 continue
+            self._asked.add(worker.pid)
             answer = connect_to(worker.pid)
             debug.log(f"worker {worker.pid} grows: {'asked it to look' if isinstance(answer, WorkerLink) else answer}")
             if isinstance(answer, WorkerLink):
@@ -82,8 +84,11 @@ class WorkerHolders(Supplement):
     def _receive(self) -> None:
         links = list(self._links.values())
         for link in links:
+            looks = link.news.looks
             link.receive()
-            self._gauge.leave_out(link.pid, link.news.taken_by_us)
+            if link.news.looks != looks:
+                debug.log(f"worker {link.pid}: {link.news}")
+            self._gauge.leave_out(link.pid, link.news.taken_by_us, is_taking_more=link.news.is_looking and link.is_open)
             if link.news.fault:
                 self._run.instruments.faults.note(
                     f"memlens failed while looking inside a worker ({link.news.fault}). The worker was not affected."

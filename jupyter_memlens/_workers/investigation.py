@@ -8,22 +8,23 @@ import os
 import pickle
 import select
 import socket
+from collections.abc import Container
 from dataclasses import replace
-from time import perf_counter, thread_time
+from time import perf_counter
 from types import FrameType
 
 from jupyter_memlens._diagnosis import thresholds
 from jupyter_memlens._evidence.holdings import Holding
-from jupyter_memlens._evidence.paths import Path
+from jupyter_memlens._evidence.paths import Path, Step
 from jupyter_memlens._heap.census import Census, Limits, take_census
 from jupyter_memlens._heap.growth import find_growth
-from jupyter_memlens._probes.workers import own_private
 from jupyter_memlens._runtime.collector import collector_paused
 from jupyter_memlens._runtime.faults import Faults
 from jupyter_memlens._runtime.main_thread import run_in_main
 from jupyter_memlens._runtime.signals import DeferredSignals
 from jupyter_memlens._source.ownership import is_ours
 from jupyter_memlens._workers.messages import News
+from jupyter_memlens._workers.own_size import OwnSize
 from jupyter_memlens._workers.scope import scope_in_worker
 from jupyter_memlens._workers.store_watch import StoreWatch
 
@@ -31,7 +32,6 @@ _LOOK = Limits(seconds=0.1, objects=20_000, sample=True, spares_pages=True)
 _SHORTEST_WAIT = 0.004
 _LONGEST_WAIT = 1.0
 _WAIT_SHARE = 0.02  # of the time so far, so that a worker's last figure is off by no more
-_READING_SHARE = 0.02  # of the worker's time
 _WORTH_A_LOOK = 0.4  # of the growth so far; until a holder is found, it has to double
 _WORTH_TELLING = 0.03
 _WORTH_NAMING = 0.1  # a holder's share of the growth
@@ -45,10 +45,11 @@ class WorkerInvestigation:
         self._connection, self._pid = connection, os.getpid()
         self._news = News()
         self._first: Census | None = None
-        self._level_at_first = self._level_at_latest = own_private()
+        self._size = OwnSize()
+        self._level_at_first = self._level_at_latest = self._size.estimate()
         self._grown_by_path: dict[Path, int] = {}
         self._watch = StoreWatch(self._news.stores, self._send)
-        self._is_over = self._is_looking = False
+        self._is_over = False
 
     def follow(self) -> None:
         """Until the parent hangs up."""
@@ -57,21 +58,19 @@ class WorkerInvestigation:
         wait = _SHORTEST_WAIT
         try:
             while not (self._news.fault or hang_up.poll(1000 * wait)):
-                before = thread_time()
                 self._check_growth()
-                affordable = (thread_time() - before) / _READING_SHARE
-                wait = max(_SHORTEST_WAIT, affordable, min(_LONGEST_WAIT, _WAIT_SHARE * (perf_counter() - began)))
+                wait = max(_SHORTEST_WAIT, min(_LONGEST_WAIT, _WAIT_SHARE * (perf_counter() - began)))
         finally:
             self._is_over = True
             run_in_main(lambda _: self._watch.stop())
 
     def _level(self) -> int:
-        return own_private() - self._news.taken_by_us
+        return self._size.read() - self._news.taken_by_us
 
     def _check_growth(self) -> None:
         news, looks = self._news, self._news.looks
-        grown_since = self._level() - self._level_at_latest
-        if self._is_looking or looks != news.looks:
+        grown_since = self._size.estimate() - news.taken_by_us - self._level_at_latest
+        if news.is_looking or looks != news.looks:
             return
         if grown_since > max(thresholds.SUSPICIOUS, (_WORTH_A_LOOK if news.holdings else 1) * news.grown):
             run_in_main(self._look_from)
@@ -84,13 +83,14 @@ class WorkerInvestigation:
         if self._is_over or os.getpid() != self._pid or is_ours(frame.f_code.co_filename):
             return
         with DeferredSignals(), collector_paused():
-            self._is_looking = True
+            self._news.is_looking = True
             try:
+                self._send()
                 self._look(frame)
             except Exception as error:
                 self._news.fault = f"{type(error).__name__}: {error}"
             finally:
-                self._is_looking = False
+                self._news.is_looking = False
             self._send()
 
     def _look(self, frame: FrameType) -> None:
@@ -99,14 +99,14 @@ class WorkerInvestigation:
         census = take_census(scope_in_worker(frame), _LOOK, Faults(), last=suspects)
         if self._first is None:
             self._first, self._level_at_first = census, level
-        for step, root in census.root.children.items():  # a function's variables are there only while it runs
-            self._first.root.children.setdefault(step, root)
+        roots = {step: root for step, root in census.root.children.items() if root.offered}
+        self._first.root.children = roots | self._first.root.children  # a function's are there only while it runs
         news.grown = level - self._level_at_first
         holdings = [_scaled_up(each, census) for each in find_growth(self._first, census, suspects)]
         news.shares.update((each.path, self._share_of(each, level)) for each in holdings)
-        news.holdings = self._piles(holdings, census)
+        news.holdings = self._piles(holdings, roots.keys())
         news.looks, news.grown_since, self._level_at_latest = news.looks + 1, 0, level
-        del census
+        del census, roots
         news.taken_by_us += max(0, self._level() - level)
         self._watch.start([each.path for each in news.holdings], frame)
 
@@ -115,9 +115,11 @@ class WorkerInvestigation:
         lately = (holding.grown - self._grown_by_path.get(holding.path, 0)) / max(1, level - self._level_at_latest)
         return min(1.0, max(lately, holding.grown / max(1, self._news.grown)))
 
-    def _piles(self, holdings: list[Holding], census: Census) -> list[Holding]:
+    def _piles(self, holdings: list[Holding], roots: Container[Step]) -> list[Holding]:
         """A local has to grow twice running, since the batch that is being put together grows too."""
-        earlier, self._grown_by_path = self._grown_by_path, {each.path: each.grown for each in holdings}
+        earlier = self._grown_by_path
+        self._grown_by_path = {path: grown for path, grown in earlier.items() if path[0] not in roots}
+        self._grown_by_path.update((each.path, each.grown) for each in holdings)
 
         def is_a_pile(holding: Holding) -> bool:
             if holding.grown < _WORTH_NAMING * self._news.grown:
@@ -125,7 +127,7 @@ class WorkerInvestigation:
             gains_items = holding.path[0].kind != "local" and holding.new_items > 1
             return gains_items or holding.grown > earlier.get(holding.path, math.inf) + thresholds.STIRRING
 
-        unseen = [each for each in self._news.holdings if each.path[0] not in census.root.children]
+        unseen = [each for each in self._news.holdings if each.path[0] not in roots]
         piles = [replace(each, leaves=[], saved=[]) for each in holdings if is_a_pile(each)]
         return [*piles, *unseen][:_MOST_HOLDINGS]
 

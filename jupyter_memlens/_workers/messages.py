@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from jupyter_memlens._evidence.holdings import Holding
 from jupyter_memlens._evidence.paths import Path
 from jupyter_memlens._evidence.traces import CodeLine
+from jupyter_memlens._units import format_bytes
 
 LARGEST_MESSAGE = 1 << 17  # below the default size of a socket's buffer
 _CREDENTIALS = struct.Struct("iII")  # pid, user, group
@@ -27,7 +28,12 @@ class News:
     grown: int = 0  # between the first look and the latest
     grown_since: int = 0
     taken_by_us: int = 0  # mostly inherited pages that the looks have copied
+    is_looking: bool = False
     fault: str = ""
+
+    def __str__(self) -> str:
+        piles = ", ".join(f"{each.holder} {format_bytes(each.grown)}" for each in self.holdings) or "no holder"
+        return f"{self.looks} looks took {format_bytes(self.taken_by_us)}; of {format_bytes(self.grown)}, {piles}"
 
     def kept_by(self, holding: Holding) -> int:
         """At the worker's highest level, which it may have reached after the latest look."""

@@ -7,8 +7,9 @@ from time import thread_time
 from types import FrameType
 from typing import Any
 
-from jupyter_memlens._evidence.paths import Path
+from jupyter_memlens._evidence.paths import ITEM, Path
 from jupyter_memlens._heap.holders import HolderReader
+from jupyter_memlens._heap.roots import Scope
 from jupyter_memlens._runtime.event_sources import open_events
 from jupyter_memlens._runtime.events import CALLEES, LINES, NOTHING, Events
 from jupyter_memlens._runtime.signals import DeferredSignals
@@ -38,7 +39,7 @@ class StoreWatch:
         if not wanted or self._seconds_left <= 0:
             return
         scope = scope_in_worker(frame)
-        self._fingerprints = {path: self._reader.fingerprint(scope, path) for path in wanted}
+        self._fingerprints = {path: self._fingerprint(scope, path) for path in wanted}
         self._running, self._events = stack_since_fork(frame), open_events()
         self._events.add(self, [each for each in frames_since_fork(frame) if is_users(each.f_code.co_filename)])
 
@@ -73,10 +74,14 @@ class StoreWatch:
             if self._seconds_left <= 0 or not self._fingerprints:
                 self.stop()
 
+    def _fingerprint(self, scope: Scope, path: Path) -> Hashable:
+        """A path into a list of slots leads only to those at its ends, so the list itself is watched."""
+        return self._reader.fingerprint(scope, path[:-1] if path[-1] == ITEM else path)
+
     def _note_changes(self, frame: FrameType) -> None:
         scope = scope_in_worker(frame)
         for path, earlier in list(self._fingerprints.items()):
-            self._fingerprints[path] = now = self._reader.fingerprint(scope, path)
+            self._fingerprints[path] = now = self._fingerprint(scope, path)
             is_in_reach = bool(earlier and now)  # a local is not, while its generator waits
             if now == earlier or not (is_in_reach and self._running):
                 continue

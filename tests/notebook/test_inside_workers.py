@@ -183,7 +183,8 @@ def test_look_does_not_copy_a_large_table_into_the_worker(kernel):
     assert private < 120 * MB + 100 * MB  # the table would add 120 MB in each
 
 
-def test_spawned_workers_are_said_to_be_out_of_reach(kernel):
+def test_spawned_workers_are_said_to_be_out_of_reach(start_kernel):
+    kernel = start_kernel()
     (kernel.folder / "spawned_task.py").write_text(
         "import time\nkept = []\ndef task(i):\n    kept.append(b'x' * (1_200_000 + i))\n    time.sleep(0.005)\n"
     )

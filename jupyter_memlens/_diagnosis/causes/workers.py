@@ -37,6 +37,7 @@ _KEEP_IN_ARRAYS = (
     "Reading a Python object writes its reference count, so each worker ends up with a copy of the dataset. "
     "Keep the data in numpy arrays, tensors or Arrow tables rather than in lists or dicts."
 )
+_MAY_BE_A_PILE = "If it is in such already, they may be filling free memory that they inherited: try num_workers=0."
 
 
 def _trend(memory: DeviceEvidence) -> Trend:
@@ -153,22 +154,24 @@ def _unheld(memory: DeviceEvidence, size: float, held: float) -> Finding:
     finding.evidence += [
         f"Process {each.pid} ({each.name}) grew {format_bytes(each.private)}." for each in growing[:_MOST_LISTED]
     ]
-    inside, copied = memory.evidence.inside_workers, sum(map(copied_by, growing))
-    if copied <= (sum(each.private for each in growing) - held) / 2:
+    inside = memory.evidence.inside_workers
+    if sum(map(copied_by, growing)) <= (sum(each.private for each in growing) - held) / 2:
         finding.evidence.append("It is their own memory, not pages copied from this process.")
         finding.evidence += _why_no_holder(inside, growing)
         finding.advice = _RUN_IT_HERE
         return finding
     finding.evidence.append("It is copy-on-write: they copy the pages that they touch, so their RSS stays flat.")
-    finding.advice = _KEEP_IN_ARRAYS
-    for container in inside.copied[:1]:
-        if container.share >= thresholds.A_GOOD_PART:
-            finding.holder, finding.pids = container.holder, sorted(each.pid for each in growing if copied_by(each) > 0)
-            finding.summary = f"Workers are copying `{container.holder}`: {memory.growth_text(rate, size)}."
-            finding.evidence.append(
-                f"The copied pages are those of the {container.items:,} items of this {container.type_name}, "
-                f"which take {format_bytes(container.size)}. Each worker may come to copy all of that."
-            )
+    container = next((each for each in inside.copied if each.share >= thresholds.A_GOOD_PART), None)
+    if container is None:
+        finding.advice = f"{_KEEP_IN_ARRAYS} {_MAY_BE_A_PILE}"
+        return finding
+    finding.summary = f"Workers are copying `{container.holder}`: {memory.growth_text(rate, size)}."
+    finding.holder, finding.advice = container.holder, _KEEP_IN_ARRAYS
+    finding.pids = sorted(each.pid for each in growing if copied_by(each) > 0)
+    finding.evidence.append(
+        f"The copied pages are those of the {container.items:,} items of this {container.type_name}, "
+        f"which take {format_bytes(container.size)}. Each worker may come to copy all of that."
+    )
     return finding
 
 
