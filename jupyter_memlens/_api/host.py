@@ -89,6 +89,7 @@ class Process:
 
     host = Host()
     runs: deque[Report] = deque(maxlen=2)  # noqa: RUF012
+    scan_since_run: Report | None = None
     holdings: Sequence[Holding] = ()  # of the latest run
     earlier_cells: Collection[str] = ()  # the file names of those up to that run
     cells: Callable[[], ReportData] | None = None  # set while a notebook can watch its cells

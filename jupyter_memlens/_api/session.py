@@ -53,6 +53,7 @@ class Session:
         Process.is_recording = False
         self.report = report = as_report(self.recorder.close(error))
         Process.runs.append(report)
+        Process.scan_since_run = None
         Process.holdings = self.recorder.holdings
         Process.earlier_cells = set(self.recorder.setting.sources.cells())
         try:
