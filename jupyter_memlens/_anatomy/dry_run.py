@@ -63,7 +63,7 @@ def _attempt(call: ModelCall, models: Models, log: CallLog) -> DryRun | str:
         _cut_off_from_outside()
         return _finish_forward(run, call, models, log)
     except Exception:
-        return traceback.format_exc()
+        return traceback.format_exc(chain=False)
 
 
 def _finish_forward(run: FakeRun, call: ModelCall, models: Models, log: CallLog) -> DryRun:

@@ -11,6 +11,7 @@ from jupyter_memlens._anatomy.failure import FailedStep
 from jupyter_memlens._anatomy.shortage import identities, measure_shortage, with_card_named
 from jupyter_memlens._anatomy.steps import Steps
 from jupyter_memlens._anatomy.watcher import ACTIVITY, StepWatcher
+from jupyter_memlens._diagnosis import thresholds
 from jupyter_memlens._evidence.readings import HOST
 from jupyter_memlens._evidence.run import Evidence
 from jupyter_memlens._evidence.steps import Refusal, Shortage, StepParts
@@ -18,9 +19,10 @@ from jupyter_memlens._loops.loop import Loop
 from jupyter_memlens._recording.guard import MemoryLimitExceeded
 from jupyter_memlens._recording.supplements import Run, Supplement
 from jupyter_memlens._runtime.collector import collector_paused
-from jupyter_memlens._runtime.frames import frames_of
+from jupyter_memlens._runtime.frames import calling_frame, frames_from, frames_of, function_of
 from jupyter_memlens._runtime.out_of_memory import refusal_in
 from jupyter_memlens._runtime.tensors import plain_tensors, tensor_class
+from jupyter_memlens._runtime.training import phase_of
 
 _MOST_RESTARTS = 4
 _NO_EVENTS = "--peak measured no step, since a debugger or coverage tracer is installed and was left alone."
@@ -39,6 +41,7 @@ class StepAnatomy(Supplement):
         self._steps = Steps()
         self._watcher = StepWatcher(self._steps, run.instruments, run.setting.namespace)
         self._variables_before = identities(run.setting.namespace)
+        self._loops_in_models: set[tuple[str | None, int]] = set()  # functions and lines
         self._restarts = 0
         self._parts: list[StepParts] = []
         self._shortage: Shortage | None = None
@@ -54,7 +57,11 @@ class StepAnatomy(Supplement):
         return bool(self._steps.passes) and not (watcher.is_watching or watcher.has_finished)
 
     def on_enter(self, loop: Loop) -> None:
-        if self._is_paused and not loop.count:
+        if loop.count:
+            return
+        if any(phase_of(frame.f_code) == "forward" for frame in frames_from(calling_frame())):
+            self._loops_in_models.add((function_of(loop.code), loop.site.line))
+        elif self._is_paused:
             self._restart()
 
     def on_tick(self, loop: Loop, frame: FrameType | None, *, is_last: bool) -> None:
@@ -129,7 +136,23 @@ class StepAnatomy(Supplement):
         return replace(parts, capacity=capacity, limit=nearest.limit)
 
     def add_to(self, evidence: Evidence) -> Evidence:
-        return replace(evidence, step_parts=self._parts, shortage=self._shortage)
+        evidence = replace(evidence, step_parts=self._parts, shortage=self._shortage)
+        is_about_step = bool(self._parts or self._shortage) and evidence.status != "running"
+        return _without_judged_loop(evidence) if is_about_step and self._judges_only_layers(evidence) else evidence
+
+    def _judges_only_layers(self, evidence: Evidence) -> bool:
+        """With few steps, the longest loop is the one over a model's layers, and its growth is the activations."""
+        loop = evidence.step_loop or evidence.loop
+        lasting = [each for each in evidence.holdings if each.path[0].kind != "local" and not each.temporary]
+        keeps_more = any(each.new_items > 0 and each.grown > thresholds.NOISE for each in lasting)
+        return loop is not None and (loop.function, loop.line) in self._loops_in_models and not keeps_more
 
     def close(self) -> None:
         self._watcher.stop()
+
+
+def _without_judged_loop(evidence: Evidence) -> Evidence:
+    evidence = replace(evidence, steps=0, total_steps=None, holdings=[], inner_piles=[], peaks=[], lines=[])
+    if evidence.step_loop:
+        return replace(evidence, step_loop=None)
+    return replace(evidence, loop=None, iterations=0, total=None)

@@ -1,0 +1,95 @@
+"""Small models for the tests of a step's anatomy, and a count of their parts that shares no code with memlens."""
+
+from collections import Counter
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+
+class Transformer(nn.Module):
+    """A language model with tied weights, whose third layer is the widest."""
+
+    def __init__(self, reentrant=None):
+        super().__init__()
+        self.reentrant = reentrant
+        self.embedding = nn.Embedding(500, 64)
+        self.layers = nn.ModuleList(
+            nn.TransformerEncoderLayer(64, 4, width, dropout=0.1, batch_first=True) for width in (128, 128, 768, 128)
+        )
+        self.head = nn.Linear(64, 500, bias=False)
+        self.head.weight = self.embedding.weight
+
+    def forward(self, tokens):
+        hidden = self.embedding(tokens)
+        for layer in self.layers:
+            is_plain = self.reentrant is None
+            hidden = layer(hidden) if is_plain else checkpoint(layer, hidden, use_reentrant=self.reentrant)
+        return self.head(hidden).flatten(0, 1)
+
+    def batch(self, size, device="cpu"):
+        return torch.randint(500, (size, 32), device=device), torch.randint(500, (size * 32,), device=device)
+
+
+class ConvNet(nn.Sequential):
+    def __init__(self):
+        layers = []
+        for inputs, outputs, stride in ((3, 16, 1), (16, 16, 1), (16, 32, 2), (32, 32, 1), (32, 64, 2)):
+            layers += [nn.Conv2d(inputs, outputs, 3, stride, 1), nn.BatchNorm2d(outputs), nn.ReLU()]
+        super().__init__(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(64, 10))
+
+    def batch(self, size, device="cpu"):
+        return torch.randn(size, 3, 32, 32, device=device), torch.randint(10, (size,), device=device)
+
+
+class Wide(nn.Sequential):
+    """Its weights outweigh the activations of any small batch."""
+
+    def __init__(self):
+        super().__init__(nn.Linear(256, 1536), nn.ReLU(), nn.Linear(1536, 1536), nn.ReLU(), nn.Linear(1536, 10))
+
+    def batch(self, size, device="cpu"):
+        return torch.randn(size, 256, device=device), torch.randint(10, (size,), device=device)
+
+
+def train(model, optimizer, size, steps=1, autocast=False):
+    device = next(model.parameters()).device
+    for _ in range(steps):
+        inputs, targets = model.batch(size, device)
+        optimizer.zero_grad()
+        with torch.autocast(device.type, dtype=torch.bfloat16, enabled=autocast):
+            loss = F.cross_entropy(model(inputs), targets)
+        loss.backward()
+        optimizer.step()
+
+
+def count_parts(model, optimizer, step):
+    """Runs `step`, and counts each storage that autograd hands to a pack hook, under the module that is running."""
+    weights = {each.untyped_storage().data_ptr() for each in (*model.parameters(), *model.buffers())}
+    running, saved, handles, in_backward = [None], {}, [], torch._C._current_graph_task_id
+    for name, module in model.named_modules():
+        handles.append(module.register_forward_pre_hook(lambda *_, name=name: running.append(name)))
+        handles.append(module.register_forward_hook(lambda *_: running.__delitem__(-1), always_call=True))
+
+    def pack(tensor):
+        storage = tensor.untyped_storage()
+        if storage.data_ptr() not in weights and in_backward() == -1:
+            saved.setdefault(storage.data_ptr(), (running[-1], storage.nbytes()))
+        return tensor.detach()
+
+    with torch.autograd.graph.saved_tensors_hooks(pack, lambda tensor: tensor):
+        step()
+    for handle in handles:
+        handle.remove()
+    modules = Counter()
+    for name, size in saved.values():
+        modules[name] += size
+    state = [value for entry in optimizer.state.values() for value in entry.values() if torch.is_tensor(value)]
+    return {
+        "parameters": sum(each.nbytes for each in model.parameters()),
+        "gradients": sum(each.grad.nbytes for each in model.parameters() if each.grad is not None),
+        "optimizer": sum(each.nbytes for each in state),
+        "activations": sum(modules.values()),
+        "modules": {name: size for name, size in modules.most_common() if name is not None},
+    }
