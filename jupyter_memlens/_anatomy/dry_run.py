@@ -9,6 +9,7 @@ import sys
 import threading
 import traceback
 import warnings
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
@@ -38,6 +39,7 @@ class ModelCall:
     autocast: str | None  # the name of its dtype
     has_grad: bool
     device: str
+    log: CallLog  # of the step's earlier calls
 
 
 @dataclass(frozen=True)
@@ -45,23 +47,23 @@ class DryRun:
     graph: StepGraph
     log: CallLog
     outputs: Storages
-    rise: int
+    rise: Counter[str]
 
 
-def dry_run(call: ModelCall, models: Models, log: CallLog) -> DryRun | None:
-    """`log` has the step's earlier calls. None where there is no fork, or the model cannot do without its data."""
-    result = run_forked(lambda: _attempt(call, models, log), _LONGEST) if can_fork() else "there is no fork"
+def dry_run(call: ModelCall, models: Models) -> DryRun | None:
+    """Not inside `plain_tensors`. None where there is no fork, or the model cannot do without its data."""
+    result = run_forked(lambda: _attempt(call, models), _LONGEST) if can_fork() else "there is no fork"
     if isinstance(result, DryRun):
         return result
     debug.log(f"the dry run of the step failed: {result or 'it took too long'}")
     return None
 
 
-def _attempt(call: ModelCall, models: Models, log: CallLog) -> DryRun | str:
+def _attempt(call: ModelCall, models: Models) -> DryRun | str:
     try:
         run = FakeRun(call.device)
         _cut_off_from_outside()
-        return _finish_forward(run, call, models, log)
+        return _finish_forward(run, call, models, call.log)
     except Exception:
         return traceback.format_exc(chain=False)
 
@@ -81,7 +83,7 @@ def _finish_forward(run: FakeRun, call: ModelCall, models: Models, log: CallLog)
     with plain_tensors():
         graph = GraphReader(run.reader).read(losses + inputs)
         storages = {each.address: each for tensor in outputs for each in run.reader.storages(tensor)}
-    return DryRun(graph, log, storages, run.peak)
+    return DryRun(graph, log, storages, Counter({call.device: run.peak}))
 
 
 def _cut_off_from_outside() -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 from types import FrameType
@@ -10,7 +9,7 @@ from typing import Any
 
 from jupyter_memlens._anatomy.activations import parameters_of
 from jupyter_memlens._anatomy.calls import CallLog
-from jupyter_memlens._anatomy.dry_run import ModelCall, dry_run
+from jupyter_memlens._anatomy.dry_run import DryRun, ModelCall
 from jupyter_memlens._anatomy.models import by_device, storages_of
 from jupyter_memlens._anatomy.operations import Held, Operation, StepGraph, read_graph
 from jupyter_memlens._anatomy.parts import Pass, PassAnalysis
@@ -101,7 +100,7 @@ class FailedStep:
         weights = [*models.tensors("_parameters"), *models.tensors("_buffers"), *self._steps.optimizers.tensors()]
         return [*weights, *self._inside_model(), *self._heads]
 
-    def analyse(self, device: str, *, keeps_gradients: bool) -> PassAnalysis | None:
+    def analyse(self, dry: DryRun | None, *, keeps_gradients: bool) -> PassAnalysis | None:
         """None where the steps that were watched already tell more."""
         is_known = self.phase != "forward" and self._steps.with_backward()
         if self.phase is None or is_known:
@@ -109,8 +108,11 @@ class FailedStep:
         seen = replace(self._watched or Pass(CallLog()), graph=self._graph, basis="partial", rises={})
         seen.has_backward, seen.leading_sizes = self._has_grad(), self._surroundings.leading_sizes()
         seen.keeps_gradients |= keeps_gradients
-        if self._call_at is not None:
-            seen = self._with_forward_finished(seen, self._call_at, device)
+        if dry:
+            seen = replace(seen, graph=dry.graph, log=dry.log, outputs=dry.outputs, basis="estimated")
+            seen.rises["forward"] = dry.rise
+        elif self._call_at is not None:
+            self._log_running_calls(seen.log)
         elif self.phase != "optimizer":
             seen = self._with_graph_finished(seen)
         analysis = self._steps.add(seen)
@@ -121,21 +123,24 @@ class FailedStep:
             analysis.gradients |= {address: each for address, each in analysis.parameters.items() if address in trained}
         return analysis
 
-    def _with_forward_finished(self, seen: Pass, at: int, device: str) -> Pass:
-        variables = frame_variables(self._frames[at])
+    def model_call(self, device: str) -> ModelCall | None:
+        """The one that has failed, if its model lies on that device alone."""
+        if self._call_at is None:
+            return None
+        variables = frame_variables(self._frames[self._call_at])
         module, args, kwargs = variables["self"], variables["args"], variables["kwargs"]
-        on_devices = by_device(storages_of(all_tensors(module, "_parameters")).values())
-        call = ModelCall(module, args, kwargs, self._autocast(module), seen.has_backward, device)
-        result = dry_run(call, self._steps.models, seen.log.before_last_call()) if set(on_devices) == {device} else None
-        if result:
-            rises: dict[Phase, Counter[str]] = {"forward": Counter({device: result.rise})}
-            return replace(
-                seen, graph=result.graph, log=result.log, outputs=result.outputs, rises=rises, basis="estimated"
-            )
-        if not seen.log.calls:
-            name = self._steps.models.name_of(module)
-            seen.log.enter(module, name, list(tensors_among([args, kwargs])), self._reader)
-        return seen
+        if set(by_device(storages_of(all_tensors(module, "_parameters")).values())) != {device}:
+            return None
+        log = self._watched.log.before_last_call() if self._watched else CallLog()
+        return ModelCall(module, args, kwargs, self._autocast(module), self._has_grad(), device, log)
+
+    def _log_running_calls(self, log: CallLog) -> None:
+        """They at least tell the batch size."""
+        for frame in self._frames[self._call_at :]:
+            if phase_of(frame.f_code) == "forward":
+                variables = frame_variables(frame)
+                inputs = list(tensors_among([variables["args"], variables["kwargs"]]))
+                log.enter(variables["self"], self._steps.models.name_of(variables["self"]), inputs, self._reader)
 
     def _autocast(self, module: Any) -> str | None:
         """The error has left that block too. Tensors narrower than the parameters show it."""

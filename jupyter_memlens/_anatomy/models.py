@@ -18,6 +18,7 @@ Storages = dict[int, Storage]  # by address
 class Name(NamedTuple):
     model: int
     path: str  # as in `named_modules()`
+    type: str
 
 
 @dataclass
@@ -89,7 +90,7 @@ class Models:
         label = next((name for name in named if not name.startswith("_")), class_name(type(model)))
         for key, (path, module) in named_modules(model).items():
             if self.name_of(module) is None:
-                self._names[key] = weakref.ref(module), Name(len(self._models), path)
+                self._names[key] = weakref.ref(module), Name(len(self._models), path, class_name(type(module)))
         self._models.append(weakref.ref(model))
         self._labels.append(f"{label}[{len(self._labels)}]" if label in self._labels else label)
 

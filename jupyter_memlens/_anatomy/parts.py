@@ -82,6 +82,7 @@ class PassAnalysis:
             single_precision=self._single_precision(activations),
             modules=self._by_module(activations),
             module_inputs=self._module_inputs(),
+            module_types={self._models.path_of(call.name): call.name.type for call in self._calls if call.name},
             is_checkpointed=any(each.checkpoint or each.name.startswith("Checkpoint") for each in self._operations),
             lacks_backward=bool(self._operations) and not self.seen.has_backward,
             batch_size=self._batch_size(),

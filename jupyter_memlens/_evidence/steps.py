@@ -46,6 +46,7 @@ class StepParts:
     single_precision: int = 0  # of the activations: float32 that autocast could halve; 0 where it is on already
     modules: dict[str, int] = field(default_factory=dict)  # activations, by the innermost module that saved them
     module_inputs: dict[str, int] = field(default_factory=dict)  # of every module that ran, in that order
+    module_types: dict[str, str] = field(default_factory=dict)
     is_checkpointed: bool = False
     lacks_backward: bool = False  # graphs were built, and none was used
     batch_size: int | None = None

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
 from dataclasses import replace
 from types import FrameType
 
+from jupyter_memlens._anatomy.dry_run import dry_run
 from jupyter_memlens._anatomy.failure import FailedStep
+from jupyter_memlens._anatomy.parts import PassAnalysis
 from jupyter_memlens._anatomy.shortage import identities, measure_shortage, with_card_named
 from jupyter_memlens._anatomy.steps import Steps
 from jupyter_memlens._anatomy.watcher import ACTIVITY, StepWatcher
@@ -23,8 +24,10 @@ from jupyter_memlens._runtime.frames import calling_frame, frames_from, frames_o
 from jupyter_memlens._runtime.out_of_memory import refusal_in
 from jupyter_memlens._runtime.tensors import plain_tensors, tensor_class
 from jupyter_memlens._runtime.training import phase_of
+from jupyter_memlens._units import MB
 
 _MOST_RESTARTS = 4
+_ROOM_FOR_CHILD = 300 * MB  # a dry run copies the pages that it touches, and imports a part of torch
 _NO_EVENTS = "--peak measured no step, since a debugger or coverage tracer is installed and was left alone."
 _NO_STEP = "--peak found no step to measure: this thread called neither a torch module with parameters nor backward."
 _MISSED_TRAINING = (
@@ -68,8 +71,7 @@ class StepAnatomy(Supplement):
         if self._is_paused and self._watcher.has_training_begun():
             self._restart()
         if self._watcher.has_finished and not self._parts:
-            with plain_tensors():
-                self._parts = self._measured_parts()
+            self._keep_parts()
 
     def _restart(self) -> None:
         if self._restarts < _MOST_RESTARTS:
@@ -85,33 +87,44 @@ class StepAnatomy(Supplement):
             self._run.instruments.faults.note(_NO_STEP)
         if tensor_class() is None or not (refusal or self._run.options.peak):
             return
-        with collector_paused(), self._run.instruments.meter.own_work(), plain_tensors():
+        with collector_paused(), self._run.instruments.meter.own_work():
             if error and (refusal or isinstance(error, MemoryLimitExceeded)):
-                self._parts = list(self._parts_after_failure(error, refusal))
+                self._examine_failure(frames_of(error.__traceback__), refusal)
             else:
-                self._steps.find_optimizers(self._run.setting.namespace)
-                self._parts = self._measured_parts()
+                self._keep_parts()
         if has_missed_training:
             self._parts = [replace(each, lacks_backward=False) for each in self._parts]
             self._run.instruments.faults.note(_MISSED_TRAINING)
 
-    def _measured_parts(self) -> list[StepParts]:
-        return list(map(self._with_capacity, self._steps.parts(self._steps.with_backward() or self._steps.passes)))
+    def _keep_parts(self, failed: PassAnalysis | None = None) -> None:
+        steps = self._steps
+        with plain_tensors():
+            steps.find_optimizers(self._run.setting.namespace)
+            passes = [failed] if failed else steps.with_backward() or steps.passes
+            self._parts = list(map(self._with_capacity, steps.parts(passes)))
 
-    def _parts_after_failure(self, error: BaseException, refusal: Refusal | None) -> Iterator[StepParts]:
-        steps, instruments, frames = self._steps, self._run.instruments, frames_of(error.__traceback__)
-        failed = FailedStep(steps, frames, self._run.setting.namespace, self._watcher.current)
-        if refusal:
-            refusal = with_card_named(refusal, instruments.meter)
-            self._shortage = measure_shortage(refusal, failed, frames, self._variables_before, instruments)
+    def _examine_failure(self, frames: list[FrameType], refusal: Refusal | None) -> None:
+        """With no `refusal`, the run was stopped at the host's limit."""
+        instruments = self._run.instruments
+        refusal = refusal and with_card_named(refusal, instruments.meter)
         device = refusal.device if refusal else HOST
-        analysis = failed.analyse(device, keeps_gradients=self._watcher.will_keep_gradients)
-        steps.find_optimizers(self._run.setting.namespace)
-        for parts in steps.parts([analysis] if analysis else steps.with_backward() or steps.passes):
-            parts = self._with_capacity(parts)
-            if parts.device == device:
-                parts = self._as_it_ran_out(parts, is_watched=analysis is None or bool(analysis.seen.at_start))
-            yield parts
+        with plain_tensors():
+            step = FailedStep(self._steps, frames, self._run.setting.namespace, self._watcher.current)
+            if refusal:
+                self._shortage = measure_shortage(refusal, step, frames, self._variables_before, instruments)
+            call = step.model_call(device)
+        dry = dry_run(call, self._steps.models) if call and self._has_room_for_child() else None
+        with plain_tensors():
+            analysis = step.analyse(dry, keeps_gradients=self._watcher.will_keep_gradients)
+        self._keep_parts(analysis)
+        is_watched = analysis is None or bool(analysis.seen.at_start)
+        self._parts = [
+            self._as_it_ran_out(each, is_watched=is_watched) if each.device == device else each for each in self._parts
+        ]
+
+    def _has_room_for_child(self) -> bool:
+        headroom = self._run.guard.headroom()
+        return headroom.limit == "--limit" or headroom.size > _ROOM_FOR_CHILD
 
     def _as_it_ran_out(self, parts: StepParts, *, is_watched: bool) -> StepParts:
         """The error knows the device better than any reading."""

@@ -82,14 +82,10 @@ class FakeRun:
         if id(value) not in self._twins:
             with plain_tensors():
                 shape, dtype, has_grad = value.shape, value.dtype, value.requires_grad
-                storages, empty = self.reader.storages(value), self._torch.empty(shape, dtype=dtype, device="meta")
-                twin = self._mode.fake_tensor_converter.from_meta_and_device(
-                    self._mode, empty, self._torch.device(HOST)
-                )
+                storages = self.reader.storages(value)
             with self._mode:
-                twin = (
-                    self._torch.nn.Parameter(twin, has_grad) if is_parameter(value) else twin.requires_grad_(has_grad)
-                )
+                twin = self._torch.empty(shape, dtype=dtype, device=HOST, requires_grad=has_grad)
+                twin = self._torch.nn.Parameter(twin, has_grad) if is_parameter(value) else twin
             self.reader.real[twin.untyped_storage()._cdata] = storages
             self._twins[id(value)] = value, twin
         return self._twins[id(value)][1]
