@@ -54,8 +54,7 @@ def find_activations(
 def _may_be_copy(held: Held, operation: Operation) -> bool:
     """An operation that has the parameter itself needs no copy, whatever the shape of its other input."""
     has_parameter = any(each.is_parameter and len(each.shape) > 1 for each in operation.saved)
-    is_product = any(kind in operation.name for kind in ("mm", "Mm", "Conv", "Linear", "Rnn", "Compiled"))
-    return len(held.shape) > 1 and is_product and not has_parameter
+    return len(held.shape) > 1 and operation.is_product and not has_parameter
 
 
 def weight_operations(operations: list[Operation], parameters: Collection[int]) -> set[int]:

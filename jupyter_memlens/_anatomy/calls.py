@@ -19,7 +19,8 @@ _STILL_RUNNING = 2**63
 class Call:
     name: Name | None  # of the innermost module that a model has
     input_bytes: int
-    ended: int = _STILL_RUNNING  # a sequence number
+    began: int  # a sequence number
+    ended: int = _STILL_RUNNING
     data: Storages = field(default_factory=dict)  # of an outermost call: its inputs that have no history
     batch_size: int | None = None  # of an outermost call
 
@@ -44,7 +45,7 @@ class CallLog:
 
     def enter(self, module: Any, name: Name | None, inputs: list[Any], reader: TensorReader) -> None:
         outer = self._running[-1].name if self._running else None
-        call = Call(name or outer, sum(map(reader.own_bytes, inputs)))
+        call = Call(name or outer, sum({id(each): reader.own_bytes(each) for each in inputs}.values()), next_sequence_number())
         if not self._running:
             self._last_outermost = len(self.calls), len(self._numbers)
         if name and not outer:
@@ -89,6 +90,13 @@ class CallLog:
     def name_at(self, number: int) -> Name | None:
         at = bisect_right(self._numbers, number) - 1
         return self._names[at] if at >= 0 else None
+
+    def unrecorded(self) -> Counter[int]:
+        """The inputs of the calls that made no node, by the number of the node before them."""
+        sizes: Counter[int] = Counter()
+        for call in self.calls:
+            sizes[call.began - 1] += call.input_bytes * (call.ended == call.began)
+        return sizes
 
     def since(self, number: int) -> list[Call]:
         """The calls that had not ended when the node of that number was made."""

@@ -46,6 +46,16 @@ class Operation:
     saved: list[Held] = field(default_factory=list)
     checkpoint: int | None = None  # an id of the one that recomputes what it saved
     was_freed: bool = False  # by a backward pass
+    hidden: int = 0  # the bytes that a reentrant checkpoint will recompute
+
+    @property
+    def is_product(self) -> bool:
+        """Such an operation saves its inputs, a weight among them."""
+        return any(kind in self.name for kind in ("mm", "Mm", "Conv", "Linear", "Rnn", "Compiled"))
+
+    @property
+    def is_reentrant_checkpoint(self) -> bool:
+        return self.name == "CheckpointFunctionBackward"
 
 
 @dataclass

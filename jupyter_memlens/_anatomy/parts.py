@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import accumulate
 from operator import attrgetter
 
 from jupyter_memlens._anatomy.activations import Activation, find_activations, parameters_of
@@ -18,6 +19,7 @@ from jupyter_memlens._evidence.steps import Basis, StepMoment, StepParts
 from jupyter_memlens._model import Phase
 
 _HALF_PRECISION = ("torch.float16", "torch.bfloat16")
+_RECOMPUTED_PER_INPUT = 1.5  # its modules save about their inputs, and gradients come on top
 
 
 @dataclass
@@ -50,6 +52,9 @@ class PassAnalysis:
         weights = Weights(self.parameters, seen.weights.buffers, shapes=seen.weights.shapes)
         self._activations = find_activations(operations, weights, seen.log, self._data)
         self.gradients = self._find_gradients()
+        unrecorded = seen.log.unrecorded()
+        for checkpoint in filter(attrgetter("is_reentrant_checkpoint"), operations):
+            checkpoint.hidden = round(_RECOMPUTED_PER_INPUT * unrecorded[checkpoint.number])
 
     def _find_gradients(self) -> Storages:
         if not self.seen.has_backward:
@@ -80,10 +85,11 @@ class PassAnalysis:
             activations=sum(each.size for each in activations),
             weight_copies=sum(each.size for each in activations if each.is_weight_copy),
             single_precision=self._single_precision(activations),
+            small_block=_small_block(activations),
             modules=self._by_module(activations),
             module_inputs=self._module_inputs(),
             module_types={self._models.path_of(call.name): call.name.type for call in self._calls if call.name},
-            is_checkpointed=any(each.checkpoint or each.name.startswith("Checkpoint") for each in self._operations),
+            is_checkpointed=any(each.checkpoint or each.is_reentrant_checkpoint for each in self._operations),
             lacks_backward=bool(self._operations) and not self.seen.has_backward,
             batch_size=self._batch_size(),
             other=max(0, self._level_without_step(device) - parameters - state_then),
@@ -127,8 +133,6 @@ class PassAnalysis:
             return moments
         # Temporaries are of the order of the tensors around them, so they are the batch's only as far as those are.
         of_batch = missing if not self._operations else min(missing, max(each.for_batch for each in moments))
-        if any(each.name.startswith("Checkpoint") for each in self._operations):
-            of_batch = missing  # a reentrant checkpoint hides all that it recomputes
         raised = fullest._replace(fixed=fullest.fixed + missing - of_batch, passing=fullest.passing + of_batch)
         return [raised if each is fullest else each for each in moments]
 
@@ -166,6 +170,12 @@ class PassAnalysis:
             return given if _is_borne_out(given, shapes) else None
         votes = Counter(shape[0] for shape in shapes if len(shape) > 1 and shape[0] in self.seen.leading_sizes)
         return next((size for size, _ in votes.most_common(1)), None)
+
+
+def _small_block(activations: list[Activation]) -> int:
+    sizes = sorted(each.size for each in activations if not each.is_weight_copy)
+    quarter = sum(sizes) / 4
+    return next((size for size, so_far in zip(sizes, accumulate(sizes), strict=True) if so_far >= quarter), 0)
 
 
 def _is_borne_out(batch_size: int, shapes: Collection[tuple[int, ...]]) -> bool:

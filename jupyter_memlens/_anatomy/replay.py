@@ -120,15 +120,20 @@ class BackwardReplay:
         return sum(each.size for each in operation.outputs) if self._devices[operation.key] == self._device else 0
 
     def _recomputed_for(self, operation: Operation) -> int:
-        """What it saved is gone, or not there yet. Most operations save about as much as they put out."""
-        return self._output_size(operation) if operation.checkpoint else 0
+        """What it saves is not there to be seen. Most operations save about as much as they put out."""
+        if operation.checkpoint is None:
+            return 0
+        return self._input_size(operation) if operation.is_product else self._output_size(operation)
+
+    def _input_size(self, operation: Operation) -> int:
+        inputs = (self._gradient_for(*place) for place in operation.inputs if place[0] in self._by_key)
+        return sum(each.size for each in inputs if not each.is_fixed)
 
     def _workspace(self, operation: Operation) -> int:
         """A convolution copies its gradient and its input into the layout that its kernel wants."""
-        if not operation.name.startswith("Convolution"):
-            return 0
-        inputs = sum(self._gradient_for(*place).size for place in operation.inputs[:1] if place[0] in self._by_key)
-        return self._output_size(operation) + inputs
+        if operation.name.startswith("Convolution"):
+            return self._output_size(operation) + self._input_size(operation)
+        return operation.hidden if self._devices[operation.key] == self._device else 0
 
     def _use(self, gradient: _Gradient, users: int) -> _Gradient:
         was_alive = gradient.users > 0

@@ -10,7 +10,11 @@ from jupyter_memlens._evidence.steps import StepMoment, StepParts
 
 # The share of the room that a batch is planned to fill. Allocators cannot use every gap between their blocks.
 _USABLE_ON_DEVICE = 0.9
-_USABLE_ON_HOST = 0.75
+_USABLE_ON_HOST = 0.8
+_USABLE_IN_HEAP = 0.47  # measured on glibc: after a few steps, such tensors have 1.5 to 2.1 times their size resident
+_LARGEST_IN_HEAP = 32 * 2**20  # malloc maps a larger block by itself, and hands it back whole
+_FAR = 4  # times the batch that was measured, whose temporaries were too brief to be seen in full
+_USABLE_WHEN_FAR = 0.92  # of the above
 
 
 def peak_of(parts: StepParts, moments: Iterable[StepMoment] | None = None) -> int:
@@ -43,9 +47,16 @@ def largest_batch(parts: StepParts, moments: list[StepMoment] | None = None) -> 
     shares = [left / each.for_batch for left, each in rooms if each.for_batch]
     if parts.batch_size is None or parts.basis == "partial" or not shares:
         return None
-    usable = _USABLE_ON_HOST if parts.device == HOST else _USABLE_ON_DEVICE
     most = parts.batch_size * min(shares)
-    largest = max(math.floor(usable * most), int(most >= 1))
+    largest = max(math.floor(_usable(parts, min(shares)) * most), int(most >= 1))
     if parts.ran_out:
         return largest if largest < parts.batch_size else None  # then something else has taken the room
     return max(largest, parts.batch_size) if most >= parts.batch_size else largest
+
+
+def _usable(parts: StepParts, scale: float) -> float:
+    """`scale` is how many times its own batch would fill the room to the last byte."""
+    if parts.device != HOST:
+        return _USABLE_ON_DEVICE * (_USABLE_WHEN_FAR if scale > _FAR else 1)
+    is_in_heap = parts.small_block * scale * _USABLE_ON_HOST < _LARGEST_IN_HEAP
+    return _USABLE_IN_HEAP if is_in_heap else _USABLE_ON_HOST

@@ -44,6 +44,7 @@ class StepParts:
     activations: int = 0
     weight_copies: int = 0  # of the activations: what autocast and the like make of the parameters
     single_precision: int = 0  # of the activations: float32 that autocast could halve; 0 where it is on already
+    small_block: int = 0  # a quarter of the activations' bytes are in storages no larger than this
     modules: dict[str, int] = field(default_factory=dict)  # activations, by the innermost module that saved them
     module_inputs: dict[str, int] = field(default_factory=dict)  # of every module that ran, in that order
     module_types: dict[str, str] = field(default_factory=dict)

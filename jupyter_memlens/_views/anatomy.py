@@ -91,8 +91,7 @@ def _batch(anatomy: Anatomy) -> str:
         text += f", at {format_bytes(anatomy.bytes_per_sample)} of activations a sample"
     if anatomy.largest_batch is None:
         return f"{text}."
-    return (
-        f"{text}. The largest that fits is {anatomy.largest_batch:,}."
-        if anatomy.largest_batch
-        else f"{text}. None fits."
-    )
+    if not anatomy.largest_batch:
+        return f"{text}. None fits."
+    allowance = ", with room for the gaps that malloc leaves" if anatomy.device == "cpu" else ""
+    return f"{text}. The largest that fits is {anatomy.largest_batch:,}{allowance}."
