@@ -23,6 +23,7 @@ class SourceFacts:
     carriers: list[Holding] = field(default_factory=list)  # single tensors with history that outlive an iteration
     loop_line: int = 0
     graphs: list[Holding] = field(default_factory=list)  # all the holders of graphs that have grown
+    runs_again: bool = False  # the whole cell is what repeats
 
     def statements(self, filename: str, line: int) -> list[ast.stmt]:
         return statements_at(self.sources[filename].tree, line)

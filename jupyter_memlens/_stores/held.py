@@ -154,7 +154,9 @@ def _search_source(holding: Holding, facts: SourceFacts) -> Place | None:
             continue
         candidates = [
             (is_repeated, statement)
-            for statement, is_repeated in _simple_statements(source.tree, False)
+            for statement, is_repeated in _simple_statements(
+                source.tree, facts.runs_again and filename == facts.filename
+            )
             if written_by(statement) & names and not _only_empties(statement)
         ]
         repeated = [each for is_repeated, each in candidates if is_repeated or _has_loop_expression(each)]
