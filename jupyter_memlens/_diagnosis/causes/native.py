@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 
 from jupyter_memlens._diagnosis import thresholds
 from jupyter_memlens._diagnosis.attribution import Attribution
 from jupyter_memlens._diagnosis.device_evidence import DeviceEvidence
 from jupyter_memlens._evidence.holdings import Holding
+from jupyter_memlens._evidence.native import FOREIGN_CALLS, OF_PYTHON_OBJECTS, RUNTIMES, NativeStack, is_in
 from jupyter_memlens._model import Finding
-from jupyter_memlens._units import format_bytes
+from jupyter_memlens._units import format_bytes, plural
+
+_MOST_OTHER_STACKS = 2
 
 
 def find_unheld(shares: Attribution) -> Iterator[Finding]:
@@ -25,7 +29,7 @@ def find_unheld(shares: Attribution) -> Iterator[Finding]:
         return
     awaits_trim = not is_over and memory.retouched > size / 2
     if is_alarming and memory.evidence.has_searched and not awaits_trim:
-        yield _native(memory, size)
+        yield _with_stack(_native(memory, size), shares)
 
 
 def _native(memory: DeviceEvidence, size: float) -> Finding:
@@ -45,6 +49,46 @@ def _native(memory: DeviceEvidence, size: float) -> Finding:
         "or run that stage in a worker process that is restarted now and then."
     )
     return finding
+
+
+def _with_stack(finding: Finding, shares: Attribution) -> Finding:
+    capture = shares.memory.evidence.native
+    if not shares.memory.is_host:
+        return finding
+    if capture is None:
+        finding.advice += " Run it again with --native to see which C function allocates it."
+        return finding
+    stacks = _suspects(shares)
+    if not stacks:
+        finding.evidence += filter(None, [capture.why_none])
+        return finding
+    finding.native_stack = stacks[0].frames
+    for stack in stacks[: 1 + _MOST_OTHER_STACKS]:
+        left = f"{plural(stack.blocks, 'block')}, {format_bytes(stack.size)} in all"
+        finding.evidence.append(f"{_allocator_of(stack)} left {left}, over {plural(capture.iterations, 'iteration')}.")
+    return finding
+
+
+def _suspects(shares: Attribution) -> list[NativeStack]:
+    """The stacks with a good part of the unexplained growth. Python's objects come last: a variable may hold those."""
+    capture, evidence = shares.memory.evidence.native, shares.memory.evidence
+    assert capture
+    expected = shares.unexplained / max(1, evidence.steps) * capture.iterations
+    if evidence.axis == "second":  # its iterations are only estimated
+        expected = sum(each.size for each in capture.stacks) * shares.unexplained / shares.memory.trend.grown
+    large = [each for each in capture.stacks if each.size >= thresholds.A_GOOD_PART * expected]
+    of_c = [each for each in large if not is_in(each.frames[0].library, OF_PYTHON_OBJECTS)]
+    return of_c or sorted(large, key=lambda each: abs(each.size - expected))[:1]
+
+
+def _allocator_of(stack: NativeStack) -> str:
+    frame = next((each for each in stack.frames if not is_in(each.library, RUNTIMES)), stack.frames[0])
+    if is_in(frame.library, FOREIGN_CALLS):
+        return "Python code that calls the allocator itself, through ctypes or cffi,"
+    place = f"{os.path.basename(frame.file)}:{frame.line}" if frame.file and frame.line else None
+    where = ", ".join(filter(None, [place, os.path.basename(frame.library or "")]))
+    name = "A function with no symbol" if frame.function.startswith("<") else f"`{frame.function}`"
+    return f"{name} ({where})" if where else name
 
 
 def _unowned(memory: DeviceEvidence, holdings: list[Holding], size: float) -> Finding:

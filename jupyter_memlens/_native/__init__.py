@@ -1,0 +1,1 @@
+"""The C stacks of allocations that are not freed, from memray."""
