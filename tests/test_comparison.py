@@ -102,3 +102,7 @@ def test_shorter_run_of_the_same_loop_will_do_where_the_leak_would_have_shown():
     before = replace(leaking(4 * MB, **loop("kept append net x mean")), iterations=100)
     after = healthy(**loop("kept append net x mean detach", "for i in range(50):"))
     assert compare_runs([before, after]).summary.startswith("The fix worked")
+
+
+def test_runs_with_one_title_are_told_apart():
+    assert compare_runs([healthy(title="train.py"), healthy(title="train.py")]).title == "train.py (1) vs train.py (2)"

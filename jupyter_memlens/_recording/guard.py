@@ -77,7 +77,8 @@ class Guard:
         grown = self._meter.used - self._used_at_stop
         if self._guards_real and self._real_headroom() < self._real_reserve / 2:
             return grown > self._real_reserve / 4
-        return self._limit is not None and grown > self._limit / 4
+        # Saving may take a copy of all that is held. More than that is a loop that has swallowed the stop.
+        return self._limit is not None and grown > self._used_at_stop
 
     def trip(self) -> MemoryLimitExceeded:
         self._used_at_stop = self._meter.used

@@ -20,7 +20,7 @@ def test_run_all_in_the_quickstart_shows_the_live_chart_and_then_explains_it(ser
     index = next(index for index, cell in enumerate(cells) if cell.source.startswith("%%memlens"))
     notebook = open_notebook(server, *cells)
     page.get_by_role("menuitem", name="Run").click()
-    page.get_by_role("menuitem", name="Run All Cells", exact=True).click()
+    page.locator(".lm-Menu [data-command='runmenu:run-all']").click()
     view = notebook.view(index)
     expect(view.locator(".ml-canvas").first).to_be_in_viewport(ratio=0.9)
     expect_chart_to_advance(view)

@@ -74,6 +74,24 @@ def test_each_kind_of_report_fits_a_narrow_window(show, page, build, label, char
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
 
 
+@pytest.mark.parametrize("width", [300, 600, 1300])
+def test_names_and_sizes_are_always_in_sight(show, page, width):
+    """300 px is what JupyterLab leaves an output in a window of 600."""
+    page.set_viewport_size({"width": width, "height": 800})
+    leak = reports.graph_leak()
+    leak.tensors[0].grad_fn = "CompiledFunctionBackward" * 5
+    leak.tensors[0].holder = "trainer.callbacks['best_checkpoint'].validation_outputs[*]['logits']"
+    leak.lines[0].file = "experiments/segmentation/ablations/long_name_of_a_module.py"
+    for data, headings in [(leak, ["Pinned", "Own", "Kept"]), (reports.comparison(), ["An iteration", "Peak"])]:
+        view = show(data)
+        open_everything(view)
+        for heading in headings:
+            expect(view.locator(".ml-grid").get_by_role("columnheader", name=heading)).to_be_visible()
+        hidden = view.locator(".ml-scroll").evaluate_all("(all) => all.map((e) => e.scrollWidth - e.clientWidth)")
+        assert set(hidden) == {0}
+    expect(view.locator(".ml-left-out").first).to_contain_text("Cause graph")
+
+
 def test_the_chart_has_a_readout_zooms_and_hides_series(show, page):
     view = show(reports.graph_leak())
     chart = view.locator(".ml-canvas").first

@@ -44,3 +44,18 @@ def test_text_view_leads_with_the_verdict(kernel):
 def test_report_gives_a_widget(kernel):
     kernel.profile(LEAK)
     assert WIDGET in kernel.run(f"display({REPORT}.widget())").displays[-1]
+
+
+def test_an_interrupt_that_is_answered_by_exiting_is_still_an_interrupt(kernel):
+    """As Lightning's `fit` answers it."""
+    cell = """
+        try:
+            for i in range(3000):
+                print("going", flush=True)
+                time.sleep(0.01)
+        except KeyboardInterrupt:
+            raise SystemExit(1)
+    """
+    final = kernel.interrupt_on("going", profiled(cell), delay=0.3).displays[-1]["text/plain"]
+    assert kernel.report()["status"] == "interrupted"
+    assert "SystemExit" not in final

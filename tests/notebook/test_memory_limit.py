@@ -26,6 +26,38 @@ def test_leak_is_stopped_below_the_limit_with_its_diagnosis(fresh_kernel, name):
     assert 300 * MB < fresh_kernel.value("sum(array.nbytes for array in kept)") < fresh_kernel.value(HELD) <= 600 * MB
 
 
+def test_the_stop_is_told_once_with_one_figure_and_no_forecast(fresh_kernel):
+    outcome = fresh_kernel.attempt(profiled("kept = []\n" + RUNAWAYS["called function"], "--limit 300MB"))
+    [error] = outcome.contents("error")
+    message = "stopped short of --limit 300 MB, with all variables intact. Raise --limit to run on."
+    assert error["traceback"] == [f"MemoryLimitExceeded: {message}"]
+    for shown in (outcome.displays[-1]["text/plain"], outcome.displays[-1]["text/html"]):
+        assert not [words for words in ("--limit", "headroom", "At this rate") if words in shown]
+    assert fresh_kernel.value(f"str({REPORT})").count(message[1:]) == 1
+
+
+def test_a_finally_block_may_take_its_time_and_a_copy_of_the_data(fresh_kernel):
+    cell = f"""
+        kept, saved = [], False
+        try:
+            for i in range(300):
+                {GROW}
+        finally:
+            copy = [array.copy() for array in kept[::2]]
+            for _ in range(60):
+                time.sleep(0.1)
+            saved = True
+    """
+    assert fresh_kernel.attempt(profiled(cell, "--limit 400MB")).error == "MemoryLimitExceeded"
+    assert fresh_kernel.value("saved")
+
+
+def test_a_loop_that_swallows_the_stop_is_stopped_again(fresh_kernel):
+    cell = f"kept = []\ntry:\n    while True:\n        {GROW}\nexcept BaseException:\n    pass\n" + RUNAWAYS["while"]
+    assert fresh_kernel.attempt(profiled(cell, "--limit 300MB")).error == "MemoryLimitExceeded"
+    assert fresh_kernel.value("len(kept)") < 200
+
+
 def test_limit_is_not_an_ordinary_exception(kernel):
     assert kernel.value("issubclass(jupyter_memlens.MemoryLimitExceeded, BaseException)")
     assert not kernel.value("issubclass(jupyter_memlens.MemoryLimitExceeded, Exception)")

@@ -58,6 +58,8 @@ def test_compare_magic_takes_names_files_or_the_last_two_runs(two_runs, argument
     shown = two_runs.run(f"%memlens compare {arguments}").text
     summary = two_runs.value("jupyter_memlens.compare(before, after).summary")
     assert "".join(summary.split()) in "".join(shown.split())
+    assert "before  LEAK" in shown
+    assert "after  NOT A LEAK" in shown
 
 
 def test_compare_needs_two_runs(fresh_kernel):

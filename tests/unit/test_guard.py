@@ -48,7 +48,7 @@ def test_a_run_that_begins_inside_the_reserve_may_use_half_of_what_is_left(guard
     assert first_stop(*guarded(None, used=3960)) == 3981
 
 
-@pytest.mark.parametrize(("limit", "again"), [("1GB", 1220), (None, 3961)])
+@pytest.mark.parametrize(("limit", "again"), [("1GB", 1939), (None, 3961)])
 def test_after_a_stop_it_acts_again_only_if_memory_goes_on_growing(guarded, limit, again):
     guard, meter = guarded(limit)
     first_stop(guard, meter)

@@ -54,6 +54,16 @@ def test_the_html_has_the_answer_and_a_chart():
     assert {"iteration", "trend", "+100 MB"} <= set(words)
 
 
+def test_the_chart_image_brings_its_own_background():
+    """An image cannot follow the page's theme, and its labels are dark."""
+    [source] = [attrs["src"] for tag, attrs in Parsed(render_html(reports.graph_leak())).tags if tag == "img"]
+    image = ElementTree.fromstring(b64decode(source.split(",")[1]))
+    background = image[0]
+    assert (background.get("width"), background.get("height")) == (image.get("width"), image.get("height"))
+    assert min(bytes.fromhex(background.get("fill")[1:])) > 240
+    assert max(bytes.fromhex(image.get("fill")[1:])) < 120
+
+
 def test_input_size_adds_peak_against_the_quantity():
     growth, peaks = Parsed(render_html(reports.input_size())).charts()
     assert "23" in growth

@@ -119,7 +119,7 @@ export function chartView(host) {
 /** @param {Layer} layer @param {Palette} palette */
 function swatch(layer, palette) {
   const { colour, dash } = style(layer, palette);
-  const element = set(el("span", "swatch"), { "data-kind": layer.kind });
+  const element = set(el("span", "stroke"), { "data-kind": layer.kind });
   element.style.color = colour;
   let end = 0;
   const stops = dash.map((length, index) => `${index % 2 ? "transparent" : colour} ${end}px ${(end += length)}px`);
