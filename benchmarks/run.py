@@ -11,6 +11,7 @@ import sys
 from collections.abc import Iterable
 from importlib.metadata import version
 
+import full_kernel
 import latency
 import overhead
 import scale
@@ -23,6 +24,7 @@ PARTS = {
     "idle": ("Extra share of a core while a loop waits", overhead.while_idle),
     "latency": ("Waiting, with torch and pandas loaded for the cells", latency.waits),
     "scale": ("Scale", scale.limits),
+    "kernel": ("A full kernel", full_kernel.costs),
 }
 
 

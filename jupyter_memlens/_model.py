@@ -188,6 +188,7 @@ class Forecast:
 class ModuleActivations:
     name: str  # as in `named_modules()`
     activations: int
+    type: str = ""  # its class
 
 
 @dataclass

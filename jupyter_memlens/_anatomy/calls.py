@@ -45,7 +45,9 @@ class CallLog:
 
     def enter(self, module: Any, name: Name | None, inputs: list[Any], reader: TensorReader) -> None:
         outer = self._running[-1].name if self._running else None
-        call = Call(name or outer, sum({id(each): reader.own_bytes(each) for each in inputs}.values()), next_sequence_number())
+        call = Call(
+            name or outer, sum({id(each): reader.own_bytes(each) for each in inputs}.values()), next_sequence_number()
+        )
         if not self._running:
             self._last_outermost = len(self.calls), len(self._numbers)
         if name and not outer:

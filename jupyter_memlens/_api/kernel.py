@@ -67,7 +67,8 @@ def top_in(namespace: Mapping[str, Any], name: str | None, frame: FrameType | No
 
 
 def why_in(namespace: Mapping[str, Any], expression: str) -> Report:
-    target = Root(spelled(expression), "member", [evaluate(expression, namespace)])
+    values = [evaluate(expression, namespace)]
+    target = Root(spelled(expression), "member", values)
     return _answer(namespace, None, [target], lambda regions: why_report(regions, 0))
 
 

@@ -65,7 +65,8 @@ def scan_scope(scope: Scope, name: str | None) -> Report:
         report.notes.append(f"The scan {why} after {census.objects:,} objects, so its sizes are lower bounds.")
         if not report.leak:
             report.leak = None
-    return as_report(identified(report, facts.sources))
+    Process.scan_since_run = as_report(identified(report, facts.sources))  # for `%memlens fix`
+    return Process.scan_since_run
 
 
 def _explained(holding: Holding, facts: SourceFacts) -> Holding:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from itertools import accumulate
 
+from jupyter_memlens._diagnosis import thresholds
 from jupyter_memlens._evidence.readings import HOST
 from jupyter_memlens._evidence.statements import KeptName, Statement, StatementEvidence
 from jupyter_memlens._model import Finding, Line, ReportData
-from jupyter_memlens._units import MB, format_bytes
+from jupyter_memlens._units import MB, format_bytes, plural
 
 _WORTH_TELLING = 2 * MB  # readings of a statement that does nothing differ by a fraction of this
 _A_SPIKE = 0.1  # of the peak, that is gone again at the end
@@ -15,17 +16,26 @@ _UNEXPLAINED = 0.2  # of what was kept
 
 
 def describe_statements(report: ReportData, evidence: StatementEvidence) -> None:
-    """A loop that was too short to judge keeps its summary, and whatever holders it had found."""
+    """Where a loop that was too short to judge has found holders of its own, they say more."""
     statements = evidence.statements
     if not statements or report.status == "running":
         return
     kept = sum(each.kept for each in statements)
-    peak = _peak_finding(statements, kept)
-    findings = [*map(_name_finding, evidence.names), *_unnamed_finding(evidence, kept), *peak]
+    height, top = _highest(statements, kept)
+    findings = [*map(_name_finding, evidence.names), *_unnamed_finding(evidence, kept)]
+    summary = _kept_text(kept, evidence.names)
+    if top:
+        findings.append(_peak_finding(top))
+        summary += f" Line {top.line} made the peak, {_at_least(height, top)} above the start."
     if report.loop is None:
-        report.summary = " ".join([_kept_text(kept, evidence.names), *(each.summary for each in peak)])
+        report.summary = summary
         report.notes.append("No loop was found, and only repetition tells a leak from work.")
-    elif any(each.holder for each in report.findings):
+    elif findings and not any(each.holder for each in report.findings):
+        report.summary = (
+            f"{summary} {plural(report.iterations, 'iteration')} cannot tell a leak from warm-up. "
+            f"Run at least {thresholds.MIN_ITERATIONS}, and better 30."
+        )
+    else:
         return
     report.findings = findings + [each for each in report.findings if not each.holder]
     if report.findings and not report.lines:
@@ -53,11 +63,11 @@ def _name_finding(name: KeptName) -> Finding:
     return Finding(
         cause="objects",
         leak=False,
-        summary=f"`{name.holder}` holds {format_bytes(name.size)}{where}, from line {name.location.line}.",
+        summary=f"`{name.holder}` holds {format_bytes(name.size)}{where}, from line {name.statement.line}.",
         kept_bytes=name.size,
         device=name.device,
         holder=name.holder,
-        location=name.location,
+        location=name.statement.location,
         evidence=evidence,
         advice="`%memlens top` shows what dropping it would free, beside the kernel's other variables.",
     )
@@ -69,24 +79,30 @@ def _unnamed_finding(evidence: StatementEvidence, kept: int) -> list[Finding]:
         return []
 
     def unnamed(statement: Statement) -> int:
-        return statement.kept - sum(name.size for name in evidence.names if name.location == statement.location)
+        return statement.kept - sum(name.size for name in evidence.names if name.statement is statement)
 
-    location = max(evidence.statements, key=unnamed).location
-    summary = f"{format_bytes(rest)} was found under no variable, the most from line {location.line}."
+    most = max(evidence.statements, key=unnamed)
+    summary = f"{format_bytes(rest)} was found under no variable, the most from line {most.line}."
     why = "Imports, libraries' caches and garbage that has yet to be collected have no name in the notebook."
-    return [Finding("none", False, summary, rest, exact=False, location=location, evidence=[why])]
+    return [Finding("none", False, summary, rest, exact=False, location=most.location, evidence=[why])]
 
 
-def _peak_finding(statements: list[Statement], kept: int) -> list[Finding]:
+def _highest(statements: list[Statement], kept: int) -> tuple[int, Statement | None]:
+    """No statement where the cell ends about as high as it ever was."""
     levels = accumulate((each.kept for each in statements), initial=0)
     heights = [(level + each.peak, each) for level, each in zip(levels, statements, strict=False)]
     rising = [pair for pair in heights if pair[1].peak >= _WORTH_TELLING]
-    height, top = max(rising, key=lambda pair: pair[0], default=(0, statements[0]))
-    if height - max(0, kept) < max(_WORTH_TELLING, _A_SPIKE * height):
-        return []
-    size = f"{'' if top.is_peak_exact else 'at least '}{format_bytes(height)}"
-    summary = f"Line {top.location.line} made the peak, {size} above the start."
-    return [Finding("none", False, summary, exact=top.is_peak_exact, device=top.device, location=top.location)]
+    height, top = max(rising, key=lambda pair: pair[0], default=(0, None))
+    return height, top if height - max(0, kept) >= max(_WORTH_TELLING, _A_SPIKE * height) else None
+
+
+def _peak_finding(top: Statement) -> Finding:
+    summary = f"Line {top.line} took {_at_least(top.peak, top)} while it ran: `{top.location.source}`"
+    return Finding("none", False, summary, exact=top.is_peak_exact, device=top.device, location=top.location)
+
+
+def _at_least(size: int, statement: Statement) -> str:
+    return f"{'' if statement.is_peak_exact else 'at least '}{format_bytes(size)}"
 
 
 def _line(statement: Statement) -> Line:

@@ -10,6 +10,7 @@ from jupyter_memlens._model import Location
 @dataclass(frozen=True)
 class Statement:
     location: Location
+    line: int  # as the editor counts
     kept: int  # on the host and the devices together; negative where it freed memory
     peak: int  # above the level at which it began
     is_peak_exact: bool
@@ -23,7 +24,7 @@ class KeptName:
     holder: str
     size: int
     device: str
-    location: Location
+    statement: Statement
     is_rebound: bool  # the name had another value before the cell
     has_graph: bool
 

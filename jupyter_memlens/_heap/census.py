@@ -27,11 +27,26 @@ WORKING_BYTES = 150  # of the walk itself, an object, at worst
 _DEEPEST_PATH = 30
 _FIRST_SHARE = 500  # objects of a path that are visited before any path gets more
 _CHUNK = 20_000
+_MOST_REMEMBERED = 400_000  # shared objects; a set of more ids takes over 60 MB while it grows
 _MOST_NAMED = 5000
 _MOST_SETTINGS = 4  # instances that have the attribute
 _LARGEST_SETTING = 200  # bytes
 _SCALARS = {id(cls) for cls in (type(None), bool, int, float, str)}
 _TABLES = {id(dict), id(collections.OrderedDict)}
+
+
+class _LongList:
+    """The items of a list that have yet to be visited. Even to copy a huge one takes time and memory."""
+
+    def __init__(self, items: list[Any]) -> None:
+        self._items, self._left = items, list.__len__(items)
+
+    def __len__(self) -> int:
+        return self._left
+
+    def take(self, count: int) -> list[Any]:
+        self._left -= count
+        return list.__getitem__(self._items, slice(self._left, self._left + count))
 
 
 @dataclass(frozen=True)
@@ -40,6 +55,7 @@ class Limits:
     objects: int = 30_000_000
     sample: bool = False  # follow only the first share of each path
     extrapolate: bool = True  # what is left out counts like what was followed; otherwise sizes are lower bounds
+    unsuspected: int | None = None  # objects of the variables that are not known to grow, beyond each first share
     spares_pages: bool = False  # touch only a sample of a large container, whose pages a fork shares
 
     def within(self, headroom: int) -> Limits:
@@ -92,8 +108,8 @@ class _Walk:
         self._modules = current_modules()
         self._root = Node(Step("global"))
         self._held_back = HeldBack({self._node_at(path): container for path, container in last.items()})
-        self._queue: collections.deque[tuple[Node, list[Any]]] = collections.deque()
-        self._rest: collections.deque[tuple[Node, list[Any]]] = collections.deque()
+        self._queue: collections.deque[tuple[Node, list[Any] | _LongList]] = collections.deque()
+        self._rest: collections.deque[tuple[Node, list[Any] | _LongList]] = collections.deque()
         # A module's globals are reached through the module, not through each function and frame.
         self._seen = self._modules.ids_of_globals | set(map(id, scope.namespaces()))
         self._layouts: dict[int, Layout] = {}
@@ -104,6 +120,8 @@ class _Walk:
         self._temporaries: set[Step] = set()
         self._library_roots: set[Node] = set()
         self._visited = 0
+        # Unowned objects are told by not having been reached, so for them every variable is walked in full.
+        self._spare = None if reach.unowned_types else limits.unsuspected
         self._meets_users_code = False
         self._deadline = time.thread_time() + limits.seconds
 
@@ -147,6 +165,7 @@ class _Walk:
             self._walk(self._modules.of_user())
         self._walk(self._scope.kept_by_notebook())
         self._walk({Step("global", name): [value] for name, value in self._scope.iterators.items()})
+        self._spare = None
         self._release_held_back()
         for (module, name), value in self._modules.variables(self._reach.libraries).items():
             node = self._node_at((Step("module", module), Step("attribute", name)))
@@ -170,16 +189,22 @@ class _Walk:
         # Each kind of root gets a start, however much the earlier ones took.
         deadline = max(self._deadline, time.thread_time() + self._limits.seconds / 8)
         most = max(self._limits.objects, self._visited + self._limits.objects // 8)
-        while self._queue or (self._rest and not self._limits.sample):
+        while self._queue or (self._rest and self._may_go_past_first_shares()):
             if self._visited > most or time.thread_time() > deadline:
                 break
             queue, share = (self._queue, _FIRST_SHARE) if self._queue else (self._rest, _CHUNK)
             node, values = queue.popleft()
             if len(values) > share:
                 self._rest.append((node, values))
-                values = _take(values, share)
-            self._visit(node, values)
+            taken = _take(values, min(share, len(values)))
+            if self._spare is not None and queue is self._rest:
+                self._spare -= len(taken)
+            self._visit(node, taken)
         self._skip_all()
+
+    def _may_go_past_first_shares(self) -> bool:
+        has_spare = self._spare is None or self._spare > 0
+        return has_spare and not self._limits.sample and len(self._seen) < _MOST_REMEMBERED
 
     def _skip_all(self) -> None:
         for queue in (self._queue, self._rest):
@@ -187,7 +212,7 @@ class _Walk:
                 node, values = queue.pop()
                 node.skipped += len(values)
 
-    def _offer(self, node: Node, values: list[Any]) -> None:
+    def _offer(self, node: Node, values: list[Any] | _LongList) -> None:
         node.offered += len(values)
         self._queue.append((node, values))
 
@@ -249,8 +274,9 @@ class _Walk:
                 group = [each for each in group if not self._offer_sample(node, each, layout)]
             if not group:
                 return
-            if layout.base is list and len(group) == 1 and not layout.has_dict and not layout.slots:
-                group = [self._affordable_part(node, group[0])]
+            if _is_one_long_list(group, layout) and node.depth < _DEEPEST_PATH:
+                self._offer(node.child(ITEM), _LongList(group[0]))
+                return
             for step, values in references_of(group, layout, named):
                 if values and not _is_a_setting(step, values):
                     self._offer(node if _folds_into(node, step) else node.child(step), values)
@@ -270,16 +296,6 @@ class _Walk:
             node.child(step).skipped += length - len(values)
             self._offer(node.child(step), values)
         return True
-
-    def _affordable_part(self, node: Node, items: list[Any]) -> list[Any]:
-        """Even to copy a huge list takes time and memory, so what the budget would leave out is only counted."""
-        most = _FIRST_SHARE if self._limits.sample else self._limits.objects
-        left_out = list.__len__(items) - most
-        if left_out <= 0 or node.depth >= _DEEPEST_PATH:
-            return items
-        node.child(ITEM).offered += left_out
-        node.child(ITEM).skipped += left_out
-        return list.__getitem__(items, slice(-most, None))
 
     def _note_history(self, node: Node, tensors: list[Any]) -> None:
         if tensors:
@@ -323,11 +339,18 @@ class _Walk:
                 node.own.place(device, size, is_graph=True)
 
 
-def _take(values: list[Any], count: int) -> list[Any]:
+def _take(values: list[Any] | _LongList, count: int) -> list[Any]:
     """From the end, where a container that grows has its newest items."""
+    if isinstance(values, _LongList):
+        return values.take(count)
     taken = values[-count:]
     del values[-count:]
     return taken
+
+
+def _is_one_long_list(group: list[Any], layout: Layout) -> bool:
+    is_plain_list = layout.base is list and not layout.has_dict and not layout.slots
+    return is_plain_list and len(group) == 1 and list.__len__(group[0]) > _FIRST_SHARE
 
 
 def _is_a_setting(step: Step, values: list[Any]) -> bool:

@@ -22,6 +22,7 @@ from jupyter_memlens._runtime.objects import (
     class_name,
     class_variables,
     dict_offset,
+    has_gc,
     loaded_class,
     type_flags,
 )
@@ -31,7 +32,6 @@ Shape = Literal[
     "atom", "tuple", "sequence", "dict", "function", "method", "class", "module", "array", "tensor", "plain", "foreign"
 ]
 
-_HAS_GC = 1 << 14
 _GC_HEADER = 16
 _ATOMS = (str, bytes, int, float, complex, bytearray, range, type(None), mmap.mmap, weakref.ref, types.CodeType)
 _SHAPES: dict[int, Shape] = {
@@ -75,7 +75,7 @@ def layout_of(cls: type) -> Layout:
         shape=shape,
         base=base,
         size_of=_sizer(cls, bases, shape),
-        overhead=_GC_HEADER if type_flags(cls) & _HAS_GC else 0,
+        overhead=_GC_HEADER if has_gc(cls) else 0,
         has_dict=has_dict,
         slots={name: slot for parent in bases for name, slot in _slots_of(parent).items()},
         fields=_fields_of(cls, shape),
@@ -143,5 +143,5 @@ def _fields_of(cls: type, shape: Shape) -> tuple[str, ...]:
 def _is_from_extension(cls: type) -> bool:
     package = class_module(cls).partition(".")[0]
     if package == "builtins":  # also what a C class says when it names no module
-        return id(cls) not in _REAL_BUILTINS and not type_flags(cls) & _HAS_GC
+        return id(cls) not in _REAL_BUILTINS and not has_gc(cls)
     return package not in sys.stdlib_module_names and package not in _SIZED_ELSEWHERE

@@ -8,12 +8,11 @@ import sys
 import types
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import compress
 from types import FrameType
 from typing import Any
 
 from jupyter_memlens._evidence.paths import Step
-from jupyter_memlens._runtime.collector import tracked_objects
+from jupyter_memlens._runtime.collector import all_classes, tracked_objects
 from jupyter_memlens._runtime.frames import frame_variables, function_of
 from jupyter_memlens._runtime.objects import class_module, class_name, instance_variables, is_a
 from jupyter_memlens._runtime.tensors import tensor_class
@@ -99,6 +98,9 @@ class Scope:
         if self.only is not None:
             return {}
         variables = {name: self.namespace[name] for name in ("Out", "_", "__", "___") if name in self.namespace}
+        results = variables.get("Out")
+        in_results = set(map(id, list(results.values()))) if type(results) is dict else set()
+        variables = {name: value for name, value in variables.items() if id(value) not in in_results}
         return {Step("global", name): [value] for name, value in {**variables, **self.history()}.items()}
 
 
@@ -155,18 +157,13 @@ def unowned(seen: set[int], modules: Modules, names: Collection[str]) -> Iterato
     """The objects of the named types that no path has reached: the user's classes, then tensors, then the rest."""
     if not names:
         return
-    objects = tracked_objects()
-    kinds = list(map(id, map(type, objects)))
-    wanted = {
-        kind for kind, example in dict(zip(kinds, objects, strict=True)).items() if class_name(type(example)) in names
-    }
+    wanted = {kind for kind, cls in all_classes().items() if class_name(cls) in names}
     groups: dict[tuple[int, str], list[Any]] = {}
-    for value in compress(objects, map(wanted.__contains__, kinds)):
+    for value in tracked_objects(wanted):
         cls = type(value)
         is_wanted = cls is not types.FunctionType or (value.__closure__ and is_users(value.__code__.co_filename))
         if is_wanted and id(value) not in seen:
             rank = 0 if modules.is_users_class(cls) else 1 if is_a(value, tensor_class()) else 2
             groups.setdefault((rank, class_name(cls)), []).append(value)
-    del objects, kinds
     for key in sorted(groups):
         yield {Step("unowned", key[1]): groups.pop(key)}

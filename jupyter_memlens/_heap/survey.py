@@ -12,20 +12,24 @@ import sys
 import types
 from array import array
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import compress
 from operator import not_
 from typing import Any
 
 from jupyter_memlens._heap.roots import Modules, Reach
-from jupyter_memlens._runtime.collector import is_whole, referrers_of, tracked_objects
-from jupyter_memlens._runtime.objects import class_module, class_name, class_variables
+from jupyter_memlens._runtime.collector import all_classes, is_whole, population, referrers_of, tracked_objects
+from jupyter_memlens._runtime.objects import class_module, class_name, class_variables, has_gc
 from jupyter_memlens._source.files import loaded_modules
 from jupyter_memlens._source.ownership import is_machinery_module
 
-SURVEY_BYTES = 60  # of working memory, an object
-_CONTAINERS = (list, dict, set, collections.deque, collections.OrderedDict, collections.defaultdict)
+SURVEY_BYTES = 20  # of working memory, an object
+_MOST_LISTED = 400_000  # containers; with more, nearly all are the user's data
+_CHUNK = 5000
+_CONTAINERS = {
+    id(cls) for cls in (list, dict, set, collections.deque, collections.OrderedDict, collections.defaultdict)
+}
 _EVERYONES = ("sys", "builtins", "__main__", "__mp_main__")  # modules that lead to everything
 _MOST_CONTAINERS = 60
 _MOST_REFERRERS = 12
@@ -39,35 +43,60 @@ class Survey:
     population: Counter[int]  # by the type's id
 
 
-def _containers(objects: Sequence[Any], kinds: list[int]) -> list[Any]:
+def _containers(counts: Counter[int]) -> list[Any]:
     """A dict of arrays or strings is not among the collector's objects, so those are sought in modules and classes."""
-    found = list(compress(objects, map({*map(id, _CONTAINERS)}.__contains__, kinds)))
-    classes = compress(objects, map(id(type).__eq__, kinds))
-    variables = gc.get_referents(*loaded_modules().values(), *gc.get_referents(*map(class_variables, classes)))
+    if sum(counts[kind] for kind in _CONTAINERS) > _MOST_LISTED:
+        return list(filter(len, _containers_of_libraries()))
+    found = tracked_objects(_CONTAINERS)
+    variables = gc.get_referents(
+        *loaded_modules().values(), *gc.get_referents(*map(class_variables, all_classes().values()))
+    )
     dicts = list(compress(variables, map(id(dict).__eq__, map(id, map(type, variables)))))
     found += compress(dicts, map(not_, map(gc.is_tracked, dicts)))
     return list(filter(len, found))
 
 
+def _containers_of_libraries() -> Iterator[Any]:
+    """From above, which is slower than the collector's list in a small heap, and the same in a heap of any size."""
+    modules = loaded_modules()
+    level: list[Any] = [variables for name, variables in modules.items() if _may_be_blamed(name)]
+    seen = set(map(id, modules.values()))
+    ends = {kind for kind, cls in all_classes().items() if _is_an_end(cls)}
+    while level and len(seen) < _MOST_LISTED:
+        owners, level = level, []
+        for at in range(0, len(owners), _CHUNK):
+            for value in gc.get_referents(*owners[at : at + _CHUNK]):
+                if id(type(value)) not in ends and id(value) not in seen and len(seen) < _MOST_LISTED:
+                    seen.add(id(value))
+                    is_container = id(type(value)) in _CONTAINERS
+                    if is_container:
+                        yield value
+                    if not is_container or len(value) < _CHUNK:
+                        level.append(value)
+
+
+def _is_an_end(cls: type) -> bool:
+    """Its instances hold nothing, or lead to the user's variables."""
+    is_running = cls is types.FrameType or cls is types.GeneratorType or cls is types.TracebackType
+    return is_running or not has_gc(cls) or is_machinery_module(class_module(cls))
+
+
 def take_survey() -> Survey:
-    objects = tracked_objects()
-    kinds = list(map(id, map(type, objects)))
-    containers = _containers(objects, kinds)
-    return Survey(array("Q", map(id, containers)), array("Q", map(len, containers)), Counter(kinds))
+    counts = population()
+    containers = _containers(counts)
+    return Survey(array("Q", map(id, containers)), array("Q", map(len, containers)), counts)
 
 
 def changes_since(survey: Survey, modules: Modules) -> tuple[list[Any], frozenset[str]]:
     """The containers that have gained items, and the names of the types that have gained instances."""
-    objects = tracked_objects()
-    kinds = list(map(id, map(type, objects)))
+    counts = population()
+    containers = _containers(counts)
     lengths = dict(zip(survey.containers, survey.lengths, strict=True))
-    grown = [each for each in _containers(objects, kinds) if len(each) > lengths.get(id(each), sys.maxsize)]
-    examples = dict(zip(kinds, objects, strict=True))
-    classes = [type(examples[kind]) for kind in Counter(kinds) - survey.population]
+    grown = [each for each in containers if len(each) > lengths.get(id(each), sys.maxsize)]
     grown.sort(key=lambda each: lengths[id(each)] - len(each))
-    return list(filter(is_whole, grown[:_MOST_CONTAINERS])), frozenset(
-        class_name(cls) for cls in classes if _may_pile_up(cls, modules)
-    )
+    gained = counts - survey.population
+    classes = [cls for kind, cls in all_classes().items() if kind in gained and _may_pile_up(cls, modules)]
+    return list(filter(is_whole, grown[:_MOST_CONTAINERS])), frozenset(map(class_name, classes))
 
 
 def _may_pile_up(cls: type, modules: Modules) -> bool:

@@ -9,21 +9,21 @@ from jupyter_memlens._evidence.readings import Reading
 from jupyter_memlens._evidence.run import Cleanup
 from jupyter_memlens._metering.meter import Meter
 from jupyter_memlens._probes.heap import trim_heap
-from jupyter_memlens._runtime.collector import tracked_objects
+from jupyter_memlens._runtime.collector import all_classes, population
 from jupyter_memlens._runtime.objects import class_name
 
 _MOST_TYPES = 12
 
 
 def collect(meter: Meter, at_end_of_loop: Reading) -> Cleanup:
-    before, population = meter.settle(), _population()
+    before, alive = meter.settle(), _population()
     level = before.in_use
     if before.collected > at_end_of_loop.collected:  # the collector has come by itself since then
         level = max(level, at_end_of_loop.in_use)
     gc.collect()
-    population.subtract(_population())
-    garbage = {name: count for name, count in population.most_common(_MOST_TYPES) if count > 0}
-    del population
+    alive.subtract(_population())
+    garbage = {name: count for name, count in alive.most_common(_MOST_TYPES) if count > 0}
+    del alive
     return Cleanup(max(0, level - meter.settle().in_use), garbage)
 
 
@@ -35,10 +35,9 @@ def trim(meter: Meter) -> int:
 
 
 def _population() -> Counter[str]:
-    """Classes go by id, since a metaclass may have any `__hash__`."""
-    types = list(map(type, tracked_objects()))
-    classes = dict(zip(map(id, types), types, strict=True))
-    population: Counter[str] = Counter()
-    for key, count in Counter(map(id, types)).items():
-        population[class_name(classes[key])] += count
-    return population
+    classes = all_classes()
+    by_name: Counter[str] = Counter()
+    for kind, count in population().items():
+        if kind in classes:
+            by_name[class_name(classes[kind])] += count
+    return by_name

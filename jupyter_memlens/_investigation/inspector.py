@@ -97,7 +97,7 @@ class HeapInspector:
 
     def survey(self) -> Survey | None:
         """None where there is no room for one."""
-        if not interpreter.IS_KNOWN or sys.getallocatedblocks() * SURVEY_BYTES > 2 * self._headroom():
+        if not interpreter.IS_KNOWN or sys.getallocatedblocks() * SURVEY_BYTES > self._headroom():
             return None
         return take_survey()
 

@@ -29,7 +29,8 @@ from jupyter_memlens._units import KB
 _BETWEEN_LOOKS = 3  # iterations
 _BETWEEN_WIDE_LOOKS = 2
 _PATIENCE_SECONDS = 10  # after which a long loop gets its second glance although nothing stirs
-_WIDE = Limits(seconds=1.5, objects=2_000_000)
+_UNSUSPECTED = 60_000  # objects; the first look was a sample, so more of them could not be compared with it
+_WIDE = Limits(seconds=1.5, objects=2_000_000, unsuspected=_UNSUSPECTED)
 _SHORT_TRACE_SECONDS = 0.03  # for a timed loop, of which that is many iterations
 _TRACES = 2
 _MOST_TRACED = 300
@@ -201,7 +202,7 @@ def close(investigation: Investigation, frame: FrameType | None) -> None:
     loop, instruments = investigation.loop, investigation.instruments
     if investigation.closed_at == loop.count:
         return
-    limits = Limits(seconds=min(30.0, max(1.5, 0.06 * investigation.readings.seconds)))
+    limits = Limits(seconds=min(30.0, max(1.5, 0.06 * investigation.readings.seconds)), unsuspected=_UNSUSPECTED)
     # Once they are known, unowned objects wait for the look after the collection.
     reach = Reach(investigation.reach.libraries) if investigation.has_searched else investigation.reach
     with instruments.inspector.working(instruments.budget.explaining, f"thorough look after iteration {loop.count}"):

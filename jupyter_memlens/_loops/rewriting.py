@@ -230,6 +230,12 @@ def announce_beginning(tree: ast.Module, line: int) -> None:
     tree.body.insert(0, _statement(ast.Pass(lineno=line, col_offset=0), ast.Call(_of_hooks("begin"), [], [])))
 
 
+def announce_statements(tree: ast.Module) -> None:
+    """Each is told by its position, as it is about to run."""
+    calls = [_statement(node, _hook("statement", index)) for index, node in enumerate(tree.body)]
+    tree.body = [node for pair in zip(calls, tree.body, strict=True) for node in pair]
+
+
 def announce_end(tree: ast.Module) -> None:
     """Before the value of a last expression is displayed. Any other last statement is followed by nothing."""
     last = tree.body[-1] if tree.body else None

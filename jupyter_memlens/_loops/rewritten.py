@@ -37,7 +37,7 @@ class _Exit:
 
 
 class RewrittenLoops:
-    """`begin` and `end` are called by the cell's first and last statements."""
+    """`begin` and `end` are called by the cell's first and last statements, and `statement` before each."""
 
     iter = iter
 
@@ -47,7 +47,9 @@ class RewrittenLoops:
         tracker: LoopTracker,
         begin: Callable[[FrameType], None] = lambda _: None,
         end: Callable[[], None] = lambda: None,
+        statement: Callable[[int], None] = lambda _: None,
     ) -> None:
+        self.statement = statement
         self._rewriter, self._tracker, self._begin, self._end = rewriter, tracker, begin, end
         self._loops: dict[int, Loop] = {}
         self._counters: dict[int, IterationCounter] = {}

@@ -11,17 +11,19 @@ from IPython.core.error import UsageError
 
 from jupyter_memlens._api.session import Session
 from jupyter_memlens._investigation.inspector import Setting
-from jupyter_memlens._loops.rewriting import Rewriter, announce_beginning, announce_end
+from jupyter_memlens._loops.rewriting import Rewriter, announce_beginning, announce_end, announce_statements
 from jupyter_memlens._loops.rewritten import RewrittenLoops
 from jupyter_memlens._loops.statements import LoopFinder
 from jupyter_memlens._notebook.arguments import parse_arguments
 from jupyter_memlens._notebook.error_hook import ErrorHook
 from jupyter_memlens._notebook.host import NotebookHost
+from jupyter_memlens._recording.statements import outline_of
 from jupyter_memlens._recording.supplements import Options
 from jupyter_memlens._runtime.frames import calling_frame, end_traceback_before_our_frames, frames_from
 from jupyter_memlens._source.files import Source
 from jupyter_memlens._source.syntax import LOOP_STATEMENTS
 
+_MOST_STATEMENTS = 300  # each costs a reading
 _NOT_REWRITTEN = "This cell could not be rewritten, so it ran as it is, and its loops were followed from outside."
 
 
@@ -37,6 +39,7 @@ class ProfiledCell:
         self._filenames: set[str] = set()
         self.is_finished = False
         lines = sorted({node.lineno for node in ast.walk(tree) if isinstance(node, LOOP_STATEMENTS)})
+        self._statements = list(map(outline_of, tree.body))
         self._is_rewritten = self._rewriter.rewrite(tree)
         if arguments.loop is not None and not (self._rewriter.loops or self.is_stacked or arguments.loop in lines):
             hint = f"Loops begin on line {', '.join(map(str, lines))}" if lines else "This cell has no loop statement"
@@ -48,11 +51,13 @@ class ProfiledCell:
         except ValueError as error:
             raise UsageError(f"%%memlens: {error}") from None
         self._recorder = self._session.recorder
-        self._hooks = RewrittenLoops(self._rewriter, self._recorder.tracker, self._begin, self._end)
+        self._hooks = RewrittenLoops(self._rewriter, self._recorder.tracker, self._begin, self._end, self._statement)
         self._hooks.install()
         self._error_hook = ErrorHook(host.shell, self._before_traceback)
         if not self.is_stacked:
             announce_end(tree)
+            if len(tree.body) == len(self._statements) <= _MOST_STATEMENTS:
+                announce_statements(tree)
         announce_beginning(tree, 1)
 
     def adopt(self, tree: ast.Module) -> None:
@@ -79,6 +84,9 @@ class ProfiledCell:
             self._session.start()
             if chosen is None or not (self._rewriter.loops or self.is_stacked):
                 self._recorder.follow_called_code(self._finder)
+
+    def _statement(self, index: int) -> None:
+        self._recorder.statements.begin(self._source, self._statements[index])
 
     def _end(self) -> None:
         self._recorder.stop_watching(None)

@@ -10,19 +10,26 @@ from IPython.core.error import UsageError
 from IPython.core.magic import Magics, cell_magic, line_magic, magics_class
 from IPython.display import Pretty, display
 
-from jupyter_memlens._api.kernel import top_in, why_in
+from jupyter_memlens._api.host import Process
+from jupyter_memlens._api.kernel import cells, top_in, why_in
 from jupyter_memlens._api.reports import compare, last, load
 from jupyter_memlens._api.scan import scan_scope
 from jupyter_memlens._budget import Budget
 from jupyter_memlens._heap.roots import Scope
 from jupyter_memlens._metering.meter import Meter
 from jupyter_memlens._notebook.arguments import split_line
+from jupyter_memlens._notebook.auto import AutoWatcher
 from jupyter_memlens._notebook.fixing import apply_last_fix
 from jupyter_memlens._notebook.host import NotebookHost
 from jupyter_memlens._report import Report
 from jupyter_memlens._units import format_bytes
 
 _COMMANDS = "top [NAME], why EXPR, auto on|off, cells, scan [NAME], fix, last, compare [A B], load FILE, release"
+_WATCHING = """\
+memlens is watching every cell, and will speak up only when it matters. %memlens cells shows memory by cell.
+For every kernel, put these lines in ~/.ipython/profile_default/startup/memlens.ipy:
+    %load_ext jupyter_memlens
+    %memlens auto on"""
 
 
 @magics_class
@@ -30,9 +37,12 @@ class MemlensMagics(Magics):
     def __init__(self, host: NotebookHost, run_cell: Callable[[str, str], Any]) -> None:
         super().__init__(host.shell)
         self._host, self._run_cell = host, run_cell
+        self._watcher: AutoWatcher | None = None
 
     def close(self) -> None:
         """The extension is being unloaded."""
+        self._stop_watching()
+        Process.cells = None
 
     @cell_magic("memlens")  # type: ignore[arg-type]
     def profile(self, line: str, cell: str) -> Any:
@@ -113,11 +123,31 @@ class MemlensMagics(Magics):
                 return compare(*map(self._report_or_file, runs))
             case ["load", path]:
                 return load(path)
+            case ["auto", "on"]:
+                return Pretty(self._watch())
+            case ["auto", "off"]:
+                self._stop_watching()
+                return Pretty("memlens is not watching cells.")
+            case ["auto", *_]:
+                state = "on" if self._watcher else "off"
+                raise ValueError(f"auto takes on or off, as in `%memlens auto on`. It is {state} now.")
+            case ["cells"]:
+                return cells()
             case ["fix"]:
                 return Pretty(apply_last_fix(self._host))
             case ["release"]:
                 return Pretty(self._release())
         raise ValueError(f"{' '.join(words)!r} is none of: {_COMMANDS}. To profile a cell, start it with %%memlens.")
+
+    def _watch(self) -> str:
+        self._watcher = self._watcher or AutoWatcher(self._host)
+        Process.cells = self._watcher.report
+        return _WATCHING
+
+    def _stop_watching(self) -> None:
+        watcher, self._watcher = self._watcher, None
+        if watcher:
+            watcher.close()
 
     def _report_or_file(self, word: str) -> Report | str:
         if not word.isidentifier():

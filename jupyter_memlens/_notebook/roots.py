@@ -21,7 +21,8 @@ def notebook_roots(shell: Any, namespace: Mapping[str, Any]) -> list[Root]:
     latest = {name for name in own if _RESULT.fullmatch(name) and id(namespace[name]) in results}
     for name in latest:
         results[id(namespace[name])].values.append(namespace[name])
-    errors = [getattr(shell.InteractiveTB, "tb", None), getattr(shell.last_execution_result, "error_in_exec", None)]
+    has_failed = getattr(shell.last_execution_result, "error_in_exec", None) is not None
+    errors = [getattr(shell.InteractiveTB, "tb", None), shell.last_execution_result if has_failed else None]
     printed = list(getattr(shell.history_manager, "outputs", {}).values())
     return [
         *variables(namespace, but=latest | set(filter(_INPUT.fullmatch, own))),

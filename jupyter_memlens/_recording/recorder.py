@@ -10,6 +10,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from time import perf_counter
 from types import FrameType
+from typing import ClassVar
 
 from jupyter_memlens._budget import Budget
 from jupyter_memlens._diagnosis.verdict import diagnose
@@ -30,6 +31,7 @@ from jupyter_memlens._recording.gathering import Gatherer
 from jupyter_memlens._recording.guard import Guard, MemoryLimitExceeded
 from jupyter_memlens._recording.native_stacks import NativeStacks
 from jupyter_memlens._recording.sampler import Sampler, Watched
+from jupyter_memlens._recording.statements import StatementMeter
 from jupyter_memlens._recording.step_anatomy import StepAnatomy
 from jupyter_memlens._recording.stopper import LimitStopper
 from jupyter_memlens._recording.supplements import Options, Run, Supplement
@@ -52,12 +54,19 @@ SUPPLEMENTS: tuple[type[Supplement], ...] = (StepAnatomy, NativeStacks, WorkerHo
 class Recorder:
     """Making one raises ValueError for a limit that is no good. `on_update` is called from another thread."""
 
-    def __init__(self, setting: Setting, options: Options, on_update: Callable[[ReportData], None]) -> None:
+    current: ClassVar[Recorder | None] = None  # from its start to its close
+
+    def __init__(
+        self, setting: Setting, options: Options, on_update: Callable[[ReportData], None], *, own_journal: bool = True
+    ) -> None:
+        if Recorder.current and Recorder.current.give_way:
+            Recorder.current.give_way()
+        self.give_way: Callable[[], None] | None = None  # ends a recording that nobody asked for
         self.setting = setting
         self.faults = Faults()
         self._on_update = on_update
         self._started = datetime.datetime.now().astimezone().isoformat(timespec="seconds")
-        self._journal = Journal(current_owner(setting.namespace))
+        self._journal = Journal(current_owner(setting.namespace)) if own_journal else None
         self._journaled_at = 0.0
         self._concluded: ReportData | None = None
         self.holdings: list[Holding] = []
@@ -83,7 +92,8 @@ class Recorder:
         self._investigator = Investigator(tracker, loop_meter, instruments)
         stopper = LimitStopper(guard, tracker, loop_meter, self._investigator, self._events)
         run = Run(options, self.setting, instruments, tracker, loop_meter, self._investigator, guard)
-        self._supplements = [kind(run) for kind in SUPPLEMENTS]
+        self.statements = StatementMeter(run)
+        self._supplements = [self.statements, *(kind(run) for kind in SUPPLEMENTS)]
         # A traced iteration has to end before the reading, and the next one to be prepared before its window opens.
         tracker.subscribers += [self._investigator, *self._supplements, loop_meter, peaks, stopper]
         watched = Watched(meter, tracker, loop_meter, peaks, guard, stopper)
@@ -94,6 +104,7 @@ class Recorder:
         return self._meter.own_work()
 
     def start(self) -> None:
+        Recorder.current = self
         self._tell_supplements(lambda each: each.start())
         self._sampler.start()
 
@@ -129,7 +140,7 @@ class Recorder:
     def _publish(self) -> None:
         self._tell_supplements(lambda each: each.sample())
         report = self.so_far()
-        if perf_counter() - self._journaled_at > _JOURNAL_SECONDS:
+        if self._journal and perf_counter() - self._journaled_at > _JOURNAL_SECONDS:
             self._journaled_at = perf_counter()
             self._journal.write(report)
         self._on_update(report)
@@ -154,7 +165,7 @@ class Recorder:
         try:
             self.stop_watching(error)
             with self.faults.noted("diagnosing the run"):
-                evidence = self._supplemented(self._gatherer.conclude(_status_of(error), failed_in))
+                evidence = self._supplemented(self._gatherer.conclude(status_of(error), failed_in))
                 self._concluded, self.holdings = self._headed(diagnose(evidence)), evidence.holdings
         except KeyboardInterrupt:
             self.faults.note("The diagnosis was interrupted, so this is the verdict from before its last looks.")
@@ -162,14 +173,16 @@ class Recorder:
 
     def close(self, error: BaseException | None) -> ReportData:
         """Always gives a report, and leaves nothing behind."""
-        status, report = _status_of(error), self._concluded
+        Recorder.current = None
+        status, report = status_of(error), self._concluded
         with contextlib.closing(self._probes), self.faults.noted("writing the report"):
             self._halt()
             report = report or self.so_far(status)
         self._tell_supplements(lambda each: each.close())
         report = report or self._headed(ReportData(status=status, summary="No verdict.", notes=self.faults.notes))
         report.ending = _ending_of(error)
-        self._journal.write(report)
+        if self._journal:
+            self._journal.write(report)
         debug.log(f"spent on {self._budget.statement()}")
         debug.flush()
         return report
@@ -195,7 +208,7 @@ def _behind_exit(error: BaseException | None) -> BaseException | None:
     return error
 
 
-def _status_of(error: BaseException | None) -> Status:
+def status_of(error: BaseException | None) -> Status:
     error = _behind_exit(error)
     if error is None:
         return "finished"

@@ -8,10 +8,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from jupyter_memlens._heap.roots import current_modules
-from jupyter_memlens._heap.survey import reach_for
 from jupyter_memlens._model import ReportData
 from jupyter_memlens._probes.heap import trim_heap
+from jupyter_memlens._retention.libraries import libraries_keeping
 from jupyter_memlens._retention.owners import spread
 from jupyter_memlens._retention.regions import REGION_BYTES, Regions
 from jupyter_memlens._retention.roots import Root, libraries_variables
@@ -20,7 +19,7 @@ from jupyter_memlens._runtime.tensors import plain_tensors
 from jupyter_memlens._units import MB
 
 SECONDS = 60
-_MOST_REGIONS = 360_000
+_MOST_REGIONS = 300_000
 _FEWEST_REGIONS = 15_000
 _LARGE = 200_000  # objects
 _MOST_SUSPECTS = 3
@@ -40,7 +39,7 @@ class Inquiry:
         try:
             with collector_paused(), plain_tensors():
                 report, suspects, objects = self._ask(report_on)
-                if found := reach_for(suspects, (), current_modules(), through_tuples=True).libraries:
+                if found := libraries_keeping(suspects):
                     suspects.clear()
                     gc.collect()  # the search has left lists of referrers that refer to each other
                     self.roots += libraries_variables(found)

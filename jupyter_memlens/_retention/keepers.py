@@ -68,11 +68,16 @@ class KeeperSearch:
         size = sum(self._regions.sizes[region] for region in regions)
         return self._target.region in regions or size >= max(_SMALLEST_PART, _SMALLEST_SHARE * self._target.size)
 
+    def _is_edited(self, region: int) -> bool:
+        """A way through such a container ends with the cuts inside it."""
+        heads = self._regions.heads
+        return region < len(heads) and not self._must_go.get(id(heads[region]), True)
+
     def _cuts_of(self, root: Root) -> list[_Cut]:
         if root.kind == "variable":
             return self._cuts(root.values[0], 0)
-        near = [each for each in root.values if self._target.starts_of(each)]
-        return [_Cut([], "", each) for each in near if self._must_go.get(id(each), True)][:1]
+        near = [each for each in root.values if self._target.is_reached(each, self._is_edited)]
+        return [_Cut([], "", each) for each in near[:1]]
 
     def _cuts(self, value: Any, depth: int) -> list[_Cut]:
         """A cut with no steps is of the reference to `value` itself."""
@@ -83,7 +88,7 @@ class KeeperSearch:
             return whole if self._must_go[id(value)] else []
         is_editable = _is_editable(value, self._regions.kinds.of(value).layout)
         if self._target.is_part(value) or depth > _DEEPEST or not is_editable:
-            return whole if self._target.starts_of(value) else []
+            return whole if self._target.is_reached(value, self._is_edited) else []
         if region is not None:
             self._must_go[id(value)] = False
         cuts = self._cuts_inside(value, depth)

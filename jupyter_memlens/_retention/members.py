@@ -10,7 +10,7 @@ from typing import Any
 from jupyter_memlens._heap.layouts import Layout
 from jupyter_memlens._heap.paths import step_text
 from jupyter_memlens._heap.references import references_of
-from jupyter_memlens._runtime.frames import frame_variables
+from jupyter_memlens._runtime.frames import frame_variables, frames_of, function_of
 from jupyter_memlens._runtime.objects import class_name, instance_variables, is_a, loaded_class
 from jupyter_memlens._runtime.tensors import MODULE_TABLES
 
@@ -31,11 +31,15 @@ def members_of(group: list[Any], layout: Layout) -> Members:
         yield from _columns_of(only)
     elif layout.base is list and only is not None and list.__len__(only) <= _MOST_NUMBERED:
         yield from ((f"[{at}]", [item]) for at, item in enumerate(list.copy(only)))
+    elif type(only) is list:
+        yield ANY_ITEM, only  # not copied, since it may be huge
     elif layout.base is dict and not layout.slots and _has_few_literal_keys(only):
         yield from ((f"[{literal(key)}]", [value]) for key, value in list(dict.items(only)))
         yield from ((f".{name}", [value]) for name, value in list(instance_variables(only).items()))
-    elif layout.base is types.FrameType or type(only) is types.FrameType:
-        yield from ((f".<{name}>", [value]) for frame in group for name, value in _locals_of(frame))
+    elif type(group[0]) is types.FrameType:
+        yield from _locals_of(group)
+    elif type(group[0]) is types.TracebackType:
+        yield from _locals_of([frame for trace in group for frame in frames_of(trace)])
     else:
         for step, values in references_of(group, layout):
             is_table = step.kind == "attribute" and step.name in MODULE_TABLES
@@ -69,8 +73,10 @@ def _has_few_literal_keys(table: Any) -> bool:
     return table is not None and dict.__len__(table) <= _MOST_KEYED and all(map(literal, list(dict.keys(table))))
 
 
-def _locals_of(frame: types.FrameType) -> list[tuple[str, Any]]:
-    return [] if frame.f_code.co_name == "<module>" else list(frame_variables(frame).items())
+def _locals_of(frames: list[types.FrameType]) -> Members:
+    for frame in frames:
+        variables = {} if frame.f_code.co_name == "<module>" else frame_variables(frame)
+        yield from ((f".<{name} in {function_of(frame.f_code)}()>", [value]) for name, value in variables.items())
 
 
 def _module_entries(tables: list[Any]) -> list[tuple[str, list[Any]]]:

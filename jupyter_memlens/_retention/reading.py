@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import gc
 import types
+import weakref
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import chain, repeat
@@ -144,7 +145,9 @@ def _inside_canvas(renderer: Any) -> Insides:
 
 def _references_of(example: object, layout: Layout) -> Callable[[Any], Iterable[Any]] | None:
     """Huge built-in containers are read in place: a copy of one could take all the memory that is left."""
-    if layout.shape == "atom" and not layout.has_dict:
+    # Elsewhere a walk ends at these. Here every reference has to be found, such as one to a callback or an error.
+    refers_onward = layout.base is weakref.ref or layout.name == "ExecutionResult"
+    if layout.shape == "atom" and not (layout.has_dict or refers_onward):
         return None
     if id(type(example)) in _OF_ITEMS:
         return iter

@@ -9,7 +9,7 @@ from __future__ import annotations
 import time
 from array import array
 from collections.abc import Callable, Iterator, Sequence
-from itertools import islice
+from itertools import compress, islice
 from typing import Any, NamedTuple
 
 from jupyter_memlens._evidence.readings import HOST
@@ -95,10 +95,14 @@ class Regions:
         insides = kind.inside(value)
         for references in (kind.references(value) if kind.references else (), insides.references):
             for chunk in _chunks(references):
-                for child, count in zip(chunk, reference_counts(chunk), strict=True):
-                    if self._index.get(id(child), _NOWHERE if count > ONE_OWNER else 0) != _NOWHERE:
-                        yield child
+                yield from compress(chunk, map(self._was_followed, chunk, reference_counts(chunk)))
         yield from insides.in_c
+
+    def _was_followed(self, value: object, references: int) -> bool:
+        if id(value) in self._index:
+            return self._index[id(value)] != _NOWHERE
+        may_be_left_out = self.is_partial or id(type(value)) in self._sampled_types
+        return not (may_be_left_out and references > ONE_OWNER)
 
     def blocks_of(self, insides: Insides) -> list[Placed]:
         places = (self.blocks.get((buffer.device, buffer.address)) for buffer in insides.buffers)

@@ -11,7 +11,7 @@ from jupyter_memlens._evidence.readings import HOST
 from jupyter_memlens._model import Part
 from jupyter_memlens._probes.devices import read_devices
 from jupyter_memlens._probes.heap import Heap, read_heap
-from jupyter_memlens._probes.process import open_process_probe
+from jupyter_memlens._probes.process import open_process_probe, without_devices
 from jupyter_memlens._retention.regions import Regions
 
 _TYPICAL_OBJECT = 64  # bytes
@@ -28,7 +28,11 @@ class Totals:
 def read_totals() -> Totals:
     with contextlib.closing(open_process_probe()) as probe:
         memory = probe.read()
-    devices = {name: (each.allocated, each.reserved) for name, each in read_devices().items()}
+    found = read_devices()
+    memory, devices = (
+        without_devices(memory, found),
+        {name: (each.allocated, each.reserved) for name, each in found.items()},
+    )
     return Totals(memory.private + memory.shared, read_heap(), sys.getallocatedblocks(), devices)
 
 

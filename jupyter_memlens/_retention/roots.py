@@ -66,11 +66,14 @@ def libraries_variables(names: Iterable[tuple[str, str]]) -> list[Root]:
     return [_in_module(module, name, "library") for module, name in sorted(names)]
 
 
+def figure_registry() -> Mapping[Any, Any]:
+    return getattr(loaded_class("matplotlib._pylab_helpers", "Gcf"), "figs", {})
+
+
 def open_figures() -> list[Root]:
-    registry = loaded_class("matplotlib._pylab_helpers", "Gcf")
     return [
         Root(f"open figure {number}", "figure", [manager], f"import matplotlib.pyplot as plt; plt.close({number})")
-        for number, manager in list(getattr(registry, "figs", {}).items())
+        for number, manager in list(figure_registry().items())
         if type(number) is int
     ]
 

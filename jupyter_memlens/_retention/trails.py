@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Literal, NamedTuple
 
 from jupyter_memlens._retention.owners import spread
@@ -89,6 +89,19 @@ class Target:
                     pending.append(region)
         return {region for region in seen if self._is_inside[region]}
 
+    def is_reached(self, value: object, avoiding: Callable[[int], bool]) -> bool:
+        """From an object, without passing through the regions to avoid."""
+        pending = list(seen := self.starts_of(value))
+        while pending:
+            region = pending.pop()
+            if self._to_part[region] == 0:
+                return True
+            if not avoiding(region):
+                onward = set(filter(self.is_near, self._regions.successors(region))) - seen
+                seen |= onward
+                pending += onward
+        return False
+
     def starts_of(self, value: object) -> set[int]:
         """The first regions on the ways from an object to the target."""
         region = self._regions.region_of(value)
@@ -112,24 +125,26 @@ class Target:
 
     def _exits(self, start: object) -> Iterator[_Exit]:
         """Depth first, through the objects that have no region of their own."""
-        regions, trail = self._regions, []
+        regions = self._regions
+        trail: dict[int, Any] = {}  # by id, since another thread may have made a cycle after the walk
         yield from self._hidden_exits(start, [])
         pending = [regions.children(start)]
         while pending:
             for child in pending[-1]:
                 region = regions.region_of(child)
-                if region is None:
-                    trail.append(child)
-                    yield from self._hidden_exits(child, trail)
+                if region is None and id(child) not in trail:
+                    trail[id(child)] = child
+                    yield from self._hidden_exits(child, trail.values())
                     pending.append(regions.children(child))
                     break
-                if self.is_near(region):
-                    yield _Exit([*trail, child], region)
+                if region is not None and self.is_near(region):
+                    yield _Exit([*trail.values(), child], region)
             else:
                 pending.pop()
-                del trail[-1:]
+                if trail:
+                    trail.popitem()
 
-    def _hidden_exits(self, value: object, trail: list[Any]) -> Iterator[_Exit]:
+    def _hidden_exits(self, value: object, trail: Iterable[Any]) -> Iterator[_Exit]:
         regions = self._regions
         for block in regions.blocks_of(regions.kinds.of(value).inside(value)):
             if block.region >= len(regions.heads):

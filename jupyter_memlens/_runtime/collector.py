@@ -9,8 +9,8 @@ from __future__ import annotations
 import contextlib
 import gc
 import operator
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import chain, compress, repeat, starmap
 from types import FrameType
 from typing import Any
@@ -31,12 +31,30 @@ def collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-def tracked_objects() -> list[Any]:
-    """All that the collector knows, except tuples, frames and the result itself."""
+def tracked_objects(classes: Collection[int] | None = None) -> list[Any]:
+    """Those of the classes with these ids, or all; never tuples, frames or the result itself."""
+    wanted = _is_safe if classes is None else frozenset(filter(_is_safe, classes)).__contains__
     found: list[Any] = []
     with collector_paused():
-        found += _of_types(starmap(gc.get_objects, [()]), _is_safe, but=id(found))
+        found += _of_types(starmap(gc.get_objects, [()]), wanted, but=id(found))
     return found
+
+
+def population() -> Counter[int]:
+    """Of all that the collector knows, by the id of their class."""
+    with collector_paused():
+        return Counter(map(id, map(type, chain.from_iterable(starmap(gc.get_objects, [()])))))
+
+
+def all_classes() -> dict[int, type]:
+    classes: dict[int, type] = {id(object): object}
+    pending: list[type] = [object]
+    while pending:
+        subclasses: list[type] = type.__subclasses__(pending.pop())
+        new = {id(cls): cls for cls in subclasses if id(cls) not in classes}
+        classes |= new
+        pending += new.values()
+    return classes
 
 
 def referrers_of(targets: tuple[Any, ...], *, through_tuples: bool) -> list[Any]:
@@ -51,11 +69,13 @@ def referrers_of(targets: tuple[Any, ...], *, through_tuples: bool) -> list[Any]
 
 def _of_types(lists: Iterable[list[Any]], is_wanted: Callable[[int], object], but: int = 0) -> Iterator[Any]:
     """Lazy, and all in C. Types go by id, since a metaclass may have any `__hash__`."""
-    objects: list[Any] = []
-    has_type = map(is_wanted, map(id, map(type, objects)))
-    wanted = compress(objects, map(operator.and_, has_type, map(but.__ne__, map(id, objects))))
-    filling, emptying = map(objects.extend, lists), starmap(objects.clear, [()])
-    return chain(filter(None, filling), wanted, filter(None, emptying))
+    held: list[list[Any]] = []  # not copied: in a full kernel, a list of every object is large
+    objects, for_types, for_ids = (chain.from_iterable(held) for _ in range(3))
+    has_type = map(is_wanted, map(id, map(type, for_types)))
+    wanted = compress(objects, map(operator.and_, has_type, map(but.__ne__, map(id, for_ids))))
+    filling, emptying = map(held.append, lists), starmap(held.clear, [()])
+    letting_go = map(list.clear, held)  # the iterators that were not used up would keep them
+    return chain(filter(None, filling), wanted, filter(None, letting_go), filter(None, emptying))
 
 
 def is_whole(container: Any) -> bool:

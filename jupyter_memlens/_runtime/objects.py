@@ -10,6 +10,7 @@ from typing import Any
 from jupyter_memlens._runtime.interpreter import IS_KNOWN
 from jupyter_memlens._source.ownership import Owner, owner_of
 
+_HAS_GC = 1 << 14
 _generic_dict = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_void_p)(
     ("PyObject_GenericGetDict", ctypes.pythonapi)
 )
@@ -35,6 +36,10 @@ def class_module(cls: type) -> str:
     except AttributeError:
         return ""
     return module if type(module) is str else ""
+
+
+def has_gc(cls: type) -> bool:
+    return bool(type_flags(cls) & _HAS_GC)
 
 
 def class_attribute(cls: type, name: str) -> Any:

@@ -32,7 +32,7 @@ _CELL = "padding:2px 14px 2px 0;border:none;vertical-align:top;max-width:none"
 _BACKTICKS = re.compile("`([^`]+)`")
 
 
-def render_html(data: ReportData, css_class: str = "") -> str:
+def render_html(data: ReportData) -> str:
     explained, remarks = wording.split_findings(data)
     rows = [row for finding in explained for row in _finding(finding, data)]
     rows += [(f"keeps {keeper.size}", _hops(keeper)) for keeper in keepers_of(data)]
@@ -51,7 +51,7 @@ def render_html(data: ReportData, css_class: str = "") -> str:
     ]
     # The classes keep MathJax from reading the text between two dollar signs as a formula.
     return (
-        f'<div class="tex2jax_ignore mathjax_ignore {escape(css_class)}" data-memlens-iterations="{data.iterations:d}" '
+        f'<div class="tex2jax_ignore mathjax_ignore" data-memlens-iterations="{data.iterations:d}" '
         f'style="border-left:4px solid {_tone(data)};padding:4px 12px;font-size:13px;line-height:1.5">'
         f"{''.join(parts)}</div>"
     )

@@ -1,0 +1,41 @@
+"""Which variables some code has bound or filled, and how much they hold. It keeps none of them alive."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from jupyter_memlens._evidence.paths import Step
+from jupyter_memlens._heap.census import Census, Limits
+from jupyter_memlens._heap.suspects import Suspects
+from jupyter_memlens._heap.tree import Node
+
+SIZING = Limits(seconds=0.25, objects=100_000, sample=True)
+_SIZED = {id(cls) for cls in (list, dict, set, collections.deque, collections.defaultdict, collections.OrderedDict)}
+
+
+class Bindings(NamedTuple):
+    identities: dict[str, int]
+    lengths: dict[str, int]
+
+    def bound_since(self, earlier: Bindings) -> list[str]:
+        return [name for name, identity in self.identities.items() if earlier.identities.get(name) != identity]
+
+    def filled_since(self, earlier: Bindings) -> list[str]:
+        return [name for name, length in self.lengths.items() if length > earlier.lengths.get(name, length)]
+
+
+def read_bindings(namespace: Mapping[str, Any]) -> Bindings:
+    items = [item for item in list(namespace.items()) if type(item[0]) is str]
+    lengths = {name: len(value) for name, value in items if id(type(value)) in _SIZED}
+    return Bindings({name: id(value) for name, value in items}, lengths)
+
+
+def charged_last(names: Iterable[str]) -> Suspects:
+    """A census then gives these variables only what no other has."""
+    return {(Step("global", name),): None for name in names}
+
+
+def node_of(name: str, census: Census) -> Node | None:
+    return census.root.children.get(Step("global", name))

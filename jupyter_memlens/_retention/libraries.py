@@ -1,0 +1,40 @@
+"""Finding the variable of a library that keeps an object."""
+
+from __future__ import annotations
+
+import gc
+from typing import Any
+
+from jupyter_memlens._heap.roots import current_modules
+from jupyter_memlens._heap.survey import reach_for
+from jupyter_memlens._runtime.objects import class_variables
+from jupyter_memlens._source.files import loaded_modules
+
+_DEEPEST = 4
+_MAY_BE_UNTRACKED = {id(dict), id(tuple)}
+
+
+def libraries_keeping(objects: list[Any]) -> frozenset[tuple[str, str]]:
+    """Modules and their variables."""
+    if not objects:
+        return frozenset()
+    starts = [*objects, *_untracked_holders(set(map(id, objects)))]
+    return reach_for(starts, (), current_modules(), through_tuples=True).libraries
+
+
+def _untracked_holders(wanted: set[int]) -> list[Any]:
+    """The collector does not know a dict or a tuple of arrays as a referrer, so those are searched from above."""
+    values = gc.get_referents(*loaded_modules().values())
+    classes = [each for each in values if type(each) is type]
+    values += gc.get_referents(*gc.get_referents(*map(class_variables, classes)))
+    tables = {id(each): each for each in values if id(type(each)) in _MAY_BE_UNTRACKED and not gc.is_tracked(each)}
+    return [table for table in tables.values() if _leads_to(table, wanted)]
+
+
+def _leads_to(table: object, wanted: set[int]) -> bool:
+    level = [table]
+    for _ in range(_DEEPEST):
+        level = gc.get_referents(*level)
+        if not wanted.isdisjoint(map(id, level)):
+            return True
+    return False

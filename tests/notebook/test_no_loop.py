@@ -1,0 +1,54 @@
+"""A cell with no loop is told what it kept, under which names and lines, and where it peaked."""
+
+import pytest
+from support.cells import MB
+
+
+def kept(report):
+    named = [each for each in report["findings"] if each["holder"]]
+    return {each["holder"]: (round(each["kept_bytes"] / MB), each["location"]["line"]) for each in named}
+
+
+def test_names_lines_and_the_peak(kernel):
+    kernel.run("old, store = np.ones(5_000_000), {}")
+    report = kernel.profile("""
+        first = np.ones(5_000_000)
+        total = np.ones(40_000_000).sum()
+        rows = []
+        rows.append(np.ones(3_000_000))
+        corner = old[:10]
+        store["k"] = np.ones(2_000_000)
+        second = first
+        del first
+    """)
+    assert report["leak"] is None
+    assert not any(each["leak"] for each in report["findings"])
+    assert kept(report) == {"second": (40, 8), "rows": (24, 5), "store": (16, 7)}
+    assert max(report["lines"], key=lambda line: line["peak_bytes"])["line"] == 3
+    assert "Line 3 made the peak" in report["summary"]
+
+
+def test_rebinding_keeps_nothing_more(kernel):
+    kernel.run("data = np.ones(5_000_000)")
+    assert "`data` took the place of its old value" in kernel.profile("data = np.ones(5_000_000)")["summary"]
+
+
+def test_freeing_is_told(kernel):
+    kernel.run("data = np.ones(10_000_000)")
+    assert kernel.profile("del data")["summary"] == "The cell freed 80 MB."
+
+
+def test_shown_value_is_kept_by_out(kernel):
+    assert kept(kernel.profile("np.ones(5_000_000)")) == {"Out": (40, 2)}
+
+
+def test_graph_behind_a_result_is_counted_without_the_parameters(torch_kernel):
+    report = torch_kernel.profile("loss = net(torch.ones(10_000, 16)).mean()")
+    assert report["findings"][0]["kept_bytes"] == pytest.approx(10_000 * 1024 * 4, rel=0.1)
+    assert "autograd graph" in report["findings"][0]["evidence"][0]
+
+
+def test_memory_in_a_library_is_given_its_line_and_no_name(kernel):
+    report = kernel.profile("import colorsys\ncolorsys.kept = np.ones(5_000_000)")
+    kernel.run("del colorsys.kept")
+    assert [(each["holder"], each["location"]["line"]) for each in report["findings"]] == [(None, 3)]
