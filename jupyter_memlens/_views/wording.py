@@ -114,6 +114,8 @@ def split_findings(data: ReportData) -> tuple[list[Finding], list[Finding]]:
     """The findings to explain in full, and those that get a remark."""
     if data.kind in ("top", "why"):  # theirs are drawn as a breakdown and as keepers
         return [], []
+    if data.kind == "comparison" and data.cause == "none":  # why the later run is flat does not explain the change
+        return [], [finding for finding in data.findings if finding.cause != "none"]
     rest = data.findings[1:]
     return data.findings[:1] + [f for f in rest if f.leak], [f for f in rest if not f.leak]
 
@@ -187,6 +189,7 @@ def scope(line: Line) -> str:
 
 
 TENSOR_COLUMNS = ["holder", "count", "shape", "dtype", "device", "grad_fn", "own", "pinned", "graphs"]
+TENSOR_NUMBERS = tuple(map(TENSOR_COLUMNS.index, ("count", "own", "pinned")))
 
 
 def tensor_row(group: TensorGroup) -> list[str]:

@@ -151,6 +151,7 @@ function axis(models, palette, format, ticks) {
     formatter,
     ticker: new models.BasicTicker(ticks),
     axis_line_color: null,
+    major_label_policy: new models.NoOverlap({ min_distance: 4 }),
     major_tick_line_color: null,
     minor_tick_line_color: null,
     major_tick_out: 0,

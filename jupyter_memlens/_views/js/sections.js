@@ -88,8 +88,11 @@ export function answer(run, host) {
   ];
 }
 
-/** The findings of `top` and `why` are drawn as a breakdown and as keepers instead. @param {Run} run */
-const listed = (run) => (["top", "why"].includes(run.kind) ? [] : run.findings);
+/** As `split_findings` in wording.py has it. @param {Run} run */
+function listed({ kind, findings }) {
+  if (["top", "why"].includes(kind)) return [];
+  return kind === "comparison" ? findings.filter(({ cause }) => cause !== "none") : findings;
+}
 
 /** @param {Report} run @param {Host} host */
 export function evidence(run, host) {
