@@ -21,7 +21,7 @@ class _Way(NamedTuple):
 
 def main(arguments: list[str]) -> None:
     """Install the last commit as a wheel, as an sdist, and from git with and without Node, and profile a leak in
-    each."""
+    each: in a kernel, and with the `memlens` command."""
     if arguments:
         sys.exit("install-check takes no arguments.")
     if not find_npm():
@@ -63,6 +63,7 @@ def _works(way: _Way) -> bool:
             environment.install("--quiet", "--no-compile", way.requirement, "ipykernel")
             expectation = "with-extension" if way.extension else "without-extension"
             environment.run("-I", ROOT / "scripts/main_job.py", expectation, cwd=scratch)
+            environment.run("-I", ROOT / "scripts/command_job.py", cwd=scratch)
         except subprocess.CalledProcessError:
             return False
     return True
