@@ -107,6 +107,8 @@ class ProfiledScript:
         return program.code
 
     def _begin(self) -> None:
+        # The threads are ours, and are made to be forked. Since Python 3.12 a script's `os.fork()` would warn of them.
+        warnings.filterwarnings("ignore", r"This process \(pid=\d+\) is multi-threaded", DeprecationWarning)
         self._hooks.install()
         self._session.start()
         self._termination.watch()

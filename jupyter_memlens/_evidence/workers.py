@@ -25,6 +25,7 @@ class WorkerLook:
 
     pid: int
     holdings: Sequence[Holding]
+    grew_lately: bool
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Hashable
 from dataclasses import replace
+from time import perf_counter
 from types import FrameType
 
 from jupyter_memlens._diagnosis import thresholds
@@ -39,6 +40,7 @@ class WorkerHolders(Supplement):
         self._obstacles: dict[int, Obstacle] = {}
         self._stores: dict[Hashable, Store | None] = {}
         self._worth_a_look = thresholds.NOTABLE  # the growth of the living workers together
+        self._stopped_at: float | None = None
         self._updating = threading.RLock()
 
     def on_tick(self, loop: Loop, frame: FrameType | None, *, is_last: bool) -> None:
@@ -61,6 +63,7 @@ class WorkerHolders(Supplement):
 
     def stop(self, error: BaseException | None) -> None:
         self.sample()
+        self._stopped_at = perf_counter()
         self._copies.explain(None, None)
         self.close()
 
@@ -102,14 +105,15 @@ class WorkerHolders(Supplement):
             self._worth_a_look = max(self._worth_a_look, 2 * grown)
 
     def add_to(self, evidence: Evidence) -> Evidence:
-        looks = [self._look_of(link.pid, link.news) for link in self._fullest if link.news.looks > 1]
+        looks = [self._look_of(link) for link in self._fullest if link.news.looks > 1]
         were_replaced = self._gauge.were_replaced([look.pid for look in looks])
         inside = InsideWorkers(looks, dict(self._obstacles), self._copies.found, were_replaced)
         return replace(evidence, inside_workers=inside)
 
-    def _look_of(self, pid: int, news: News) -> WorkerLook:
+    def _look_of(self, link: WorkerLink) -> WorkerLook:
+        news = link.news
         holdings = [replace(each, kept=news.kept_by(each), store=self._store_of(each, news)) for each in news.holdings]
-        return WorkerLook(pid, holdings)
+        return WorkerLook(link.pid, holdings, link.was_growing_at(self._stopped_at or perf_counter()))
 
     def _store_of(self, holding: Holding, news: News) -> Store | None:
         seen = news.stores.get(holding.path, [])
@@ -120,4 +124,4 @@ class WorkerHolders(Supplement):
 
 
 def _weight(links: list[WorkerLink]) -> int:
-    return sum(link.news.grown + link.news.grown_since for link in links)
+    return sum(link.news.growth for link in links)

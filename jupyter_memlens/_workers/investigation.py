@@ -128,8 +128,12 @@ class WorkerInvestigation:
             return gains_items or holding.grown > earlier.get(holding.path, math.inf) + thresholds.STIRRING
 
         unseen = [each for each in self._news.holdings if each.path[0] not in roots]
-        piles = [replace(each, leaves=[], saved=[]) for each in holdings if is_a_pile(each)]
+        piles = [self._own_part(each) for each in holdings if is_a_pile(each)]
         return [*piles, *unseen][:_MOST_HOLDINGS]
+
+    def _own_part(self, holding: Holding) -> Holding:
+        """What was in it at the fork is shared with the parent, and costs nothing."""
+        return replace(holding, kept=min(holding.kept, holding.grown + self._level_at_first), leaves=[], saved=[])
 
     def _send(self) -> None:
         """A message that does not fit is dropped: the next one has it all."""

@@ -6,12 +6,15 @@ import contextlib
 import os
 import pickle
 import socket
+from time import perf_counter
 
 import psutil
 
 from jupyter_memlens._evidence.workers import Obstacle
 from jupyter_memlens._workers.listener import can_listen
 from jupyter_memlens._workers.messages import LARGEST_MESSAGE, News, address_of, new_socket, peer_of
+
+_LATELY = 0.2  # of the time that the worker has been followed
 
 
 class WorkerLink:
@@ -21,6 +24,10 @@ class WorkerLink:
         self.pid, self._connection = pid, connection
         self.news = News()
         self.is_open = True
+        self._opened_at = self._grew_at = perf_counter()
+
+    def was_growing_at(self, moment: float) -> bool:
+        return moment - self._grew_at < _LATELY * (moment - self._opened_at)
 
     def receive(self) -> None:
         while self.is_open:
@@ -33,7 +40,9 @@ class WorkerLink:
             if not message:
                 self.close()
             elif len(message) < LARGEST_MESSAGE:  # otherwise it was cut off
-                self.news = pickle.loads(message)
+                earlier, self.news = self.news, pickle.loads(message)
+                if self.news.growth > earlier.growth:
+                    self._grew_at = perf_counter()
 
     def close(self) -> None:
         self.is_open = False

@@ -35,6 +35,10 @@ class News:
         piles = ", ".join(f"{each.holder} {format_bytes(each.grown)}" for each in self.holdings) or "no holder"
         return f"{self.looks} looks took {format_bytes(self.taken_by_us)}; of {format_bytes(self.grown)}, {piles}"
 
+    @property
+    def growth(self) -> int:
+        return self.grown + self.grown_since
+
     def kept_by(self, holding: Holding) -> int:
         """At the worker's highest level, which it may have reached after the latest look."""
         kept = holding.kept + round(self.shares[holding.path] * self.grown_since)

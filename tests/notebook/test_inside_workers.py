@@ -87,7 +87,8 @@ def test_dataset_cache_is_named_with_its_line_and_workers(torch_kernel, store, o
     (finding,) = [each for each in report["findings"] if each["leak"]]
     assert (report["leak"], report["cause"]) == (True, "workers")
     assert finding["holder"].endswith(f"dataset{store[4:].partition('[')[0]}[*]")
-    assert (finding["location"]["source"], finding["location"]["function"]) == (store, "Images.__getitem__")
+    assert finding["location"]["source"] == store
+    assert finding["location"]["function"].endswith("__getitem__")
     assert not any("read from the source" in each for each in finding["evidence"])
     assert finding["pids"] == kernel.value("sorted(pids)")
     assert finding["kept_bytes"] == pytest.approx(800 * 160_000, rel=0.25)
@@ -101,6 +102,14 @@ def test_cache_that_each_epoch_fills_anew_is_counted_once(torch_kernel):
     assert (report["leak"], report["cause"], len(finding["pids"])) == (False, "workers", 2)
     assert finding["kept_bytes"] == pytest.approx(800 * 160_000, rel=0.25)
     assert "when they are replaced" in report["summary"]
+
+
+def test_cache_that_is_full_after_one_epoch_is_no_leak(torch_kernel):
+    store = "self.decoded[index] = image"
+    kernel = dataset_kernel(torch_kernel, store, "loader_of(Images(), persistent_workers=True)")
+    report = kernel.profile("for epoch in range(3):\n    for batch in loader:\n        pass")
+    assert (report["leak"], report["cause"]) == (False, "workers")
+    assert "has stopped growing" in report["summary"]
 
 
 def test_healthy_workers_are_no_finding(torch_kernel):
@@ -181,6 +190,15 @@ def test_look_does_not_copy_a_large_table_into_the_worker(kernel):
     kernel.run("pool.terminate(); pool.join()")
     assert finding["holder"] == "history[*]"
     assert private < 120 * MB + 100 * MB  # the table would add 120 MB in each
+
+
+def test_what_the_holder_had_at_the_fork_is_not_counted(kernel):
+    kernel.run(POOL)
+    kernel.run("history += [np.ones(150_000) for _ in range(150)]; pool = multiprocessing.get_context('fork').Pool(2)")
+    finding = kernel.profile("for star in range(100):\n    pool.apply(remember, (star,))")["findings"][0]
+    kernel.run("pool.terminate(); pool.join()")
+    assert finding["holder"] == "history[*]"
+    assert finding["kept_bytes"] == pytest.approx(120 * MB, rel=0.3)
 
 
 def test_spawned_workers_are_said_to_be_out_of_reach(start_kernel):

@@ -71,6 +71,7 @@ class _Pile:
 
     holding: Holding  # one of theirs, with the storing line where any has it
     sizes: dict[int, float] = field(default_factory=dict)  # by pid
+    grew_lately: bool = False
 
     @property
     def size(self) -> float:
@@ -105,6 +106,7 @@ def _piles(looks: Sequence[WorkerLook]) -> list[_Pile]:
             if holding.store and holding.store.observed:
                 pile.holding = holding
             pile.sizes[look.pid] = pile.sizes.get(look.pid, 0) + holding.kept
+            pile.grew_lately |= look.grew_lately
     return list(piles.values())
 
 
@@ -112,8 +114,8 @@ def _held(memory: DeviceEvidence, pile: _Pile, trend: Trend) -> Finding:
     holding, workers = pile.holding, plural(len(pile.sizes), "worker")
     were_replaced = memory.evidence.inside_workers.were_replaced
     has_room = holding.capacity is not None and _fits(memory, len(pile.sizes) * holding.capacity - pile.size)
-    has_levelled = trend.levels_off_at is not None and not trend.may_step_again
-    is_limited = has_room or (trend.grown < thresholds.ALARM and (were_replaced or has_levelled))
+    is_unseen_growth = pile.grew_lately and not were_replaced  # the timeline may have too few readings of workers
+    is_limited = has_room or not (trend.grown >= thresholds.ALARM or is_unseen_growth)
     rate = 0 if is_limited else pile.size / max(1, memory.span)
     if not is_limited:
         summary = f"`{holding.holder}` keeps growing in {workers}: {memory.growth_text(rate, pile.size)}."
@@ -122,7 +124,8 @@ def _held(memory: DeviceEvidence, pile: _Pile, trend: Trend) -> Finding:
             f"`{holding.holder}` grows to {format_bytes(pile.size)} in {workers}, and goes when they are replaced."
         )
     else:
-        summary = f"`{holding.holder}` holds {format_bytes(pile.size)} in {workers}, and its growth has a limit."
+        outlook = "its size has a limit" if has_room else "has stopped growing"
+        summary = f"`{holding.holder}` holds {format_bytes(pile.size)} in {workers}, and {outlook}."
     finding = memory.finding("workers", not is_limited, summary, pile.size, rate)
     finding.exact, finding.holder, finding.path, finding.pids = False, holding.holder, holding.hops, sorted(pile.sizes)
     finding.evidence.append(f"Each worker fills its own copy: {_sizes_by_pid(pile.sizes)}.")
