@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import statistics
 import threading
-from collections import deque
+from collections import defaultdict, deque
 from types import FrameType
 from typing import Any, NoReturn
 
@@ -21,6 +21,26 @@ from jupyter_memlens._source.ownership import is_ours, is_users
 _RISES_REMEMBERED = 3
 
 
+class NextRise:
+    """What a loop's next stretch will take: the way back up to its last peak, and what its peaks grow by."""
+
+    def __init__(self) -> None:
+        self._peaks: deque[int] = deque(maxlen=_RISES_REMEMBERED)
+        self._growths = deque([0], maxlen=_RISES_REMEMBERED)
+
+    def after(self, start: int, peak: int, end: int) -> int:
+        """From resident memory over the stretch that has just ended. One large step predicts nothing."""
+        growth = peak - self._peaks[-1] if self._peaks else end - start
+        self._growths.append(max(0, growth))
+        self._peaks.append(peak)
+        if len(self._peaks) == 1:
+            return 0
+        usual_growth = statistics.median_low(self._growths)
+        # Each remembered peak, as it would be next time.
+        next_peaks = [earlier + age * usual_growth for age, earlier in enumerate(reversed(self._peaks), start=1)]
+        return max(0, statistics.median_low(next_peaks) - end)
+
+
 class LimitStopper(Subscriber):
     """It waits for the user's line to end, so that an optimiser's step is not left half done, unless it cannot."""
 
@@ -31,15 +51,16 @@ class LimitStopper(Subscriber):
     ) -> None:
         self._guard, self._tracker, self._loop_meter = guard, tracker, loop_meter
         self._investigator, self._events = investigator, events
-        self._rises: dict[Loop, deque[int]] = {}  # of resident memory, from tick to tick
+        self._rises: defaultdict[Loop, NextRise] = defaultdict(NextRise)
 
     def next_stride(self, loop: Loop, frame: FrameType) -> int:
-        """Stops if another stretch like the last few would pass the limit. One large step predicts nothing."""
+        """Stops if another stretch like the last few would pass the limit."""
         __tracebackhide__ = True
-        if stretch := self._loop_meter.readings[loop].just_read:
-            rises = self._rises.setdefault(loop, deque([0], maxlen=_RISES_REMEMBERED))
-            rises.append(stretch.window.resident - stretch.window.start.resident)
-            if self._guard.must_stop(statistics.median_low(rises)):
+        readings = self._loop_meter.readings[loop]
+        if readings.just_read and readings.window:
+            ended, begun = readings.just_read.window, readings.window
+            rise = self._rises[loop].after(ended.start.resident, ended.resident, begun.start.resident)
+            if self._guard.must_stop(rise):
                 self._stop(frame)
         return LONGEST_STRIDE
 

@@ -6,6 +6,7 @@ import pytest
 
 from jupyter_memlens._probes.limits import Limit
 from jupyter_memlens._recording import guard as module
+from jupyter_memlens._recording.stopper import NextRise
 
 MB = 10**6
 
@@ -60,3 +61,20 @@ def test_after_a_stop_it_acts_again_only_if_memory_goes_on_growing(guarded, limi
 def test_a_limit_below_what_is_held_is_refused_with_both_figures(guarded):
     with pytest.raises(ValueError, match="100 MB is below the 200 MB"):
         guarded("100MB")
+
+
+@pytest.mark.parametrize(
+    ("stretches", "next_peak"),
+    [
+        ([(100, 150, 110), (110, 160, 120), (120, 170, 130)], 180),
+        ([(100, 200, 200), (200, 300, 300), (300, 400, 400)], 500),
+        ([(300, 440, 300), (300, 440, 300), (300, 440, 404)], 440),
+        ([(100, 110, 100), (100, 110, 100), (100, 900, 100)], 110),
+        ([(100, 100, 100), (100, 100, 100), (100, 500, 500)], 500),
+    ],
+    ids=["leak with temporaries", "pure leak", "malloc kept its memory this time", "one spike", "one large step"],
+)
+def test_the_next_peak_is_foreseen_from_the_last_few(stretches, next_peak):
+    foreseen = NextRise()
+    rises = [foreseen.after(*stretch) for stretch in stretches]
+    assert stretches[-1][2] + rises[-1] == next_peak
