@@ -10,6 +10,7 @@ from jupyter_memlens._units import format_bytes
 _LONGEST_TABLE = 20
 _SHORTEST_LIST = 3
 _DEEPEST = 2
+_NEAR = 0.25  # of the limit; js/breakdown.js has the same
 _WORTH_OPENING = 0.1  # of the total
 
 
@@ -28,11 +29,16 @@ class Breakdown:
     parts: list[Segment]  # the bar is their sum
     limit: int | None = None  # the bar is drawn against it
     limit_name: str = ""
-    remarks: list[str] = field(default_factory=list)  # sentences below the bar
+    remarks: list[str] = field(default_factory=list)  # sentences below the table
 
     @property
     def total(self) -> int:
         return sum(max(0, part.size) for part in self.parts)
+
+    @property
+    def is_near_limit(self) -> bool:
+        """Against a far one, the bar would be too short to read."""
+        return self.limit is not None and self.total >= _NEAR * self.limit
 
     @property
     def scale(self) -> str:

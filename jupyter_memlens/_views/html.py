@@ -28,7 +28,7 @@ _HUES = ("#1f6fd0", "#b86200", "#0f836c", "#9546c2", "#c2417f", "#737d10", "#0b7
 _GREYS = ("rgba(128,136,144,0.45)", "rgba(128,136,144,0.28)")
 _MUTED = "color:#80868f"
 _MONO = "font-family:Menlo,Consolas,monospace;font-size:12px;white-space:pre-wrap"
-_CELL = "padding:2px 14px 2px 0;border:none;vertical-align:top;max-width:none"
+_CELL = "padding:2px 14px 2px 0;border:none;vertical-align:top;max-width:none;word-break:break-word"
 _BACKTICKS = re.compile("`([^`]+)`")
 
 
@@ -79,8 +79,8 @@ def _verdict(data: ReportData) -> str:
     return f'<div><b style="{badge}">{wording.label(data)}</b> &nbsp;<b>{_prose(data.summary)}</b></div>{below}'
 
 
-def _table(rows: Iterable[str]) -> str:
-    style = "margin:6px 0;border:none;border-collapse:collapse;table-layout:auto;font-size:13px;color:inherit"
+def _table(rows: Iterable[str], margin: int = 6) -> str:
+    style = f"margin:{margin}px 0;border:none;border-collapse:collapse;table-layout:auto;font-size:13px;color:inherit"
     body = "".join(rows)
     return f'<table style="{style}">{body}</table>' if body else ""
 
@@ -140,11 +140,14 @@ def _path(item: Finding | TensorGroup) -> str:
 
 
 def _hops(keeper: Keeper) -> str:
-    return _table(_row([_code(hop.step), _muted(_text(hop.type)), _prose(hop.reason)]) for hop in keeper.hops)
+    cells = (
+        [_code(hop.step), f'<span style="{_MUTED}">{_text(hop.type)}</span>', _prose(hop.reason)] for hop in keeper.hops
+    )
+    return _table(map(_row, cells), margin=0)
 
 
 def _breakdown(breakdown: Breakdown) -> str:
-    whole = max(1, breakdown.total, breakdown.limit or 0)
+    whole = max(1, breakdown.total, breakdown.limit or 0) if breakdown.is_near_limit else max(1, breakdown.total)
     outline = list(breakdown.outline())
     outermost = [part for depth, part in outline if depth == 0]
     colours = {id(part): _colour(part, index) for index, part in enumerate(outermost)}
@@ -164,7 +167,7 @@ def _breakdown(breakdown: Breakdown) -> str:
     remarks = "".join(f"<div>{_prose(text)}</div>" for text in breakdown.remarks)
     return (
         f'<div style="margin:8px 0 2px 0"><b>{_text(breakdown.title)}</b> &nbsp; {_text(breakdown.scale)}</div>'
-        f'<div style="line-height:0;background-color:rgba(128,136,144,0.09)">{bar}</div>{remarks}{_table(rows)}'
+        f'<div style="line-height:0;background-color:rgba(128,136,144,0.09)">{bar}</div>{_table(rows)}{remarks}'
     )
 
 
@@ -204,7 +207,7 @@ def _lines(data: ReportData) -> str:
 def _tensors(data: ReportData) -> str:
     if not data.tensors:
         return ""
-    numbers = (1, 6, 7)
+    numbers = wording.TENSOR_NUMBERS
     rows = [_row(map(_muted, wording.TENSOR_COLUMNS), numbers)]
     for group in data.tensors[:_MAX_TENSORS]:
         holder, *cells = wording.tensor_row(group)

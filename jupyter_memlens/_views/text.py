@@ -103,7 +103,9 @@ def _weight(line: Line) -> int:
 def _tensors(data: ReportData) -> list[str]:
     if not data.tensors:
         return []
-    rows = _table([wording.TENSOR_COLUMNS, *map(wording.tensor_row, data.tensors[:_MAX_TENSORS])], right={1, 6, 7})
+    rows = _table(
+        [wording.TENSOR_COLUMNS, *map(wording.tensor_row, data.tensors[:_MAX_TENSORS])], right=wording.TENSOR_NUMBERS
+    )
     more = len(data.tensors) - _MAX_TENSORS
     return [*rows, f"and {more:,} more in the report's tensors"] if more > 0 else rows
 

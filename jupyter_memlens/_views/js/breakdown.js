@@ -8,6 +8,7 @@ import { bytes } from "./format.js";
 
 const HUES = 8;
 const PAGE = 15;
+const NEAR = 0.25; // of the limit; against a farther one, the bar would be too short to read
 const LABELLED = 0.07; // the share of the bar from which a segment has room for its name
 
 /** @param {Segment[]} parts */
@@ -29,9 +30,9 @@ export function breakdownView(breakdown) {
     const scale = `${bytes(total)}${limit ? ` of ${bytes(limit)} (${breakdown.limit_name})` : ""}`;
     element.replaceChildren(
       el("div", "breakdown-head", crumbs, el("span", "number", scale)),
-      stackedBar(parts, total, limit, (part) => draw([...trail, part])),
-      ...(trail.length > 0 ? [] : breakdown.remarks.map((text) => el("div", "breakdown-remark", prose(text)))),
+      stackedBar(parts, total, limit && total >= NEAR * limit ? limit : null, (part) => draw([...trail, part])),
       rows(parts, total, 0),
+      ...(trail.length > 0 ? [] : breakdown.remarks.map((text) => el("div", "breakdown-remark", prose(text)))),
     );
     if (hadFocus) crumbs.focus({ preventScroll: true });
   }
