@@ -46,14 +46,18 @@ def _kept_text(kept: int, names: list[KeptName]) -> str:
     if kept <= -_WORTH_TELLING:
         return f"The cell freed {format_bytes(-kept)}."
     if kept < _WORTH_TELLING:
-        replaced = [each for each in names if each.is_rebound]
-        why = f": `{replaced[0].holder}` took the place of its old value" if replaced else ""
-        return f"The cell left memory where it was{why}."
+        return f"The cell left memory where it was{_in_place_of(names[0]) if names else ''}."
     if not names:
         return f"The cell kept {format_bytes(kept)}, under no variable."
     if len(names) == 1 and abs(names[0].size - kept) < _UNEXPLAINED * kept:
         return f"The cell kept {format_bytes(kept)}, in `{names[0].holder}`."
     return f"The cell kept {format_bytes(kept)}, and `{names[0].holder}` holds the most."
+
+
+def _in_place_of(name: KeptName) -> str:
+    if name.is_rebound:
+        return f": `{name.holder}` took the place of its old value"
+    return f": `{name.holder}` holds {format_bytes(name.size)} that the process had already"
 
 
 def _name_finding(name: KeptName) -> Finding:

@@ -184,8 +184,8 @@ class _Walk:
             self._walk({})
 
     def _walk(self, roots: Named) -> None:
-        for step, values in roots.items():
-            self._offer(self._root.child(step), values)
+        for step, named in roots.items():
+            self._offer(self._root.child(step), named)
         # Each kind of root gets a start, however much the earlier ones took.
         deadline = max(self._deadline, time.thread_time() + self._limits.seconds / 8)
         most = max(self._limits.objects, self._visited + self._limits.objects // 8)

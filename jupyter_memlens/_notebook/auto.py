@@ -55,7 +55,7 @@ class AutoWatcher:
         self._history = CellHistory(self._collect)
         self._started: _Started | None = None
         self._error_hook: ErrorHook | None = None
-        self._level, self._gauges = self._meter.settle(), self._meter.gauges
+        self._level, self._gauges = self._meter.settle(), self._meter.sense(fresh=True)
         self._listeners = {"pre_run_cell": self._on_start, "post_run_cell": self._on_end}
         for event, listener in self._listeners.items():
             self._shell.events.register(event, listener)
@@ -113,8 +113,9 @@ class AutoWatcher:
 
     def _read(self) -> Reading:
         """The full reading is dear in a large kernel, so it waits for a quick one to move."""
-        if _have_moved(self._gauges, self._meter.sense(fresh=True)):
-            self._level, self._gauges = self._meter.settle(), self._meter.gauges
+        gauges = self._meter.sense(fresh=True)
+        if _have_moved(self._gauges, gauges):
+            self._level, self._gauges = self._meter.settle(), gauges
         return self._level
 
     def _with_names(self, run: CellRun, before: Bindings) -> CellRun:
@@ -137,7 +138,6 @@ class AutoWatcher:
         limits = GLANCE.within(self._watch.guard.headroom().size)
         with self._meter.own_work():
             census = take_census(scope, limits, self._watch.faults, last=charged_last(bound))
-        self._level, self._gauges = self._meter.read(), self._meter.gauges
         return census
 
     def _collect(self) -> Counter[str]:
@@ -178,7 +178,7 @@ def _first_line(cell: str) -> str:
 
 
 def _have_moved(before: Gauges, after: Gauges) -> bool:
-    changes = [after.resident - before.resident, after.heap - before.heap if after.heap and before.heap else 0]
+    changes = [after.resident - before.resident, after.heap - before.heap]
     changes += [level - before.devices.get(name, 0) for name, level in after.devices.items()]
     return max(map(abs, changes)) > _STILL
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import sys
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -93,15 +94,18 @@ class StatementMeter(Supplement):
         if evidence.status == "running" or evidence.steps >= thresholds.MIN_ITERATIONS:
             return evidence
         statements = [each.statement for each in self._finished]
-        has_moved = any(each.peak >= thresholds.SUSPICIOUS for each in statements)
-        return replace(evidence, statements=StatementEvidence(statements, self._names() if has_moved else []))
+        has_moved = evidence.misses_reuse or any(each.peak >= thresholds.SUSPICIOUS for each in statements)
+        return replace(
+            evidence, statements=StatementEvidence(statements, self._names(evidence.misses_reuse) if has_moved else [])
+        )
 
-    def _names(self) -> list[KeptName]:
+    def _names(self, misses_reuse: bool) -> list[KeptName]:
         """A new value counts in full. Of one that was there before, only what its statement kept."""
         binders = {name: each.statement for each in self._finished for name in each.bound}
         inspector = self._run.instruments.inspector
         census = inspector.census(inspector.scope(), SIZING, last=charged_last(binders))
-        highest = sum(each.statement.peak for each in self._finished)
+        # A sampled census may take shared data for new, so the readings bound it, where they see everything.
+        highest = sys.maxsize if misses_reuse else sum(each.statement.peak for each in self._finished)
         names = {name: self._kept(name, census, highest, statement) for name, statement in binders.items()}
         for each in self._finished:
             rest = each.statement.kept - sum(names[name].size for name in each.bound)

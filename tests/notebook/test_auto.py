@@ -4,6 +4,8 @@ import pytest
 from support.cells import LEAK, MB, holder, storing_line
 from support.kernel import Kernel, KernelDied, profiled
 
+pytestmark = pytest.mark.linux_probes
+
 APPEND = "kept.append(np.ones(2_000_000))"
 RUNAWAY = f"kept = []\nfor i in range(100):\n    {APPEND}\n    time.sleep(0.03)"
 # The machine, as the guard reads it, has only this much left.
@@ -14,6 +16,12 @@ SMALL_MACHINE = """
     total = used() + 700_000_000
     LimitProbe.read = lambda self, used=used, total=total: Limit("the machine", total, total - used(), True)
 """
+
+
+@pytest.fixture
+def kernel(shared_kernel):
+    """Other tests fragment the heap, and then malloc's tally is too slow to be read at every step."""
+    return shared_kernel("auto")
 
 
 @pytest.fixture

@@ -1,7 +1,15 @@
 """A cell with no loop is told what it kept, under which names and lines, and where it peaked."""
 
 import pytest
-from support.cells import MB
+from support.cells import MB, TORCH_SETUP
+
+pytestmark = pytest.mark.linux_probes
+
+
+@pytest.fixture
+def kernel(shared_kernel):
+    """Other tests fragment the heap, and then malloc's tally is too slow to be read at every step."""
+    return shared_kernel("statements")
 
 
 def kept(report):
@@ -42,8 +50,10 @@ def test_shown_value_is_kept_by_out(kernel):
     assert kept(kernel.profile("np.ones(5_000_000)")) == {"Out": (40, 2)}
 
 
-def test_graph_behind_a_result_is_counted_without_the_parameters(torch_kernel):
-    report = torch_kernel.profile("loss = net(torch.ones(10_000, 16)).mean()")
+def test_graph_behind_a_result_is_counted_without_the_parameters(kernel):
+    pytest.importorskip("torch")
+    kernel.run(TORCH_SETUP + "net(x).mean();")
+    report = kernel.profile("loss = net(torch.ones(10_000, 16)).mean()")
     assert report["findings"][0]["kept_bytes"] == pytest.approx(10_000 * 1024 * 4, rel=0.1)
     assert "autograd graph" in report["findings"][0]["evidence"][0]
 
