@@ -32,6 +32,10 @@ _WAIT_FOR_TRACE = 3  # iterations
 _MOST_CAPTURES = 6  # a loop that is left in the middle of one gets another
 _READING_BYTES = 500 * MB
 _TOO_SOON = "The loop ended before its C stacks were recorded. Give it about 10 more iterations."
+_NOT_SEEN = (
+    "memray saw no allocation that accounts for it. It misses a malloc that Python calls through ctypes, "
+    "and memory that a library had reserved earlier."
+)
 
 
 @dataclass
@@ -149,8 +153,7 @@ class NativeStacks(Supplement):
             return NativeCapture(why_none="Too little memory was left to read the C stacks. Stop sooner with --limit.")
         short, long = self._done
         stacks = piling_stacks(self._memray, short.path, long.path)
-        why_none = "It did not come through malloc or mmap in the iterations that memray recorded."
-        return NativeCapture(stacks, long.iterations - short.iterations, why_none)
+        return NativeCapture(stacks, long.iterations - short.iterations, _NOT_SEEN)
 
     def close(self) -> None:
         if os.getpid() != self._pid:

@@ -77,6 +77,15 @@ def test_stripped_library_is_told_from_a_pile_of_arrays(kernel, load, tmp_path):
     assert native_finding(report)["native_stack"][0] == first
 
 
+def test_malloc_that_memray_cannot_see_gets_no_stack(kernel):
+    pytest.importorskip("memray")
+    kernel.run("import ctypes; libc = ctypes.CDLL(None); libc.malloc.restype = ctypes.c_void_p")
+    cell = "for step in range(40):\n    ctypes.memset(libc.malloc(2_000_000), 1, 2_000_000)"
+    finding = native_finding(kernel.profile(cell, "--native"))
+    assert finding["native_stack"] == []
+    assert any("through ctypes" in each for each in finding["evidence"])
+
+
 def test_finding_without_the_flag_names_it(kernel, load):
     load()
     finding = native_finding(kernel.profile(CELL))

@@ -9,7 +9,7 @@ from jupyter_memlens._diagnosis import thresholds
 from jupyter_memlens._diagnosis.attribution import Attribution
 from jupyter_memlens._diagnosis.device_evidence import DeviceEvidence
 from jupyter_memlens._evidence.holdings import Holding
-from jupyter_memlens._evidence.native import FOREIGN_CALLS, OF_PYTHON_OBJECTS, RUNTIMES, NativeStack, is_in
+from jupyter_memlens._evidence.native import OF_PYTHON_OBJECTS, RUNTIMES, NativeStack, is_in
 from jupyter_memlens._model import Finding
 from jupyter_memlens._units import format_bytes, plural
 
@@ -83,8 +83,6 @@ def _suspects(shares: Attribution) -> list[NativeStack]:
 
 def _allocator_of(stack: NativeStack) -> str:
     frame = next((each for each in stack.frames if not is_in(each.library, RUNTIMES)), stack.frames[0])
-    if is_in(frame.library, FOREIGN_CALLS):
-        return "Python code that calls the allocator itself, through ctypes or cffi,"
     place = f"{os.path.basename(frame.file)}:{frame.line}" if frame.file and frame.line else None
     where = ", ".join(filter(None, [place, os.path.basename(frame.library or "")]))
     name = "A function with no symbol" if frame.function.startswith("<") else f"`{frame.function}`"
