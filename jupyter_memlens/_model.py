@@ -237,7 +237,7 @@ class CellMemory:
     """What all the runs of one cell have kept on one device."""
 
     cell: str  # its latest run: "In[7]"
-    source: str  # its first line
+    source: str  # its first line after any imports
     runs: int = 1
     device: str = "cpu"
     kept_bytes: int = 0  # negative where it freed memory

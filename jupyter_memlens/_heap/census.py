@@ -157,7 +157,10 @@ class _Walk:
 
     def _walk_all(self) -> None:
         temporaries: Named = {}
-        for roots in (self._scope.globals(), self._scope.locals()):
+        variables = self._scope.globals()
+        steps = [Step("global", name) for name in self._scope.newest]
+        newest = [{step: variables.pop(step)} for step in steps if step in variables]
+        for roots in (variables, *newest, self._scope.locals()):
             temporaries |= {step: roots.pop(step) for step in list(roots) if self._scope.is_temporary(step)}
             self._walk(roots)
         self._temporaries = set(temporaries)

@@ -48,6 +48,7 @@ class Scope:
     iterators: Mapping[str, Any] = field(default_factory=dict)  # charged only with what no variable holds
     history: Callable[[], Mapping[str, Any]] = dict  # what the notebook keeps outside the namespace
     only: Collection[str] | None = None  # the globals to look at
+    newest: Sequence[str] = ()  # globals that are charged in this order, each with what no earlier one keeps
     strays: Sequence[Any] = ()  # objects to be sized after the lasting variables, each under its position
 
     def is_temporary(self, root: Step) -> bool:

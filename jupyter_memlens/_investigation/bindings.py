@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from jupyter_memlens._evidence.paths import Step
 from jupyter_memlens._heap.census import Census, Limits
-from jupyter_memlens._heap.suspects import Suspects
 from jupyter_memlens._heap.tree import Node
 
+MOST_IN_TURN = 40  # new variables that are sized one after another, each with a share of time
 SIZING = Limits(seconds=0.25, objects=100_000, sample=True)
 _SIZED = {id(cls) for cls in (list, dict, set, collections.deque, collections.defaultdict, collections.OrderedDict)}
 
@@ -30,11 +30,6 @@ def read_bindings(namespace: Mapping[str, Any]) -> Bindings:
     items = [item for item in list(namespace.items()) if type(item[0]) is str]
     lengths = {name: len(value) for name, value in items if id(type(value)) in _SIZED}
     return Bindings({name: id(value) for name, value in items}, lengths)
-
-
-def charged_last(names: Iterable[str]) -> Suspects:
-    """A census then gives these variables only what no other has."""
-    return {(Step("global", name),): None for name in names}
 
 
 def node_of(name: str, census: Census) -> Node | None:

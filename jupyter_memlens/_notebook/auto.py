@@ -16,7 +16,7 @@ from jupyter_memlens._diagnosis import thresholds
 from jupyter_memlens._evidence.readings import HOST, Headroom, Reading
 from jupyter_memlens._heap.census import Census, take_census
 from jupyter_memlens._heap.roots import Scope
-from jupyter_memlens._investigation.bindings import Bindings, charged_last, node_of, read_bindings
+from jupyter_memlens._investigation.bindings import MOST_IN_TURN, Bindings, node_of, read_bindings
 from jupyter_memlens._investigation.inspector import GLANCE, Setting
 from jupyter_memlens._metering.windows import Gauges
 from jupyter_memlens._model import ReportData
@@ -32,6 +32,8 @@ from jupyter_memlens._views.wording import printable
 
 _STILL = thresholds.NOISE // 2
 _LONGEST_FIRST_LINE = 60
+_LINES_READ = 30
+_PREAMBLE = ("#", "%%", "import ", "from ")  # these lines do not tell one cell from another
 
 
 @dataclass
@@ -135,9 +137,10 @@ class AutoWatcher:
 
     def _census(self, bound: list[str]) -> Census:
         scope = Scope(self._shell.user_ns, history=lambda: {**self._host.history(), FIGURES: figure_registry()})
+        scope.newest = bound[-MOST_IN_TURN:]
         limits = GLANCE.within(self._watch.guard.headroom().size)
         with self._meter.own_work():
-            census = take_census(scope, limits, self._watch.faults, last=charged_last(bound))
+            census = take_census(scope, limits, self._watch.faults)
         return census
 
     def _collect(self) -> Counter[str]:
@@ -172,8 +175,8 @@ def _last_run() -> object:
 
 
 def _first_line(cell: str) -> str:
-    lines = (line.strip() for line in cell.split("\n", 20))
-    first = next((line for line in lines if line and not line.startswith(("#", "%%"))), "")
+    lines = [line.strip() for line in cell.split("\n", _LINES_READ)[:_LINES_READ] if line.strip()]
+    first = min(lines, key=lambda line: line.startswith(_PREAMBLE), default="")
     return first if len(first) <= _LONGEST_FIRST_LINE else first[: _LONGEST_FIRST_LINE - 1] + "…"
 
 

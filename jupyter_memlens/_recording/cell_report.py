@@ -21,6 +21,7 @@ _NEAR = 0.1  # of the limit, left
 _NOTICEABLE = 10 * MB  # what a cell must keep for the limit to be mentioned again
 _WORTH_A_ROW = MB
 _MOST_NAMED = 3
+_NEARLY_ALL = 0.9
 
 
 def remark_on(record: CellRecord, used: int, headroom: Headroom) -> str:
@@ -32,7 +33,7 @@ def remark_on(record: CellRecord, used: int, headroom: Headroom) -> str:
     is_near = headroom.size < _NEAR * (used + headroom.size) and kept >= _NOTICEABLE
     wanted = run.names.total() if run.has_imported else kept  # nobody needs telling that torch is large
     if not sentences and (is_near or min(kept, wanted) >= max(_A_LOT, _A_LOT_OF_THE_KERNEL * used)):
-        sentences.append(f"this cell kept {_sizes_text(run.kept)}{_names_text(run.names)}.")
+        sentences.append(f"this cell kept {_sizes_text(run.kept)}{_names_text(run.names, kept)}.")
     if is_near:
         left = format_bytes(max(0, headroom.size))
         sentences.append(f"Only {left} of {headroom.limit}'s memory is left. See %memlens top.")
@@ -55,10 +56,13 @@ def _sizes_text(sizes: Counter[str]) -> str:
     return " and ".join(format_bytes(size) + f" on {device}" * (device != HOST) for device, size in large)
 
 
-def _names_text(names: Counter[str]) -> str:
-    listed = ", ".join(f"`{name}`" for name, _ in names.most_common(_MOST_NAMED))
-    more = f" and {len(names) - _MOST_NAMED:,} more" * (len(names) > _MOST_NAMED)
-    return f", in {listed}{more}" if names else ", under no variable"
+def _names_text(names: Counter[str], kept: int) -> str:
+    largest = names.most_common(_MOST_NAMED)
+    if not largest:
+        return ", under no variable"
+    if largest[0][1] >= _NEARLY_ALL * kept:
+        return f", in `{largest[0][0]}`"
+    return ": " + ", ".join(f"{format_bytes(size)} in `{name}`" for name, size in largest)
 
 
 def cells_report(records: Iterable[CellRecord], sources: Sources) -> ReportData:

@@ -180,7 +180,7 @@ class CellWatch:
             summary=summary,
             peak_bytes=used,
             sources=[SourceFile(cell.label, cell_id=cell.cell_id)],
-            notes=[f"The cell begins with `{cell.first_line}`."],
+            notes=[f"It is the cell with `{cell.first_line}`."],
         )
 
     def _with_place(self, report: ReportData, cell: WatchedCell) -> ReportData:

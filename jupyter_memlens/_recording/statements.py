@@ -12,7 +12,7 @@ from jupyter_memlens._evidence.run import Evidence
 from jupyter_memlens._evidence.statements import KeptName, Statement, StatementEvidence
 from jupyter_memlens._heap.census import Census
 from jupyter_memlens._heap.tree import Node
-from jupyter_memlens._investigation.bindings import SIZING, Bindings, charged_last, node_of, read_bindings
+from jupyter_memlens._investigation.bindings import MOST_IN_TURN, SIZING, Bindings, node_of, read_bindings
 from jupyter_memlens._metering.windows import Window
 from jupyter_memlens._recording.supplements import Run, Supplement
 from jupyter_memlens._source.files import Source
@@ -103,7 +103,7 @@ class StatementMeter(Supplement):
         """A new value counts in full. Of one that was there before, only what its statement kept."""
         binders = {name: each.statement for each in self._finished for name in each.bound}
         inspector = self._run.instruments.inspector
-        census = inspector.census(inspector.scope(), SIZING, last=charged_last(binders))
+        census = inspector.census(replace(inspector.scope(), newest=list(binders)[-MOST_IN_TURN:]), SIZING)
         # A sampled census may take shared data for new, so the readings bound it, where they see everything.
         highest = sys.maxsize if misses_reuse else sum(each.statement.peak for each in self._finished)
         names = {name: self._kept(name, census, highest, statement) for name, statement in binders.items()}

@@ -17,11 +17,12 @@ from jupyter_memlens._heap.roots import Modules
 from jupyter_memlens._retention.buffers import Buffer
 from jupyter_memlens._retention.columns import BufferReader, column_reader
 from jupyter_memlens._runtime.interpreter import HAS_SPLIT_FRAMES
-from jupyter_memlens._runtime.objects import class_name, is_a, loaded_class
+from jupyter_memlens._runtime.objects import class_module, class_name, is_a, loaded_class
 from jupyter_memlens._runtime.tensors import TensorReader
 
 _TENSOR_BYTES = 400  # its C++ parts, whatever its data
 _VALUES_BYTES = 48 if HAS_SPLIT_FRAMES else 0  # an instance's attributes, until it is given a dict
+_TREE_NODE_BYTES = 64  # in scikit-learn, beside a float for each output and class
 _ONE_BYTE_MODES = ("1", "L", "P")
 _OF_ITEMS = {id(cls) for cls in (list, tuple, set, frozenset)}
 _CONSTANTS = {id(cls) for cls in (type(None), bool, types.CodeType)}
@@ -90,6 +91,8 @@ class Kinds(dict[int, Kind]):
             return None
         if reader := column_reader(layout.base):
             return lambda value: Insides(buffers=_buffers_or_none(reader, value))
+        if class_module(layout.base) == "sklearn.tree._tree" and class_name(layout.base) == "Tree":
+            return _inside_tree
         return {"ImagingCore": _inside_image, "RendererAgg": _inside_canvas}.get(class_name(layout.base))
 
     def _inside_tensor(self, tensor: Any) -> Insides:
@@ -136,6 +139,10 @@ def _inside_image(image: Any) -> Insides:
     width, height = image.size
     pixel = 1 if image.mode in _ONE_BYTE_MODES else 2 if image.mode.startswith("I;16") else 4
     return Insides(width * height * pixel)
+
+
+def _inside_tree(tree: Any) -> Insides:
+    return Insides(tree.capacity * (_TREE_NODE_BYTES + 8 * tree.n_outputs * tree.max_n_classes))
 
 
 def _inside_canvas(renderer: Any) -> Insides:

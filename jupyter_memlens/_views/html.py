@@ -35,7 +35,7 @@ _BACKTICKS = re.compile("`([^`]+)`")
 def render_html(data: ReportData) -> str:
     explained, remarks = wording.split_findings(data)
     rows = [row for finding in explained for row in _finding(finding, data)]
-    rows += [(f"keeps {keeper.size}", _hops(keeper)) for keeper in keepers_of(data)]
+    rows += [(_text(keeper.size), _hops(keeper)) for keeper in keepers_of(data)]
     rows += [("to free it", "<br>".join(map(_code, data.statements)))] if data.statements else []
     rows += [("also", _prose(finding.summary)) for finding in remarks]
     rows += [(_text(wording.run_name(run, index)), _verdict(run)) for index, run in enumerate(data.runs)]

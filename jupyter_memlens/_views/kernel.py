@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from jupyter_memlens._model import CellMemory, Finding, Hop, Part, ReportData
-from jupyter_memlens._units import format_bytes, plural
+from jupyter_memlens._units import MB, format_bytes, plural
 from jupyter_memlens._views.breakdown import Breakdown, Segment
 
 _HOST = "cpu"
+_A_SPIKE = 1.2  # times what a cell kept
 _MOST_NAMES = 4
 _SHARED = "A row with several names is freed only when all of them go."
 
@@ -67,6 +68,6 @@ def _cell_row(cell: CellMemory) -> Segment:
     facts = [f"`{cell.source}`"]
     if cell.runs > 1:
         facts.append(plural(cell.runs, "run"))
-    if cell.peak_bytes > 1.2 * max(0, cell.kept_bytes):
+    if cell.peak_bytes > max(MB, _A_SPIKE * cell.kept_bytes):
         facts.append(f"peak {format_bytes(cell.peak_bytes, signed=True)}")
     return Segment(cell.cell, cell.kept_bytes, ", ".join(facts), parts=list(map(_segment, cell.parts)))

@@ -58,6 +58,16 @@ def test_graph_behind_a_result_is_counted_without_the_parameters(kernel):
     assert "autograd graph" in report["findings"][0]["evidence"][0]
 
 
+def test_parameters_are_the_models_and_not_its_optimizers(kernel):
+    pytest.importorskip("torch")
+    kernel.run(TORCH_SETUP)
+    report = kernel.profile("""
+        model = nn.Sequential(nn.Sequential(nn.Linear(2000, 2000)))
+        adam = torch.optim.Adam(model.parameters())
+    """)
+    assert kept(report) == {"model": (16, 2)}
+
+
 def test_memory_in_a_library_is_given_its_line_and_no_name(kernel):
     report = kernel.profile("import colorsys\ncolorsys.kept = np.ones(5_000_000)")
     kernel.run("del colorsys.kept")

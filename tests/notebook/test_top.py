@@ -113,6 +113,20 @@ def test_arrow_polars_and_sparse_matrices(start_kernel):
     assert rows(top(kernel)) == about({"table, head": 24, "matrix": 20, "frame, column": 16, "frame": 8})
 
 
+def test_images_and_forests(fresh_kernel):
+    pytest.importorskip("sklearn")
+    fresh_kernel.run("""
+        import pickle
+        from PIL import Image
+        from sklearn.ensemble import RandomForestRegressor
+        image = Image.new("RGB", (2000, 2000), "red")
+        forest = RandomForestRegressor(5).fit(np.arange(20_000.0)[:, None], np.arange(20_000.0))
+    """)
+    assert rows(top(fresh_kernel)) == about(
+        {"image": 16, "forest": fresh_kernel.value("len(pickle.dumps(forest))") / MB}
+    )
+
+
 def test_what_the_notebook_keeps_has_rows(fresh_kernel):
     number = fresh_kernel.run("np.ones(3_000_000)").reply["execution_count"]
     fresh_kernel.attempt("def fail():\n    batch = np.ones(2_000_000)\n    1 / 0\nfail()")

@@ -9,7 +9,7 @@ import { facts } from "./finding.js";
 /** @param {Keeper[]} keepers @param {string[]} statements */
 export function keepersView(keepers, statements) {
   /** @type {Fact[]} */
-  const paths = keepers.map((keeper) => [`Keeps ${keeper.size}`, el("ol", "hops", ...keeper.hops.map(hopView))]);
+  const paths = keepers.map((keeper) => [keeper.size, el("ol", "hops", ...keeper.hops.map(hopView))]);
   const code = statements.length > 0 && el("div", "source statements", el("code", "", statements.join("\n")));
   return facts([...paths, ["To free it", code]]);
 }
