@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+from itertools import filterfalse
 from typing import Any
 
 from jupyter_memlens._heap.roots import current_modules
@@ -11,7 +12,8 @@ from jupyter_memlens._runtime.objects import class_variables
 from jupyter_memlens._source.files import loaded_modules
 
 _DEEPEST = 4
-_MAY_BE_UNTRACKED = {id(dict), id(tuple)}
+_LONGEST = 100_000
+_TABLES = {id(dict), id(list), id(tuple)}
 
 
 def libraries_keeping(objects: list[Any]) -> frozenset[tuple[str, str]]:
@@ -27,14 +29,14 @@ def _untracked_holders(wanted: set[int]) -> list[Any]:
     values = gc.get_referents(*loaded_modules().values())
     classes = [each for each in values if type(each) is type]
     values += gc.get_referents(*gc.get_referents(*map(class_variables, classes)))
-    tables = {id(each): each for each in values if id(type(each)) in _MAY_BE_UNTRACKED and not gc.is_tracked(each)}
+    tables = {id(each): each for each in values if id(type(each)) in _TABLES and len(each) < _LONGEST}
     return [table for table in tables.values() if _leads_to(table, wanted)]
 
 
 def _leads_to(table: object, wanted: set[int]) -> bool:
     level = [table]
     for _ in range(_DEEPEST):
-        level = gc.get_referents(*level)
+        level = list(filterfalse(gc.is_tracked, gc.get_referents(*level)))
         if not wanted.isdisjoint(map(id, level)):
             return True
     return False
