@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from jupyter_memlens._model import Finding, Fix, Line, Location, ReportData, SourceFile, TensorGroup
 from jupyter_memlens._source.files import Source, Sources, loaded_modules
-from jupyter_memlens._source.reloading import steps_after_edit
+from jupyter_memlens._source.reloading import note_on_old_code, steps_after_edit
 
 Place = TypeVar("Place", Location, Line, Fix)
 Stored = TypeVar("Stored", Finding, TensorGroup)
@@ -27,6 +27,7 @@ def identified(report: ReportData, sources: Sources) -> ReportData:
         findings=[replace(places.within(each), calls=list(map(places.moved, each.calls))) for each in report.findings],
         tensors=list(map(places.within, report.tensors)),
         lines=list(map(places.moved, report.lines)),
+        notes=[*places.notes_on_old_code(), *report.notes],
         sources=places.files(),
     )
 
@@ -65,6 +66,13 @@ class _Places:
         self._edited.add(fix.file)
         steps = steps_after_edit(source, fix.line, self._identity(source), self._report)
         return replace(self.moved(fix), afterwards=steps)
+
+    def notes_on_old_code(self) -> list[str]:
+        notes = []
+        for finding in self._report.findings:
+            if finding.leak and finding.location and (source := self.note(finding.location.file)):
+                notes.append(note_on_old_code(source, finding.location, self._identity(source), self._report))
+        return [note for note in dict.fromkeys(notes) if note]
 
     def files(self) -> list[SourceFile]:
         """A cell's whole text goes along only where an edit needs it: reports are passed around."""

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Mapping
+from types import FunctionType
 from typing import Any
 
-from jupyter_memlens._model import ReportData, SourceFile
+from jupyter_memlens._model import Location, ReportData, SourceFile
 from jupyter_memlens._source.files import Source, loaded_modules
 from jupyter_memlens._source.ownership import is_users_module
+from jupyter_memlens._source.staleness import bases_of, is_outdated
 from jupyter_memlens._source.syntax import FUNCTIONS, last_line
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
@@ -16,8 +18,6 @@ Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 _DEFINITIONS = (*FUNCTIONS, ast.ClassDef)
 _RESTART = "Restart the kernel and run the cells again"
 _MOST_NAMES = 4
-
-_bases_of = vars(type)["__mro__"].__get__  # no metaclass is asked
 
 
 def steps_after_edit(source: Source, line: int, identity: SourceFile, report: ReportData) -> str:
@@ -37,6 +37,20 @@ def steps_after_edit(source: Source, line: int, identity: SourceFile, report: Re
     return f"Run that cell again, then {_remaking(edited, variables, variables)}"
 
 
+def note_on_old_code(source: Source, location: Location, identity: SourceFile, report: ReportData) -> str | None:
+    """For the run that follows an edit which has not taken effect."""
+    if identity.module is None or location.function is None or report.status == "running":
+        return None
+    modules = loaded_modules()
+    namespaces = (dict(modules.get(name, {})) for name in ("__main__", identity.module))
+    if not is_outdated(source, location.function, [value for each in namespaces for value in _public(each).values()]):
+        return None
+    return (
+        f"`{location.function}` still has the code from before {source.label} was edited, so the lines shown may not "
+        f"be those that ran. {steps_after_edit(source, location.line, identity, report)}"
+    )
+
+
 def _outermost_definition(tree: ast.Module, line: int) -> Definition | None:
     definitions = (node for node in ast.walk(tree) if isinstance(node, _DEFINITIONS))
     return next((node for node in definitions if node.lineno <= line <= last_line(node)), None)
@@ -46,7 +60,7 @@ def _after_editing_module(
     name: str, tree: ast.Module, edited: Definition | None, modules: Mapping[str, dict[str, Any]]
 ) -> str:
     module, variables = dict(modules.get(name, {})), dict(modules.get("__main__", {}))
-    exported = _defined_in(module, tree)
+    exported = _defined_in(module, tree) | _left_from_earlier(name, module, variables)
     for other, theirs in modules.items():
         is_another = other != "__main__" and theirs is not modules.get(name) and is_users_module(theirs)
         if is_another and any(id(value) in exported for value in list(theirs.values())):
@@ -70,6 +84,14 @@ def _defined_in(module: Mapping[str, Any], tree: ast.Module) -> dict[int, str]:
     return defined | {id(value): name for name, value in module.items() if id(type(value)) in defined}
 
 
+def _left_from_earlier(name: str, module: Mapping[str, Any], variables: Mapping[str, Any]) -> dict[int, str]:
+    """The same for what was imported from it before it was last reloaded."""
+    definitions = [value for value in variables.values() if type(value) is FunctionType or type(value) is type]
+    return {
+        id(each): each.__qualname__ for each in definitions if each.__module__ == name and each.__qualname__ in module
+    }
+
+
 def _public(variables: Mapping[str, Any]) -> dict[str, Any]:
     """IPython's `_` and `_7` are not the user's to mend."""
     return {name: value for name, value in variables.items() if type(name) is str and name.strip("_0123456789")}
@@ -79,6 +101,6 @@ def _remaking(edited: Definition, home: Mapping[str, Any], variables: Mapping[st
     if not isinstance(edited, ast.ClassDef):
         return f"the cells that use `{edited.name}`. Whatever was given it, such as a hook, has to be made again."
     old = home.get(edited.name)
-    instances = [name for name, value in _public(variables).items() if any(old is of for of in _bases_of(type(value)))]
+    instances = [name for name, value in _public(variables).items() if any(old is of for of in bases_of(type(value)))]
     named = ", ".join(f"`{name}`" for name in instances[:_MOST_NAMES]) or f"every `{edited.name}`"
     return f"the cells that use `{edited.name}`. Make {named} again: an existing object keeps the old code."

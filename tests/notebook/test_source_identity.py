@@ -72,6 +72,18 @@ def test_the_steps_name_the_instances_of_a_subclass(project):
     assert project.profile(cell)["leak"] is False
 
 
+def test_an_edit_that_has_not_taken_effect_is_pointed_out(project):
+    fix, source = fix_after(project, {"stale.py": STEP}, "import stale\nfrom stale import step", STEPS)
+    assert not [note for note in project.report()["notes"] if "still has the code" in note]
+    Path(source["path"]).write_text(STEP.replace(fix["old"], fix["new"]))
+    for half_measure in ("pass", "importlib.reload(stale)"):
+        project.run(half_measure)
+        note = project.profile(STEPS)["notes"][0]
+        assert note.startswith("`step` still has the code from before stale.py was edited")
+    project.run(re.search(r"Run `(.*?)`", note)[1])
+    assert project.profile(STEPS)["leak"] is False
+
+
 def test_a_module_that_another_has_imported_from_needs_a_restart(project):
     files = {"inner.py": STEP, "outer.py": "from inner import step\n"}
     fix, _ = fix_after(project, files, "from outer import step", STEPS)
