@@ -188,12 +188,13 @@ def scope(line: Line) -> str:
     return f"{line.file}, {line.function}" if line.function else line.file
 
 
-TENSOR_COLUMNS = ["holder", "count", "shape", "dtype", "device", "grad_fn", "own", "pinned", "graphs"]
+# Sizes come first, since a narrow page cuts off the right side.
+TENSOR_COLUMNS = ["holder", "pinned", "own", "count", "graphs", "shape", "dtype", "device", "grad_fn"]
 TENSOR_NUMBERS = tuple(map(TENSOR_COLUMNS.index, ("count", "own", "pinned")))
 
 
 def tensor_row(group: TensorGroup) -> list[str]:
     shape = "mixed" if group.shape is None else "x".join(map(str, group.shape)) or "scalar"
-    sizes = [format_bytes(group.own_bytes), size(group.pinned_bytes, group.exact)]
+    sizes = [size(group.pinned_bytes, group.exact), format_bytes(group.own_bytes)]
     verdict = "pile up" if group.piles_up else "one step"
-    return [group.holder, f"{group.count:,}", shape, group.dtype, group.device, group.grad_fn, *sizes, verdict]
+    return [group.holder, *sizes, f"{group.count:,}", verdict, shape, group.dtype, group.device, group.grad_fn]

@@ -49,9 +49,9 @@ def test_the_worst_iterations_name_their_samples():
 def test_a_scan_lists_its_tensors():
     assert render_text(reports.scan()).endswith(
         dedent("""\
-        holder              count  shape   dtype    device  grad_fn           own  pinned  graphs
-        results[*]['rmse']    320  scalar  float32  cpu     SqrtBackward0  1.3 kB  170 MB  pile up
-        loss                    1  8x2     float32  cpu     MulBackward0     64 B  9.0 kB  one step""")
+        holder              pinned     own  count  graphs    shape   dtype    device  grad_fn
+        results[*]['rmse']  170 MB  1.3 kB    320  pile up   scalar  float32  cpu     SqrtBackward0
+        loss                9.0 kB    64 B      1  one step  8x2     float32  cpu     MulBackward0""")
     )
 
 
