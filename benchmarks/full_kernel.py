@@ -65,6 +65,8 @@ def top_and_why() -> Iterator[Row]:
         kernel.run("copy = list(unrelated)")
         yield Row("`top` of 5 million shared lists: own peak", MEGABYTES, cost_of(kernel, "%memlens top")[1], 100)
         yield Row("`scan` of them: own peak", MEGABYTES, cost_of(kernel, "%memlens scan")[1], 100)
+        kernel.run("table = dict(enumerate(unrelated))\ndel unrelated, copy")
+        yield Row("`why` through a dict of them: own peak", MEGABYTES, cost_of(kernel, "%memlens why data")[1], 100)
 
 
 def tiny_cells(kernel: Kernel) -> tuple[float, int]:

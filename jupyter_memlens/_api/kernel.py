@@ -60,7 +60,9 @@ def top_in(namespace: Mapping[str, Any], name: str | None, frame: FrameType | No
         totals = read_totals()
         report = _answer(namespace, frame, [], lambda regions: top_report(regions, totals))
     else:
-        members = member_roots(name, evaluate(name, _visible(namespace, frame)), Kinds(current_modules()))
+        values = [evaluate(name, _visible(namespace, frame))]
+        name = spelled(name)
+        members = member_roots(name, values.pop(), Kinds(current_modules()))
         report = _answer(namespace, frame, members, lambda regions: variable_report(regions, 0))
     report.title = name or "all variables"
     return report

@@ -104,13 +104,14 @@ class MemlensMagics(Magics):
     def _ask_about_kernel(self, line: str) -> Report | None:
         """These take an expression, which is not split into words."""
         namespace = self._host.shell.user_ns
-        match line.split(maxsplit=1):
-            case ["top", *name]:
-                return top_in(namespace, name[0].partition("#")[0].strip() or None if name else None)
-            case ["why", expression]:
-                return why_in(namespace, expression)
-            case ["why"]:
-                raise ValueError("why needs the object to ask about, as in `%memlens why model`.")
+        command, *rest = line.split(maxsplit=1) or [""]
+        expression = _unquoted("".join(rest))
+        if command == "top":
+            return top_in(namespace, expression or None)
+        if command == "why" and not expression:
+            raise ValueError("why needs the object to ask about, as in `%memlens why model`.")
+        if command == "why":
+            return why_in(namespace, expression)
         return None
 
     def _carry_out(self, words: list[str]) -> Any:
@@ -163,3 +164,10 @@ class MemlensMagics(Magics):
             self._host.release()
             freed = before.in_use - meter.settle().in_use
         return f"Dropped Out, _, printed text and the last traceback: {format_bytes(max(0, freed))} came back."
+
+
+def _unquoted(text: str) -> str:
+    """Quotes around it all, and a comment in its place, as the other commands take them."""
+    if text.startswith(("'", '"', "#")):
+        return " ".join(split_line(text))
+    return text

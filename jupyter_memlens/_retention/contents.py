@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from collections import defaultdict, deque
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from jupyter_memlens._evidence.readings import HOST
+from jupyter_memlens._heap.layouts import Layout
+from jupyter_memlens._heap.paths import step_text
+from jupyter_memlens._heap.samples import item_count, sample_of
 from jupyter_memlens._model import Part
-from jupyter_memlens._retention.members import members_of
+from jupyter_memlens._retention.members import LONG, members_of
 from jupyter_memlens._retention.owners import Owners
 
 _MOST_OBJECTS = 20_000
@@ -50,8 +54,8 @@ class Contents:
             weight *= len(values) / max(1, len(sample))
             for (_, label), group in self._groups(sample, owners).items():
                 self._weigh(node, group, label, weight)
-                for name, members in members_of(group, self._regions.kinds.of(group[0]).layout):
-                    queue.append((node.child(name), members, label, weight))
+                for name, members, stands_for in _sampled_members(group, self._regions.kinds.of(group[0]).layout):
+                    queue.append((node.child(name), members, label, weight * stands_for))
         nodes = [root]
         for node in nodes:
             nodes += node.children.values()
@@ -112,6 +116,17 @@ class Contents:
             inside = self._parts(last, scale, smallest, depth + 1)
             parts.append(Part(name, int(scale * child.size), detail, self._device, inside))
         return parts
+
+
+def _sampled_members(group: list[Any], layout: Layout) -> Iterator[tuple[str, list[Any], float]]:
+    """With how many objects each one stands for."""
+    short = [each for each in group if item_count(each, layout) <= LONG]
+    if short:
+        yield from ((name, members, 1) for name, members in members_of(short, layout))
+    for container in group:
+        if (length := item_count(container, layout)) > LONG:
+            for step, members in sample_of(container, layout, max(1, _SAMPLE // len(group))):
+                yield step_text(step), members, length / len(members)
 
 
 def _while_one_way(node: _Node) -> tuple[str, _Node]:

@@ -59,6 +59,10 @@ class Inquiry:
             report = report_on(regions)
             report.notes += _notes(regions)
             return report, self._suspects(regions), regions.objects
+        except RuntimeError as error:  # containers are read in place, since a copy could take all that is left
+            if "during iteration" not in str(error):
+                raise
+            raise ValueError("another thread changed a container while it was being read. Ask again.") from None
         finally:
             vars(regions).clear()  # a traceback would keep the regions, and they the user's objects
 
@@ -82,8 +86,8 @@ def _notes(regions: Regions) -> list[str]:
     notes = []
     if regions.is_partial:
         notes.append(
-            f"The walk ended early, after {regions.objects:,} objects: it was interrupted, met its {SECONDS} s, or "
-            "met a graph too deep to walk safely. Sizes are lower bounds, and a keeper may be missing."
+            f"The walk was cut short, at {regions.objects:,} objects: by an interrupt, its {SECONDS} s, another thread's "
+            "changes or a graph too deep to walk safely. Sizes are lower bounds, and a keeper may be missing."
         )
     if regions.is_sampled:
         notes.append("There are so many shared small objects that they were sampled, so sizes are estimates.")

@@ -140,8 +140,8 @@ def _entries(container: Any) -> Iterator[tuple[Any, Any]]:
     if type(container) is list:
         yield from enumerate(container)
     elif id(type(container)) in _TABLES:
-        yield from ((_NO_KEY, key) for key in list(container))
-        yield from dict.items(dict.copy(container))
+        yield from ((_NO_KEY, key) for key in dict.keys(container))
+        yield from dict.items(container)
     elif type(container) is type:
         yield from list(class_variables(container).items())
     else:

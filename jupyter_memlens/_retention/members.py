@@ -10,13 +10,14 @@ from typing import Any
 from jupyter_memlens._heap.layouts import Layout
 from jupyter_memlens._heap.paths import step_text
 from jupyter_memlens._heap.references import references_of
+from jupyter_memlens._heap.samples import item_count
 from jupyter_memlens._runtime.frames import frame_variables, frames_of, function_of
 from jupyter_memlens._runtime.objects import class_name, instance_variables, is_a, loaded_class
 from jupyter_memlens._runtime.tensors import MODULE_TABLES
 
 Members = Iterator[tuple[str, list[Any]]]
 
-ANY_ITEM = "[*]"
+LONG = 1000  # items; a longer container is never copied
 _MOST_NUMBERED = 12
 _MOST_KEYED = 200
 _MOST_COLUMNS_NAMED = 4
@@ -31,8 +32,6 @@ def members_of(group: list[Any], layout: Layout) -> Members:
         yield from _columns_of(only)
     elif layout.base is list and only is not None and list.__len__(only) <= _MOST_NUMBERED:
         yield from ((f"[{at}]", [item]) for at, item in enumerate(list.copy(only)))
-    elif type(only) is list:
-        yield ANY_ITEM, only  # not copied, since it may be huge
     elif layout.base is dict and not layout.slots and _has_few_literal_keys(only):
         yield from ((f"[{literal(key)}]", [value]) for key, value in list(dict.items(only)))
         yield from ((f".{name}", [value]) for name, value in list(instance_variables(only).items()))
@@ -62,9 +61,13 @@ def step_between(parent: Any, child: object, layout: Layout) -> str:
         if at is not None:
             return f"[{at}]"
     if layout.base is dict:
-        for key, value in list(dict.items(parent)):
+        for key, value in dict.items(parent):
             if value is child:
                 return f"[{literal(key) or f'<{class_name(type(key))}>'}]"
+            if key is child:
+                return ".keys()"
+    if item_count(parent, layout) > LONG:
+        return "[*]"
     named = (name for name, values in members_of([parent], layout) if any(each is child for each in values))
     return next(named, ".__class__" if child is type(parent) else f".<{class_name(type(child))}>")
 

@@ -6,9 +6,10 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
+from jupyter_memlens._heap.samples import item_count
 from jupyter_memlens._model import Finding
 from jupyter_memlens._retention.contents import Contents
-from jupyter_memlens._retention.members import members_of
+from jupyter_memlens._retention.members import LONG, members_of
 from jupyter_memlens._retention.owners import Owners
 from jupyter_memlens._retention.reading import Kinds
 from jupyter_memlens._retention.roots import OUTSIDE, Root
@@ -27,7 +28,8 @@ _HANDLES = ("variable", "local", "member")  # what the user would reach for firs
 def member_roots(name: str, value: object, kinds: Kinds) -> list[Root]:
     """The variable itself comes first."""
     roots = [Root(name, "member", [value])]
-    for step, values in members_of([value], kinds.of(value).layout):
+    layout = kinds.of(value).layout
+    for step, values in members_of([value], layout) if item_count(value, layout) <= LONG else ():
         if len(values) == 1 and "*" not in step:
             roots.append(Root(name + step, "member", values, f"del {name}{step}"))
     return roots

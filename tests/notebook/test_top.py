@@ -165,7 +165,7 @@ def test_many_shared_objects_are_sampled(kernel):
     assert any("sampled" in note for note in report["notes"])
 
 
-@pytest.mark.parametrize("command", ["top", "top trap", "top keyed", "why trap", "why trap.data"])
+@pytest.mark.parametrize("command", ["top", "top 'trap'", "top # all", "top keyed", "why trap", "why trap.data"])
 def test_none_of_the_users_code_is_run(kernel, command):
     kernel.run(TRAPS)
     assert "8.0 MB" in kernel.run(f"%memlens {command}").text
