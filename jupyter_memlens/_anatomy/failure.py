@@ -75,7 +75,7 @@ class FailedStep:
         if self._call_at is not None:
             module = frame_variables(self._frames[self._call_at])["self"]
             if steps.models.name_of(module) is None:
-                steps.models.add_owner_of(module, named, self._surroundings.callers[: self._call_at])
+                steps.models.add_owner_of(module, named, self._surroundings.callers)
         for optimizer in filter(is_optimizer, self._surroundings.callers):
             steps.optimizers.add(optimizer)
         parameters = parameters_of(self._graph.operations, has_models=True)

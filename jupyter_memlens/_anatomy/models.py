@@ -80,7 +80,10 @@ class Models:
 
     def add_owners_of(self, addresses: Collection[int], variables: Mapping[str, Any]) -> None:
         """For a step of which only some parameters are known."""
-        modules = [(each, all_tensors(each, "_parameters")) for each in variables.values() if is_module(each)]
+        addresses = set(addresses) - storages_of(self.tensors("_parameters")).keys()
+        modules = [
+            (each, all_tensors(each, "_parameters")) for each in variables.values() if addresses and is_module(each)
+        ]
         for module, parameters in sorted(modules, key=lambda pair: -len(pair[1])):
             if self.name_of(module) is None and not storages_of(parameters).keys().isdisjoint(addresses):
                 self._add(module, variables)

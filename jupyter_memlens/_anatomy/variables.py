@@ -17,13 +17,13 @@ class Surroundings:
 
     def __init__(self, frames: Iterable[FrameType], namespace: Mapping[str, Any]) -> None:
         self.named = dict(namespace)
-        self.callers: list[Any] = []  # the `self` of each frame
+        self.callers: list[Any] = []  # the first argument of each frame, which is a method's `self`
         self._locals: list[Any] = []
         for frame in frames:
             filename = frame.f_code.co_filename
             if owner_of(filename) in (Owner.USER, Owner.LIBRARY):
                 variables = frame_variables(frame)
-                self.callers.append(variables.get("self"))
+                self.callers += map(variables.get, frame.f_code.co_varnames[: min(1, frame.f_code.co_argcount)])
                 self._locals += variables.values()
                 if is_users(filename):
                     self.named |= frame.f_globals | variables

@@ -25,9 +25,9 @@ from jupyter_memlens._investigation.inspector import Instruments
 from jupyter_memlens._model import Phase
 from jupyter_memlens._runtime.collector import collector_paused
 from jupyter_memlens._runtime.events import CALLEES, LINES, NOTHING
-from jupyter_memlens._runtime.frames import frame_variables, frames_from
+from jupyter_memlens._runtime.frames import frame_variables, frames_from, is_import
 from jupyter_memlens._runtime.tensors import TensorReader, plain_tensors
-from jupyter_memlens._runtime.training import is_compiling, is_optimizer, phase_of, tensors_among
+from jupyter_memlens._runtime.training import is_compiling, is_optimizer, phase_of, starts_compiling, tensors_among
 from jupyter_memlens._source.ownership import is_ours
 
 ACTIVITY = "measuring a step"
@@ -58,6 +58,11 @@ class StepWatcher:
         self.is_watching = self._instruments.events.add(self)
         return self.is_watching
 
+    def resume(self) -> None:
+        """Before Python 3.12, events stay off where a frame that was passed over outlives its call."""
+        if self.is_watching:
+            self._instruments.events.check(())
+
     def stop(self) -> None:
         self.is_watching = False
         self._instruments.events.remove(self)
@@ -75,7 +80,8 @@ class StepWatcher:
         if phase is None:
             if code.co_name == "zero_grad":
                 self._note_clearing()
-            return NOTHING if is_ours(code.co_filename) else CALLEES
+            is_long_and_idle = is_import(code) or starts_compiling(code)
+            return NOTHING if is_long_and_idle or is_ours(code.co_filename) else CALLEES
         if os.getpid() != self._pid:  # a forked worker
             self._instruments.events.remove(self)
         elif not (self._is_in("backward") or is_compiling()):

@@ -108,7 +108,9 @@ def _next_step(shortage: Shortage, anatomy: Anatomy | None) -> str:
             "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True in the environment."
         )
     advice = advice_on_step(anatomy) if anatomy else "Work in smaller pieces, or with a narrower dtype."
-    return f"{advice} Before that, %memlens release frees what this error's traceback keeps."
+    if shortage.phase is None:
+        return advice
+    return f"{advice} In a notebook, first run %memlens release: the traceback keeps the failed step alive."
 
 
 def _missing(shortage: Shortage, anatomy: Anatomy | None) -> int:

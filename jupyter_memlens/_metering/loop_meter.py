@@ -55,6 +55,7 @@ class LoopReadings:
     just_read: Stretch | None = None  # None where this tick had no reading
     is_eventful: bool = False  # memory has moved since its first iteration
     is_woken: bool = False  # the sampler has seen this iteration peak
+    is_part_of_step: bool = False  # it runs inside a model, in a run that is about one step
 
     @property
     def rows(self) -> list[Row]:

@@ -25,6 +25,7 @@ from jupyter_memlens._investigation.investigator import Investigator
 from jupyter_memlens._investigation.phases import close
 from jupyter_memlens._loops.choice import Choice, Weight, choose_loops
 from jupyter_memlens._loops.loop import Loop
+from jupyter_memlens._metering.loop_meter import LoopReadings
 from jupyter_memlens._metering.timeline import BoundedTimeline
 from jupyter_memlens._model import Location, Status
 from jupyter_memlens._probes.procfs import linux_readers
@@ -133,7 +134,7 @@ class Gatherer:
             counts = keeps_graphs or readings.growth > thresholds.SUSPICIOUS
             holdings = investigations[loop].holdings if loop in investigations else []
             has_proof = any(proves_leak(each, loop.count) for each in holdings)
-            if readings.rows:
+            if readings.rows and not _only_runs_layers(readings, holdings):
                 weights[loop] = Weight(readings.growth if counts else 0, readings.seconds_so_far, has_proof)
         return weights
 
@@ -202,7 +203,11 @@ class Gatherer:
 
     def _inner_piles(self, judged: Investigation | None) -> Iterator[InnerPile]:
         """An outer loop that only gathers the piles of one inside it has none of its own."""
-        investigations = self._investigator.investigations
+        investigations = {
+            loop: each
+            for loop, each in self._investigator.investigations.items()
+            if not _only_runs_layers(each.readings, each.holdings)
+        }
         piles = {loop: list(self._piles_of(each, judged)) for loop, each in investigations.items()}
         for loop, found in piles.items():
             inside = [each.kept for inner, theirs in piles.items() if loop in inner.ancestors() for each in theirs]
@@ -217,6 +222,13 @@ class Gatherer:
         piles = [each for each in needless if _was_dropped(each, investigation, judged)]
         in_loop = {path for trace in investigation.traces for path in trace.gains}
         return [each for each in piles if each.path in in_loop] or piles
+
+
+def _only_runs_layers(readings: LoopReadings, holdings: list[Holding]) -> bool:
+    """With few steps, the longest loop is the one over a model's layers, and its growth is the activations."""
+    lasting = [each for each in holdings if each.path[0].kind != "local" and not each.temporary]
+    keeps_more = any(each.new_items > 0 and each.grown > thresholds.NOISE for each in lasting)
+    return readings.is_part_of_step and not keeps_more
 
 
 def _was_dropped(holding: Holding, investigation: Investigation, judged: Investigation | None) -> bool:

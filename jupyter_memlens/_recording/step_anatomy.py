@@ -12,7 +12,6 @@ from jupyter_memlens._anatomy.parts import PassAnalysis
 from jupyter_memlens._anatomy.shortage import identities, measure_shortage, with_card_named
 from jupyter_memlens._anatomy.steps import Steps
 from jupyter_memlens._anatomy.watcher import ACTIVITY, StepWatcher
-from jupyter_memlens._diagnosis import thresholds
 from jupyter_memlens._evidence.readings import HOST
 from jupyter_memlens._evidence.run import Evidence
 from jupyter_memlens._evidence.steps import Refusal, Shortage, StepParts
@@ -20,7 +19,8 @@ from jupyter_memlens._loops.loop import Loop
 from jupyter_memlens._recording.guard import MemoryLimitExceeded
 from jupyter_memlens._recording.supplements import Run, Supplement
 from jupyter_memlens._runtime.collector import collector_paused
-from jupyter_memlens._runtime.frames import calling_frame, frames_from, frames_of, function_of
+from jupyter_memlens._runtime.frames import calling_frame, frames_from, frames_of
+from jupyter_memlens._runtime.main_thread import run_in_main
 from jupyter_memlens._runtime.out_of_memory import refusal_in
 from jupyter_memlens._runtime.tensors import plain_tensors, tensor_class
 from jupyter_memlens._runtime.training import phase_of
@@ -44,7 +44,7 @@ class StepAnatomy(Supplement):
         self._steps = Steps()
         self._watcher = StepWatcher(self._steps, run.instruments, run.setting.namespace)
         self._variables_before = identities(run.setting.namespace)
-        self._loops_in_models: set[tuple[str | None, int]] = set()  # functions and lines
+        self._loops_in_models: set[Loop] = set()
         self._restarts = 0
         self._parts: list[StepParts] = []
         self._shortage: Shortage | None = None
@@ -53,6 +53,14 @@ class StepAnatomy(Supplement):
         if self._run.options.peak and not self._watcher.start():
             self._run.instruments.faults.note(_NO_EVENTS)
 
+    def sample(self) -> None:
+        if self._watcher.is_watching:
+            run_in_main(self._resume)
+
+    def _resume(self, frame: FrameType) -> None:
+        with self._run.instruments.faults.noted(ACTIVITY):
+            self._watcher.resume()
+
     @property
     def _is_paused(self) -> bool:
         """It has seen forward passes only, and has stopped waiting for a backward one."""
@@ -60,10 +68,11 @@ class StepAnatomy(Supplement):
         return bool(self._steps.passes) and not (watcher.is_watching or watcher.has_finished)
 
     def on_enter(self, loop: Loop) -> None:
+        self._watcher.resume()
         if loop.count:
             return
         if any(phase_of(frame.f_code) == "forward" for frame in frames_from(calling_frame())):
-            self._loops_in_models.add((function_of(loop.code), loop.site.line))
+            self._loops_in_models.add(loop)
         elif self._is_paused:
             self._restart()
 
@@ -92,6 +101,8 @@ class StepAnatomy(Supplement):
                 self._examine_failure(frames_of(error.__traceback__), refusal)
             else:
                 self._keep_parts()
+        for loop in self._loops_in_models if self._parts or self._shortage else ():
+            self._run.loop_meter.readings[loop].is_part_of_step = True
         if has_missed_training:
             self._parts = [replace(each, lacks_backward=False) for each in self._parts]
             self._run.instruments.faults.note(_MISSED_TRAINING)
@@ -149,23 +160,7 @@ class StepAnatomy(Supplement):
         return replace(parts, capacity=capacity, limit=nearest.limit)
 
     def add_to(self, evidence: Evidence) -> Evidence:
-        evidence = replace(evidence, step_parts=self._parts, shortage=self._shortage)
-        is_about_step = bool(self._parts or self._shortage) and evidence.status != "running"
-        return _without_judged_loop(evidence) if is_about_step and self._judges_only_layers(evidence) else evidence
-
-    def _judges_only_layers(self, evidence: Evidence) -> bool:
-        """With few steps, the longest loop is the one over a model's layers, and its growth is the activations."""
-        loop = evidence.step_loop or evidence.loop
-        lasting = [each for each in evidence.holdings if each.path[0].kind != "local" and not each.temporary]
-        keeps_more = any(each.new_items > 0 and each.grown > thresholds.NOISE for each in lasting)
-        return loop is not None and (loop.function, loop.line) in self._loops_in_models and not keeps_more
+        return replace(evidence, step_parts=self._parts, shortage=self._shortage)
 
     def close(self) -> None:
         self._watcher.stop()
-
-
-def _without_judged_loop(evidence: Evidence) -> Evidence:
-    evidence = replace(evidence, steps=0, total_steps=None, holdings=[], inner_piles=[], peaks=[], lines=[])
-    if evidence.step_loop:
-        return replace(evidence, step_loop=None)
-    return replace(evidence, loop=None, iterations=0, total=None)

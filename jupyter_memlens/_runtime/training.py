@@ -29,6 +29,10 @@ def phase_of(code: CodeType) -> Phase | None:
     return entry[0] if entry and code.co_filename.endswith(entry[1]) else None
 
 
+def starts_compiling(code: CodeType) -> bool:
+    return code.co_name == "compile_inner" and code.co_filename.endswith("convert_frame.py")
+
+
 def is_compiling() -> bool:
     """torch.compile calls modules, and even backward, on tensors that are not real."""
     return sys.modules["torch._guards"].CompileContext.try_get() is not None

@@ -24,7 +24,8 @@ def _of_failure(failure: OutOfMemory) -> Breakdown:
     parts = list(map(_segment, failure.held))
     if failure.requested_bytes:
         parts.append(Segment("asked for", failure.requested_bytes, "and refused", is_remainder=True))
-    return Breakdown(f"{failure.device} when it ran out", parts, failure.capacity_bytes, failure.device)
+    who = "The host" if failure.device == "cpu" else failure.device
+    return Breakdown(f"{who} when it ran out", parts, failure.capacity_bytes, failure.device)
 
 
 def _segment(part: Part) -> Segment:
