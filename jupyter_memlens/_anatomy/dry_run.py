@@ -16,6 +16,7 @@ from typing import Any
 import psutil
 
 from jupyter_memlens._anatomy.calls import CallLog
+from jupyter_memlens._anatomy.gauge import Rise
 from jupyter_memlens._anatomy.models import Models, Storages
 from jupyter_memlens._anatomy.operations import GraphReader, StepGraph
 from jupyter_memlens._runtime import debug
@@ -47,7 +48,7 @@ class DryRun:
     graph: StepGraph
     log: CallLog
     outputs: Storages
-    rise: Counter[str]
+    rise: Rise
 
 
 def dry_run(call: ModelCall, models: Models) -> DryRun | None:
@@ -83,7 +84,7 @@ def _finish_forward(run: FakeRun, call: ModelCall, models: Models, log: CallLog)
     with plain_tensors():
         graph = GraphReader(run.reader).read(losses + inputs)
         storages = {each.address: each for tensor in outputs for each in run.reader.storages(tensor)}
-    return DryRun(graph, log, storages, Counter({call.device: run.peak}))
+    return DryRun(graph, log, storages, Rise(Counter({call.device: run.peak})))
 
 
 def _cut_off_from_outside() -> None:

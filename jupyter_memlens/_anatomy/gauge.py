@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections import Counter
-from typing import NamedTuple
+from dataclasses import dataclass, field
 
 from jupyter_memlens._evidence.readings import HOST
 from jupyter_memlens._metering.meter import Meter
@@ -13,9 +13,12 @@ from jupyter_memlens._metering.windows import Window
 _POLL_SECONDS = 0.001
 
 
-class Capacity(NamedTuple):
-    size: int
-    limit: str
+@dataclass(frozen=True)
+class Rise:
+    """Above the level at which a phase began."""
+
+    highest: Counter[str] = field(default_factory=Counter)  # by device
+    kept_on_host: int = 0  # at its end
 
 
 class StepGauge:
@@ -42,19 +45,22 @@ class StepGauge:
         self._phase = self._meter.open_window(), thread, is_over
         thread.start()
 
-    def end(self) -> Counter[str]:
-        """How far each device rose above its level at `begin`."""
+    def end(self) -> Rise:
         if self._phase is None:
-            return Counter()
+            return Rise()
         (window, thread, is_over), self._phase = self._phase, None
         is_over.set()
         if thread.is_alive():
             thread.join()
-        self._meter.sense(fresh=True)
+        now = self._meter.sense(fresh=True)
         self._meter.close_window(window)
         rises = Counter({name: window.devices[name] - level for name, level in window.start.devices.items()})
-        rises[HOST] = window.heap - window.start.heap if window.start.heap else window.resident - window.start.resident
-        return rises
+        start = window.start
+        if start.heap and now.heap:
+            rises[HOST] = window.heap - start.heap
+            return Rise(rises, now.heap - start.heap)
+        rises[HOST] = window.resident - start.resident
+        return Rise(rises, now.resident - start.resident)
 
     def _poll(self, is_over: threading.Event) -> None:
         while not is_over.wait(_POLL_SECONDS):

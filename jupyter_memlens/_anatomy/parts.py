@@ -10,6 +10,7 @@ from operator import attrgetter
 
 from jupyter_memlens._anatomy.activations import Activation, find_activations, parameters_of
 from jupyter_memlens._anatomy.calls import CallLog
+from jupyter_memlens._anatomy.gauge import Rise
 from jupyter_memlens._anatomy.models import Models, Storages, Weights, by_device
 from jupyter_memlens._anatomy.operations import Operation, StepGraph
 from jupyter_memlens._anatomy.optimizers import OptimizerSizes
@@ -34,7 +35,7 @@ class Pass:
     weights: Weights = field(default_factory=Weights)  # after it
     outputs: Storages = field(default_factory=dict)  # with history, that variables have as backward begins
     leading_sizes: set[int] = field(default_factory=set)  # of the tensors without history that variables have
-    rises: dict[Phase, Counter[str]] = field(default_factory=dict)
+    rises: dict[Phase, Rise] = field(default_factory=dict)
     has_backward: bool = False
     keeps_gradients: bool = False  # those of the step before, through its forward pass
     accumulates: bool = False  # through its backward pass too
@@ -128,7 +129,10 @@ class PassAnalysis:
     def _as_measured(self, device: str, moments: list[StepMoment], at_start: int) -> list[StepMoment]:
         """Where a phase was seen to rise further than its replay, the difference is temporaries."""
         fullest = max(moments, key=attrgetter("size"))
-        missing = at_start + self.seen.rises.get(fullest.phase, Counter())[device] - fullest.size
+        rise = self.seen.rises.get(fullest.phase, Rise())
+        missing = at_start + rise.highest[device] - fullest.size
+        if device == HOST:  # what it kept beyond its replay is the libraries' warm-up, or a compiler's work
+            missing -= max(0, at_start + rise.kept_on_host - moments[-1].size)
         if missing <= 0:
             return moments
         # Temporaries are of the order of the tensors around them, so they are the batch's only as far as those are.

@@ -21,6 +21,7 @@ from jupyter_memlens._anatomy.operations import read_graph
 from jupyter_memlens._anatomy.parts import Pass
 from jupyter_memlens._anatomy.steps import Steps
 from jupyter_memlens._anatomy.variables import Surroundings
+from jupyter_memlens._evidence.readings import HOST
 from jupyter_memlens._investigation.inspector import Instruments
 from jupyter_memlens._model import Phase
 from jupyter_memlens._runtime.collector import collector_paused
@@ -224,7 +225,7 @@ class StepWatcher:
         steps, rise = self._steps, self._gauge.end()
         made = steps.optimizers.sizes().held - self._state_at_update
         steps.state_made = steps.state_made + made
-        steps.update_rise = rise - made
+        steps.update_rise = rise.highest - (made | Counter({HOST: rise.kept_on_host}))
         self._updates += bool(steps.with_backward())
         if self._updates >= _UPDATES:
             self._finish(frame)

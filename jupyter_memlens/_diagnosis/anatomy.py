@@ -40,7 +40,9 @@ def _anatomy(parts: StepParts) -> Anatomy:
         peak_bytes=peak_of(parts) + other,
         peak_phase=max(parts.moments, key=attrgetter("size")).phase,
         limit_bytes=None if room is None else max(0, room + other),
-        modules=[ModuleActivations(name, size) for name, size in parts.modules.items()],
+        modules=[
+            ModuleActivations(name, size, parts.module_types.get(name, "")) for name, size in parts.modules.items()
+        ],
         batch_size=parts.batch_size,
         bytes_per_sample=(parts.activations - parts.weight_copies) // (parts.batch_size or 1)
         if is_per_sample_known

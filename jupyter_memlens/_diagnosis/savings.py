@@ -45,7 +45,7 @@ def _no_grad(parts: StepParts) -> Iterator[Saving]:
     """A layer's input and output are still there together."""
     working = 2 * max(parts.module_inputs.values(), default=0)
     moments = [each._replace(fixed=0, saved=0, passing=max(each.passing, working)) for each in parts.moments]
-    advice = "Run it under torch.no_grad(): no backward pass followed, and yet the activations were kept for one."
+    advice = "Run it under `torch.no_grad()`: no backward pass followed, and yet the activations were kept for one."
     yield Saving("no-grad", _saved_by(parts, moments), advice)
 
 
@@ -78,11 +78,11 @@ def _checkpointing(parts: StepParts) -> Iterator[Saving]:
     plans = []
     if heavy:
         what = _list_of([each.names[0] for each in heavy])
-        plans.append((heavy, f"Checkpoint {what} with torch.utils.checkpoint.checkpoint(..., use_reentrant=False)"))
+        plans.append((heavy, f"Checkpoint {what} with `torch.utils.checkpoint.checkpoint(..., use_reentrant=False)`"))
     if runs := _runs_of_layers(names, parts, totals):
         parent = names[0].rpartition(".")[0]
         what = f"`{parent}`" if parent else "the model"
-        plans.append((runs, f"Run {what} through torch.utils.checkpoint.checkpoint_sequential in {len(runs)} segments"))
+        plans.append((runs, f"Run {what} through `checkpoint_sequential` in {len(runs)} segments"))
     savings = [
         Saving("checkpointing", _saved_by(parts, _checkpointed(parts, blocks)), f"{text}, for one more forward pass.")
         for blocks, text in plans
@@ -163,7 +163,7 @@ def _mixed_precision(parts: StepParts) -> Iterator[Saving]:
         copies = round(parts.parameters / 2 * moment.saved / parts.activations)
         moments.append(narrow._replace(fixed=moment.fixed + copies))
     kind = parts.device.partition(":")[0]
-    advice = f'Run the forward pass under torch.autocast("{kind}", dtype=torch.bfloat16). Results change slightly.'
+    advice = f'Run the forward pass under `torch.autocast("{kind}", dtype=torch.bfloat16)`. Results change slightly.'
     yield Saving("precision", _saved_by(parts, moments), advice)
 
 
@@ -174,6 +174,6 @@ def _leaner_optimizer(parts: StepParts) -> Iterator[Saving]:
     saved = peak_of(parts) - peak_of(replace(parts, optimizer=0), moments)
     advice = (
         f"Replace {parts.optimizer_name}, which keeps {format_bytes(parts.optimizer)} of state, with "
-        "torch.optim.Adafactor or SGD without momentum, which keep next to none. Training changes."
+        "`torch.optim.Adafactor` or SGD without momentum, which keep next to none. Training changes."
     )
     yield Saving("optimizer", saved, advice)

@@ -49,6 +49,8 @@ def largest_batch(parts: StepParts, moments: list[StepMoment] | None = None) -> 
         return None
     most = parts.batch_size * min(shares)
     largest = max(math.floor(_usable(parts, min(shares)) * most), int(most >= 1))
+    if min(shares) > _FAR and largest >= 1000:  # more than two digits would be false precision
+        largest -= largest % 10 ** (len(str(largest)) - 2)
     if parts.ran_out:
         return largest if largest < parts.batch_size else None  # then something else has taken the room
     return max(largest, parts.batch_size) if most >= parts.batch_size else largest

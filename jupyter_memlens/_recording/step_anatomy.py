@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from itertools import dropwhile
 from types import FrameType
 
 from jupyter_memlens._anatomy.dry_run import dry_run
@@ -71,7 +72,8 @@ class StepAnatomy(Supplement):
         self._watcher.resume()
         if loop.count:
             return
-        if any(phase_of(frame.f_code) == "forward" for frame in frames_from(calling_frame())):
+        outside = dropwhile(lambda frame: frame.f_code is not loop.code, frames_from(calling_frame()))
+        if any(phase_of(frame.f_code) == "forward" for frame in outside):
             self._loops_in_models.add(loop)
         elif self._is_paused:
             self._restart()

@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Iterable, Iterator
-from itertools import compress, islice
+from itertools import islice
 from types import CodeType, FunctionType
 from typing import Any
 
 from jupyter_memlens._model import Phase
-from jupyter_memlens._runtime.collector import tracked_objects
-from jupyter_memlens._runtime.objects import instance_variables, is_a, loaded_class
+from jupyter_memlens._runtime.collector import all_classes, tracked_objects
+from jupyter_memlens._runtime.objects import bases_of, instance_variables, is_a, loaded_class
 from jupyter_memlens._runtime.tensors import tensor_class
 
 # The functions through which each phase of a step goes.
@@ -79,10 +79,8 @@ def all_tensors(model: Any, table: str) -> list[Any]:
 
 def all_optimizers() -> list[Any]:
     """It looks through the whole heap."""
-    objects = tracked_objects()
-    kinds = list(map(id, map(type, objects)))
-    wanted = {kind for kind, example in dict(zip(kinds, objects, strict=True)).items() if is_optimizer(example)}
-    return list(compress(objects, map(wanted.__contains__, kinds)))
+    base = loaded_class("torch.optim", "Optimizer")
+    return tracked_objects({kind for kind, cls in all_classes().items() if any(each is base for each in bases_of(cls))})
 
 
 def tensors_among(values: Iterable[Any], depth: int = _DEEPEST_NESTING) -> Iterator[Any]:

@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 
-from jupyter_memlens._model import Anatomy, OutOfMemory, Part, ReportData
+from jupyter_memlens._model import Anatomy, ModuleActivations, OutOfMemory, Part, ReportData
 from jupyter_memlens._units import format_bytes
 from jupyter_memlens._views.breakdown import Breakdown, Segment
 
+_Path = tuple[str, ...]
+_PHASES = {"forward": "the forward pass", "backward": "the backward pass", "optimizer": "the optimizer's update"}
 _BASES = {
     "estimated": "The step ran out before its end, so the rest of it is worked out from the shapes of its tensors.",
     "partial": "Only a part of the step could be seen, so the activations and the peak are lower bounds.",
@@ -49,34 +51,35 @@ def _of_step(anatomy: Anatomy) -> Breakdown:
 
 
 def _modules(anatomy: Anatomy) -> list[Segment]:
-    tree = _tree({tuple(filter(None, each.name.split("."))): each.activations for each in anatomy.modules}, 0)
+    tree = _tree({tuple(filter(None, each.name.split("."))): each for each in anatomy.modules}, 0)
     outside = anatomy.activations - sum(each.activations for each in anatomy.modules)
     if tree and outside > 0:
         tree.append(Segment("outside the model", outside, "such as the loss", is_remainder=True))
     return tree
 
 
-def _tree(sizes: dict[tuple[str, ...], int], depth: int) -> list[Segment]:
-    """The paths agree in their first `depth` steps."""
-    groups: defaultdict[tuple[str, ...], dict[tuple[str, ...], int]] = defaultdict(dict)
-    for path, size in sizes.items():
-        groups[path[: depth + 1]][path] = size
+def _tree(modules: dict[_Path, ModuleActivations], depth: int) -> list[Segment]:
+    """The paths agree in their first `depth` steps. A module with one child alone is shown as that child."""
+    groups: defaultdict[_Path, dict[_Path, ModuleActivations]] = defaultdict(dict)
+    for path, module in modules.items():
+        groups[path[: depth + 1]][path] = module
     segments = []
     for path, group in groups.items():
+        name, size = ".".join(path), sum(each.activations for each in group.values())
         if len(path) <= depth:
-            segments.append(Segment(".".join(path) or "the model", group[path], "its own operations"))
-            continue
-        inside = [] if group.keys() == {path} else _tree(group, depth + 1)
-        segments.append(inside[0] if len(inside) == 1 else Segment(".".join(path), sum(group.values()), parts=inside))
+            segments.append(Segment(name or "the model", size, "its own operations"))
+        elif group.keys() == {path}:
+            segments.append(Segment(name, size, group[path].type))
+        else:
+            inside = _tree(group, depth + 1)
+            segments.append(inside[0] if len(inside) == 1 else Segment(name, size, parts=inside))
     return sorted(segments, key=lambda each: -each.size)
 
 
 def _remarks(anatomy: Anatomy, overlap: int) -> Iterator[str]:
     peak = f"The peak is {format_bytes(anatomy.peak_bytes)}"
     if anatomy.peak_phase:
-        peak += (
-            " in the optimizer's update" if anatomy.peak_phase == "optimizer" else f" in the {anatomy.peak_phase} pass"
-        )
+        peak += f" in {_PHASES[anatomy.peak_phase]}"
     yield peak + (": the parts are not all at their highest at once." if overlap > 0 else ".")
     if anatomy.basis in _BASES:
         yield _BASES[anatomy.basis]

@@ -21,18 +21,33 @@ Figures figures;
 auto& lock = *new std::mutex;  // never destroyed, since tensors are freed until the process ends
 auto& sizes = *new std::map<void*, size_t>;
 auto& cached = *new std::map<size_t, std::vector<void*>>;
+auto& in_slabs = *new std::map<char*, size_t>;  // small blocks in use, by the start of their slab
 char* slab = nullptr;
 size_t slab_left = 0;
 
 size_t in_pages(size_t size) { return (size + kPage - 1) / kPage * kPage; }
 
+size_t& users_of_slab(void* block) { return std::prev(in_slabs.upper_bound(static_cast<char*>(block)))->second; }
+
+void unreserve(void* pages, size_t size) {
+  munmap(pages, size);
+  figures.reserved -= size;
+}
+
 void empty_cache() {
   for (auto& [size, blocks] : cached) {
-    if (size <= kPage) continue;
-    for (void* block : blocks) munmap(block, size);
-    figures.reserved -= in_pages(size) * blocks.size();
-    blocks.clear();
+    if (size <= kPage) {
+      std::erase_if(blocks, [](void* block) { return users_of_slab(block) == 0; });
+    } else {
+      for (void* block : blocks) unreserve(block, in_pages(size));
+      blocks.clear();
+    }
   }
+  for (auto [start, users] : in_slabs) {
+    if (users == 0) unreserve(start, kSlab);
+  }
+  std::erase_if(in_slabs, [](auto& entry) { return entry.second == 0; });
+  if (!in_slabs.contains(slab)) slab_left = 0;
 }
 
 [[noreturn]] void refuse(size_t size) {
@@ -68,6 +83,7 @@ void* take(size_t size) {
   if (slab_left < size) {
     slab = reserve(kSlab);
     slab_left = kSlab;
+    in_slabs[slab] = 0;
   }
   slab_left -= size;
   return slab + slab_left;
@@ -78,6 +94,7 @@ void give_back(void* block) {
   std::lock_guard guard(lock);
   size_t size = sizes[block];
   figures.allocated -= size;
+  if (size <= kPage) users_of_slab(block) -= 1;
   cached[size].push_back(block);
 }
 
@@ -88,6 +105,7 @@ struct Card : c10::Allocator {
       std::lock_guard guard(lock);
       block = take(size);
       sizes[block] = size;
+      if (size <= kPage) users_of_slab(block) += 1;
       figures.allocated += size;
       figures.peak = std::max(figures.peak, figures.allocated);
     }

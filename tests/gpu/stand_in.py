@@ -15,7 +15,8 @@ from jupyter_memlens._probes import process
 from jupyter_memlens._runtime import tensors
 
 NAME = "cuda:0"
-TOTAL = 4 * 10**9
+TOTAL = 400 * 10**6
+figures = None
 
 
 class Figures(ctypes.Structure):
@@ -35,7 +36,8 @@ def build(folder):
 
 
 def install(library):
-    """For good, so it wants a process of its own. Returns the figures, of which `total` and `outside` may be set."""
+    """For good, so it wants a process of its own. Of `figures`, `outside` may be set: other processes' bytes."""
+    global figures
     card = ctypes.CDLL(str(library))
     card.install.restype = ctypes.POINTER(Figures)
     figures = card.install().contents
@@ -77,4 +79,3 @@ def install(library):
     tensors.device_of = lambda storage: NAME
     # Its memory is the process's own, as that of MPS is.
     process.charged_for_devices = lambda memory, devices: sum(each.reserved for each in devices.values())
-    return figures

@@ -11,12 +11,12 @@ from torch.utils.checkpoint import checkpoint
 class Transformer(nn.Module):
     """A language model with tied weights, whose third layer is the widest."""
 
-    def __init__(self, reentrant=None):
+    def __init__(self, reentrant=None, widths=(128, 128, 768, 128)):
         super().__init__()
         self.reentrant = reentrant
         self.embedding = nn.Embedding(500, 64)
         self.layers = nn.ModuleList(
-            nn.TransformerEncoderLayer(64, 4, width, dropout=0.1, batch_first=True) for width in (128, 128, 768, 128)
+            nn.TransformerEncoderLayer(64, 4, width, dropout=0.1, batch_first=True) for width in widths
         )
         self.head = nn.Linear(64, 500, bias=False)
         self.head.weight = self.embedding.weight

@@ -7,12 +7,14 @@ import pytest
 from jupyter_memlens._diagnosis.verdict import diagnose
 from jupyter_memlens._evidence.holdings import Holding, Progress
 from jupyter_memlens._evidence.paths import Step
-from jupyter_memlens._evidence.readings import DeviceReading, Headroom, Reading, Row, WorkerGrowth
+from jupyter_memlens._evidence.readings import THROTTLE, DeviceReading, Headroom, Reading, Row, WorkerGrowth
 from jupyter_memlens._evidence.run import Cleanup, Evidence, Peak
+from jupyter_memlens._evidence.steps import Refusal, Shortage
 
 MB = 10**6
 GPU = "cuda:0"
-AT_REST = Reading(**dict.fromkeys(("private", "peak", "live", "occupied", "claimed", "heap"), 500 * MB))
+OF_HOST = ("private", "peak", "live", "occupied", "claimed", "heap")
+AT_REST = Reading(**dict.fromkeys(OF_HOST, 500 * MB))
 
 
 def run(levels, steps=50, **known):
@@ -123,3 +125,20 @@ def test_trimmed_pages_that_leave_the_heap_are_no_growth(at):
         return beside_free_heap(x / 2) | {"occupied": (300 + x / 2 + 170 * (x >= at)) * MB}
 
     assert run(levels, cleanup=Cleanup(trimmed=25 * MB)).leak is False
+
+
+def test_a_cgroup_that_throttles_is_forecast_against():
+    holding = replace(kept_on_gpu(is_graph=False), device="cpu")
+    headrooms = [Headroom("the machine", "cpu", 410_000 * MB), Headroom(THROTTLE, "cpu", 100 * MB)]
+    report = run(lambda x: dict.fromkeys(OF_HOST, (500 + 10 * x) * MB), holdings=[holding], headrooms=headrooms)
+    assert (report.forecast.limit, report.forecast.iterations_left) == (THROTTLE, 10)
+    assert "throttle" in report.forecast.summary
+
+
+def test_a_fragmented_cache_is_blamed_where_it_has_the_room():
+    refusal = Refusal(GPU, 100 * MB, 1000 * MB, free=0, allocated=700 * MB, cached=300 * MB)
+    shortage = Shortage(refusal, 700 * MB, 300 * MB, 1000 * MB, step=700 * MB, variables=[], phase="forward")
+    report = run(lambda x: on_gpu(700, 1000), status="out-of-memory", shortage=shortage)
+    assert report.summary.startswith("cuda:0 ran out of memory in the forward pass: 100 MB was asked for")
+    assert "expandable_segments" in report.findings[0].advice
+    assert report.forecast.limit == GPU

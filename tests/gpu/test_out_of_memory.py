@@ -1,0 +1,167 @@
+"""A step that does not fit on its GPU: the report, and whether its advice works."""
+
+import pytest
+from support.cells import MB
+from support.kernel import profiled
+
+SETUP = "model = {model}.to(DEVICE); optimizer = torch.optim.Adam(model.parameters())"
+
+
+def run_out(kernel, cell, flags=""):
+    outcome = kernel.attempt(profiled(cell, flags))
+    assert outcome.error == "OutOfMemoryError"
+    report = kernel.report()
+    assert not [note for note in report["notes"] if "memlens failed" in note]
+    return report
+
+
+def fits(kernel, size, options=""):
+    kernel.run("%memlens release\noptimizer.zero_grad()")
+    return kernel.attempt(f"train(model, optimizer, {size}, 2{options})").error is None
+
+
+def held(report):
+    return {part["name"]: part["kept_bytes"] for part in report["out_of_memory"]["held"]}
+
+
+@pytest.mark.parametrize(
+    ("model", "size", "options", "flags", "phase"),
+    [
+        ("Transformer()", 400, "", "--peak", "forward"),
+        ("Transformer()", 200, ", autocast=True", "", "forward"),
+        ("Transformer(reentrant=True)", 400, "", "", "forward"),
+        ("Transformer(widths=[64] * 12)", 100, "", "", "forward"),
+        ("ConvNet()", 2000, "", "", "forward"),
+        ("ConvNet()", 122, "", "--peak", None),
+    ],
+    ids=["transformer", "autocast", "checkpointed", "more layers than a verdict needs", "conv net", "only just"],
+)
+def test_the_advised_batch_fits_and_half_as_much_again_does_not(cuda, model, size, options, flags, phase):
+    cuda.run(SETUP.format(model=model) + "; leave_room(60_000_000)")
+    report = run_out(cuda, f"train(model, optimizer, {size}, 5{options})", flags)
+    anatomy, largest = report["anatomy"][0], report["anatomy"][0]["largest_batch"]
+    assert (report["leak"], anatomy["device"], anatomy["batch_size"]) == (None, "cuda:0", size)
+    assert anatomy["peak_bytes"] > anatomy["limit_bytes"]
+    assert report["summary"].startswith(f"cuda:0 ran out of memory in the {phase or ''}")
+    assert f"batch size to {largest}" in report["findings"][0]["advice"]
+    assert fits(cuda, largest, options)
+    assert not fits(cuda, round(1.5 * largest), options)
+
+
+@pytest.mark.parametrize(("model", "size"), [("Transformer()", 8), ("Wide()", 64)])
+def test_a_small_step_tells_the_largest_batch(cuda, model, size):
+    cuda.run(SETUP.format(model=model) + "; leave_room(70_000_000)")
+    [anatomy] = cuda.profile(f"train(model, optimizer, {size}, 2)", "--peak")["anatomy"]
+    assert anatomy["peak_bytes"] == pytest.approx(cuda.value("torch.cuda.max_memory_allocated()"), rel=0.05)
+    assert fits(cuda, anatomy["largest_batch"])
+    assert not fits(cuda, round(1.5 * anatomy["largest_batch"]))
+
+
+def test_a_step_that_ran_out_has_the_parts_of_a_whole_one(cuda):
+    cuda.run(SETUP.format(model="Transformer()") + "; leave_room(20_000_000)")
+    [anatomy] = run_out(cuda, "train(model, optimizer, 64)")["anatomy"]
+    cuda.run("leave_room(10**12); truth = count_parts(model, optimizer, lambda: train(model, optimizer, 64))")
+    truth = cuda.value("truth")
+    for part in ("parameters", "gradients", "optimizer", "activations"):
+        assert anatomy[part] == pytest.approx(truth[part], rel=0.1), part
+    assert anatomy["basis"] == "estimated"
+    assert truth["modules"][anatomy["modules"][0]["name"]] == max(truth["modules"].values())
+
+
+def test_finishing_the_step_runs_none_of_its_side_effects_again(cuda):
+    cuda.run("""
+        log = open("log.txt", "w", buffering=1)
+        class Chatty(ConvNet):
+            calls = 0
+            def forward(self, inputs):
+                self.calls += 1
+                print("forward"); print("forward", file=log)
+                return super().forward(inputs)
+        model = Chatty().to(DEVICE); optimizer = torch.optim.Adam(model.parameters()); leave_room(20_000_000)
+    """)
+    outcome = cuda.attempt(profiled("train(model, optimizer, 500)"))
+    assert cuda.report()["anatomy"][0]["basis"] == "estimated"
+    assert (outcome.stream("stdout"), cuda.value("[model.calls, open('log.txt').read()]")) == (
+        "forward\n",
+        [1, "forward\n"],
+    )
+
+
+def test_a_model_whose_shapes_depend_on_its_data_gets_lower_bounds(cuda):
+    cuda.run("""
+        class Ragged(Transformer):
+            def forward(self, tokens):
+                return super().forward(tokens[:, : 32 + tokens.max().item()])
+        model = Ragged().to(DEVICE); optimizer = torch.optim.Adam(model.parameters()); leave_room(20_000_000)
+    """)
+    report = run_out(cuda, "train(model, optimizer, 200)")
+    assert (report["anatomy"][0]["basis"], report["anatomy"][0]["largest_batch"]) == ("partial", None)
+    assert "needs at least" in report["summary"]
+    assert report["findings"][0]["advice"].startswith("Halve the batch")
+
+
+def test_where_no_batch_is_small_enough_the_optimizer_is_blamed(cuda):
+    cuda.run(SETUP.format(model="Wide()") + "; leave_room(30_000_000)")
+    report = run_out(cuda, "train(model, optimizer, 4)")
+    assert "in the optimizer" in report["summary"]
+    assert report["anatomy"][0]["largest_batch"] == 0
+    assert report["findings"][0]["advice"].startswith("Replace Adam")
+    cuda.run("optimizer = torch.optim.SGD(model.parameters())")
+    assert fits(cuda, 4)
+
+
+def test_inference_that_runs_out_gets_a_batch_that_fits(cuda):
+    cuda.run("model = ConvNet().to(DEVICE).eval(); leave_room(60_000_000)")
+    cell = "with torch.no_grad():\n    model(model.batch({}, DEVICE)[0])"
+    [anatomy] = run_out(cuda, cell.format(1000))["anatomy"]
+    assert (anatomy["activations"], anatomy["gradients"]) == (0, 0)
+    cuda.run("%memlens release")
+    cuda.run(cell.format(anatomy["largest_batch"]))
+    assert cuda.attempt(cell.format(round(1.5 * anatomy["largest_batch"]))).error == "OutOfMemoryError"
+
+
+def test_an_earlier_cells_variable_is_named(cuda):
+    cuda.run(SETUP.format(model="ConvNet()") + "; old = [block(10**8), block(5 * 10**7)]; leave_room(20_000_000)")
+    report = run_out(cuda, "train(model, optimizer, 64)")
+    assert held(report)["earlier cells' variables"] == pytest.approx(150 * MB, rel=0.02)
+    assert "`del old`" in report["findings"][0]["advice"]
+    assert report["forecast"]["limit"] == "cuda:0"
+    cuda.run("del old")
+    assert fits(cuda, 64)
+
+
+def test_the_traceback_of_the_last_attempt_is_named(cuda):
+    cuda.run(SETUP.format(model="ConvNet()") + "; leave_room(60_000_000)")
+    assert cuda.attempt("train(model, optimizer, 200)").error == "OutOfMemoryError"
+    report = run_out(cuda, "train(model, optimizer, 64)")
+    assert held(report)["earlier outputs and the last traceback"] > 40 * MB
+    assert report["findings"][0]["advice"].startswith("Run %memlens release")
+    assert fits(cuda, 64)
+
+
+def test_other_processes_are_named(stand_in):
+    stand_in.run("figures.outside = 350_000_000")
+    report = run_out(stand_in, "data = block(80_000_000)")
+    assert report["out_of_memory"]["requested_bytes"] == pytest.approx(80 * MB, rel=0.01)
+    assert held(report)["other processes and the context"] == pytest.approx(350 * MB, rel=0.01)
+    assert report["findings"][0]["advice"].startswith("Stop what else uses cuda:0")
+    assert report["anatomy"] == []
+
+
+@pytest.mark.parametrize(
+    ("kind", "model", "changed"),
+    [
+        ("batch", "Transformer()", "train(model, optimizer, 16, 2)"),
+        ("checkpointing", "Transformer()", "model.reentrant = False; train(model, optimizer, 32, 2)"),
+        ("precision", "Transformer()", "train(model, optimizer, 32, 2, autocast=True)"),
+        ("optimizer", "Wide()", "optimizer = torch.optim.SGD(model.parameters()); train(model, optimizer, 32, 2)"),
+    ],
+)
+def test_advice_saves_about_what_it_says(cuda, kind, model, changed):
+    cuda.run(SETUP.format(model=model))
+    [anatomy] = cuda.profile("train(model, optimizer, 32, 2)", "--peak")["anatomy"]
+    savings = {each["kind"]: each["saved_bytes"] for each in anatomy["savings"]}
+    assert list(savings.values()) == sorted(savings.values(), reverse=True)
+    before = cuda.value("torch.cuda.max_memory_allocated()")
+    cuda.run(f"optimizer.state.clear(); gc.collect(); torch.cuda.reset_peak_memory_stats()\n{changed}")
+    assert before - cuda.value("torch.cuda.max_memory_allocated()") == pytest.approx(savings[kind], rel=0.25)
