@@ -5,6 +5,7 @@ from __future__ import annotations
 from jupyter_memlens._diagnosis import thresholds
 from jupyter_memlens._diagnosis.device_evidence import DeviceEvidence
 from jupyter_memlens._evidence.holdings import BackwardUse, Holding
+from jupyter_memlens._evidence.paths import OF_LAST_ERROR
 from jupyter_memlens._evidence.run import Evidence
 
 _MANY_ITEMS = 3
@@ -40,6 +41,8 @@ def graphs_pile_up(memory: DeviceEvidence, holding: Holding) -> bool:
     """At any rate of growth, unless they were kept for a backward pass."""
     if not holding.is_graph or not keeps_growing(memory, holding) or was_kept_for_backward(holding):
         return False
+    if holding.path[0].name in OF_LAST_ERROR and holding.items < _MANY_ITEMS:
+        return False  # the graph of the step that the run's own error has cut short
     trend, pace = memory.trend, holding.progress.pace
     has_pace = pace is not None
     if holding.usage.needs_history and pace is not None and pace < thresholds.SLOWED_PACE:

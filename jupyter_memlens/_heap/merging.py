@@ -6,6 +6,7 @@ from collections.abc import Hashable
 from dataclasses import replace
 
 from jupyter_memlens._evidence.holdings import Holding, Part
+from jupyter_memlens._evidence.paths import ITERATOR
 from jupyter_memlens._heap.paths import path_text
 
 _MOST_NAMED = 4
@@ -14,7 +15,9 @@ _MOST_NAMED = 4
 def merged_by_line(holdings: list[Holding]) -> list[Holding]:
     groups: dict[Hashable, list[Holding]] = {}
     for holding in holdings:
-        location = holding.store.location if holding.store and not holding.temporary else None
+        # An iterator's backlog drains into the loop's result, so together they would seem to stand still.
+        stands_alone = holding.temporary or holding.path[0].name.startswith(ITERATOR)
+        location = holding.store.location if holding.store and not stands_alone else None
         line = (location.file, location.line, location.source) if location else holding.path
         groups.setdefault((line, holding.is_graph, holding.device), []).append(holding)
     return [_merged(group) if len(group) > 1 else group[0] for group in groups.values()]

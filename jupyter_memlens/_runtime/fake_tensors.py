@@ -46,6 +46,7 @@ class FakeRun:
         self._twins: dict[int, tuple[Any, Any]] = {}
         self._alive: dict[int, Any] = {}
         self._level = self.peak = 0
+        self._has_cpu_kernels = True
 
     def call(self, model: Any, args: Any, kwargs: Any, autocast: str | None, has_grad: bool) -> Any:
         """`autocast` is the name of a dtype."""
@@ -73,7 +74,8 @@ class FakeRun:
             return checkpoint.checkpoint(function, *args, use_reentrant=False)
 
         checkpoint.CheckpointFunction.apply = visibly  # a reentrant one hides what it will recompute
-        if any(not each.is_cpu for each in model.parameters()):
+        self._has_cpu_kernels = all(each.is_cpu for each in model.parameters())
+        if not self._has_cpu_kernels:
             _save_as_a_gpu_does(torch)
 
     def _twin(self, value: Any) -> Any:
@@ -112,6 +114,9 @@ class FakeRun:
         def count(mode: Any, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
             result = function(*args, **(kwargs or {}))
             self._map(self._note, result)
+            if self._has_cpu_kernels and function is self._torch.ops.aten.convolution.default:
+                # There it works on a copy in another layout.
+                self.peak = max(self.peak, self._level + max(map(self.reader.own_bytes, (args[0], result))))
             return result
 
         base = importlib.import_module("torch.utils._python_dispatch").TorchDispatchMode

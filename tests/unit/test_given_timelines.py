@@ -142,3 +142,10 @@ def test_a_fragmented_cache_is_blamed_where_it_has_the_room():
     assert report.summary.startswith("cuda:0 ran out of memory in the forward pass: 100 MB was asked for")
     assert "expandable_segments" in report.findings[0].advice
     assert report.forecast.limit == GPU
+
+
+@pytest.mark.parametrize(("root", "leak"), [("sys.last_value", False), ("state", True)])
+def test_the_graph_of_an_interrupted_step_is_no_pile(root, leak):
+    holding = Holding((Step("global", root),), root, True, 500_000, 500_000, 1, 1, "Tensor", new_nodes=40)
+    holding = replace(holding, spans_passes=True, progress=Progress(rate=10_000, pace=1, seen_at=50))
+    assert run(lambda x: {}, status="interrupted", holdings=[holding]).leak is leak
