@@ -14,7 +14,7 @@ from jupyter_memlens._probes.workers import Worker, read_anonymous, read_workers
 _CHEAP = 0.002
 _BACKS_OFF_WHEN_RISING = 0.2  # the pause is this share of the time since they were found
 _SHARE_WHEN_RISING = 0.05  # of the time
-_SHARE_WHEN_LEVEL = 0.004
+_SHARE_WHEN_LEVEL = 0.002
 _RISE = 0.01  # of their highest level
 _JUMP = 0.1
 _MOST_REMEMBERED = 256
