@@ -12,6 +12,7 @@ from jupyter_memlens._evidence.steps import Origin, Shortage, Variable
 from jupyter_memlens._model import Anatomy, Finding, OutOfMemory, Part, ReportData
 from jupyter_memlens._units import format_bytes
 
+RELEASE_FIRST = "In a notebook, first run %memlens release: the traceback keeps the failed step alive."
 _MOST_NAMED = 6
 _MOST_DELETED = 3
 _WORTH_A_ROW = 0.005  # of all that is held
@@ -108,9 +109,7 @@ def _next_step(shortage: Shortage, anatomy: Anatomy | None) -> str:
             "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True in the environment."
         )
     advice = advice_on_step(anatomy) if anatomy else "Work in smaller pieces, or with a narrower dtype."
-    if shortage.phase is None:
-        return advice
-    return f"{advice} In a notebook, first run %memlens release: the traceback keeps the failed step alive."
+    return advice if shortage.phase is None else f"{advice} {RELEASE_FIRST}"
 
 
 def _missing(shortage: Shortage, anatomy: Anatomy | None) -> int:

@@ -21,7 +21,7 @@ from jupyter_memlens._diagnosis.causes.workers import find_workers
 from jupyter_memlens._diagnosis.device_evidence import DeviceEvidence, evidence_by_device, unread_devices
 from jupyter_memlens._diagnosis.forecast import look_ahead
 from jupyter_memlens._diagnosis.holder_growth import proves_leak
-from jupyter_memlens._diagnosis.shortage import advice_on_step, explain_shortage
+from jupyter_memlens._diagnosis.shortage import RELEASE_FIRST, advice_on_step, explain_shortage
 from jupyter_memlens._diagnosis.statements import describe_statements
 from jupyter_memlens._diagnosis.timeline import timeline_of
 from jupyter_memlens._evidence.readings import HOST
@@ -217,7 +217,7 @@ def _explain_running_out(report: ReportData, memories: list[DeviceEvidence]) -> 
         return
     if anatomy := next((each for each in report.anatomy if each.device == device), None):
         finding.summary += f" {describe_step(anatomy)}"
-        finding.advice = finding.advice if shortage else advice_on_step(anatomy)
+        finding.advice = finding.advice if shortage else f"{advice_on_step(anatomy)} {RELEASE_FIRST}"
     if report.leak:  # elsewhere, and not what ended the run
         report.findings.append(finding)
         report.summary = f"{finding.summary} {report.summary}"

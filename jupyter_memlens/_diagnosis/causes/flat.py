@@ -5,6 +5,7 @@ from __future__ import annotations
 from jupyter_memlens._diagnosis import thresholds
 from jupyter_memlens._diagnosis.causes.input_size import as_outlier, worst_peaks
 from jupyter_memlens._diagnosis.device_evidence import DeviceEvidence, place_at
+from jupyter_memlens._evidence.paths import OF_LAST_ERROR
 from jupyter_memlens._model import Finding
 from jupyter_memlens._units import format_bytes
 
@@ -57,6 +58,8 @@ def ran_out_finding(memory: DeviceEvidence) -> Finding:
     finding = memory.finding("none", False, summary, held)
     place_at(finding, evidence.error_stack)
     largest = ((name, size) for name, size in evidence.largest if size > thresholds.NOTABLE)
-    finding.evidence += [f"`{name}` holds {format_bytes(size)}." for name, size in largest]
+    for name, size in largest:
+        who = "The traceback of this error" if name in OF_LAST_ERROR else f"`{name}`"
+        finding.evidence.append(f"{who} holds {format_bytes(size)}.")
     finding.advice = "Make that step smaller (batches, chunks, a narrower dtype), or free what is no longer needed."
     return finding
