@@ -14,6 +14,7 @@ from importlib.metadata import version
 import full_kernel
 import latency
 import overhead
+import peak
 import scale
 from harness import MEMLENS, PEERS, Row, chosen_parts, installed_profilers
 
@@ -24,6 +25,10 @@ PARTS = {
     "idle": ("Extra share of a core while a loop waits", overhead.while_idle),
     "latency": ("Waiting, with torch and pandas loaded for the cells", latency.waits),
     "scale": ("Scale", scale.limits),
+    "peak": (
+        "50 steps of a transformer: CPU time while its parts are measured, over the time without",
+        peak.beside_mem_tracker,
+    ),
     "kernel": ("A full kernel", full_kernel.costs),
 }
 

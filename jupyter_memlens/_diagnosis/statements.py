@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from itertools import accumulate
+from itertools import accumulate, groupby
 
 from jupyter_memlens._diagnosis import thresholds
 from jupyter_memlens._evidence.readings import HOST
@@ -39,7 +39,7 @@ def describe_statements(report: ReportData, evidence: StatementEvidence) -> None
         return
     report.findings = findings + [each for each in report.findings if not each.holder]
     if report.findings and not report.lines:
-        report.lines = list(map(_line, statements))
+        report.lines = [_line(list(group)) for _, group in groupby(statements, key=lambda each: each.line)]
 
 
 def _kept_text(kept: int, names: list[KeptName]) -> str:
@@ -91,11 +91,15 @@ def _unnamed_finding(evidence: StatementEvidence, kept: int) -> list[Finding]:
     return [Finding("none", False, summary, rest, exact=False, location=most.location, evidence=[why])]
 
 
+def _heights(statements: list[Statement]) -> list[tuple[int, Statement]]:
+    """Each one's peak above the level at which the first began."""
+    levels = accumulate((each.kept for each in statements), initial=0)
+    return [(level + each.peak, each) for level, each in zip(levels, statements, strict=False)]
+
+
 def _highest(statements: list[Statement], kept: int) -> tuple[int, Statement | None]:
     """No statement where the cell ends about as high as it ever was."""
-    levels = accumulate((each.kept for each in statements), initial=0)
-    heights = [(level + each.peak, each) for level, each in zip(levels, statements, strict=False)]
-    rising = [pair for pair in heights if pair[1].peak >= _WORTH_TELLING]
+    rising = [pair for pair in _heights(statements) if pair[1].peak >= _WORTH_TELLING]
     height, top = max(rising, key=lambda pair: pair[0], default=(0, None))
     return height, top if height - max(0, kept) >= max(_WORTH_TELLING, _A_SPIKE * height) else None
 
@@ -109,7 +113,9 @@ def _at_least(size: int, statement: Statement) -> str:
     return f"{'' if statement.is_peak_exact else 'at least '}{format_bytes(size)}"
 
 
-def _line(statement: Statement) -> Line:
-    at = statement.location
-    kept, peak = (size if abs(size) >= _WORTH_TELLING / 4 else 0 for size in (statement.kept, statement.peak))
-    return Line(at.file, at.line, at.source, None, kept, peak, statement.is_peak_exact)
+def _line(statements: list[Statement]) -> Line:
+    """Of those that share one."""
+    sizes = sum(each.kept for each in statements), max(height for height, _ in _heights(statements))
+    kept, peak = (size if abs(size) >= _WORTH_TELLING / 4 else 0 for size in sizes)
+    at = statements[0].location
+    return Line(at.file, at.line, at.source, None, kept, peak, all(each.is_peak_exact for each in statements))

@@ -114,7 +114,7 @@ class Recorder:
                 tell(supplement)
 
     def _supplemented(self, evidence: Evidence) -> Evidence:
-        for supplement in self._supplements:
+        for supplement in reversed(self._supplements):  # the statements yield to the anatomy of a step
             with self.faults.noted(supplement.activity):
                 evidence = supplement.add_to(evidence)
         return replace(evidence, notes=list(dict.fromkeys([*evidence.notes, *self.faults.notes])))

@@ -91,7 +91,8 @@ class StatementMeter(Supplement):
         return level, bindings
 
     def add_to(self, evidence: Evidence) -> Evidence:
-        if evidence.status == "running" or evidence.steps >= thresholds.MIN_ITERATIONS:
+        has_better_answer = evidence.steps >= thresholds.MIN_ITERATIONS or evidence.step_parts
+        if evidence.status == "running" or has_better_answer:
             return evidence
         statements = [each.statement for each in self._finished]
         has_moved = evidence.misses_reuse or any(each.peak >= thresholds.SUSPICIOUS for each in statements)

@@ -86,8 +86,8 @@ def _notes(regions: Regions) -> list[str]:
     notes = []
     if regions.is_partial:
         notes.append(
-            f"The walk was cut short, at {regions.objects:,} objects: by an interrupt, its {SECONDS} s, another thread's "
-            "changes or a graph too deep to walk safely. Sizes are lower bounds, and a keeper may be missing."
+            f"The walk was cut short, at {regions.objects:,} objects: by an interrupt, its {SECONDS} s, another "
+            "thread's changes or a graph too deep to walk safely. Sizes are lower bounds, and keepers may be missing."
         )
     if regions.is_sampled:
         notes.append("There are so many shared small objects that they were sampled, so sizes are estimates.")

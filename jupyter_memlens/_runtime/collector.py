@@ -31,9 +31,9 @@ def collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-def tracked_objects(classes: Collection[int] | None = None) -> list[Any]:
-    """Those of the classes with these ids, or all; never tuples, frames or the result itself."""
-    wanted = _is_safe if classes is None else frozenset(filter(_is_safe, classes)).__contains__
+def tracked_objects(classes: Collection[int]) -> list[Any]:
+    """Those of the classes with these ids, but never tuples, frames or the result itself."""
+    wanted = frozenset(filter(_is_safe, classes)).__contains__
     found: list[Any] = []
     with collector_paused():
         found += _of_types(starmap(gc.get_objects, [()]), wanted, but=id(found))

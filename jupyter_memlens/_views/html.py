@@ -28,7 +28,8 @@ _HUES = ("#1f6fd0", "#b86200", "#0f836c", "#9546c2", "#c2417f", "#737d10", "#0b7
 _GREYS = ("rgba(128,136,144,0.45)", "rgba(128,136,144,0.28)")
 _MUTED = "color:#80868f"
 _MONO = "font-family:Menlo,Consolas,monospace;font-size:12px;white-space:pre-wrap"
-_CELL = "padding:2px 14px 2px 0;border:none;vertical-align:top;max-width:none;word-break:break-word"
+_WRAPPED = f"{_MONO};word-break:break-all"  # a line of code may have no space at which to wrap
+_CELL = "padding:2px 14px 2px 0;border:none;vertical-align:top;max-width:none"
 _BACKTICKS = re.compile("`([^`]+)`")
 
 
@@ -40,11 +41,11 @@ def render_html(data: ReportData) -> str:
     rows += [("also", _prose(finding.summary)) for finding in remarks]
     rows += [(_text(wording.run_name(run, index)), _verdict(run)) for index, run in enumerate(data.runs)]
     rows += [("note", _prose(note)) for note in data.notes]
+    breakdowns = list(map(_breakdown, breakdowns_of(data)))
     parts = [
         _verdict(data),
         f'<div style="{_MUTED}">{_text(" · ".join(map(" ".join, wording.figures(data))))}</div>',
-        _labelled(rows),
-        *map(_breakdown, breakdowns_of(data)),
+        *([_labelled(rows), *breakdowns] if data.leak else [*breakdowns, _labelled(rows)]),
         *_charts(data),
         _lines(data),
         _tensors(data),
@@ -63,6 +64,10 @@ def _text(text: str) -> str:
 
 def _code(text: str) -> str:
     return f'<span style="{_MONO}">{_text(text)}</span>'
+
+
+def _source(text: str) -> str:
+    return f'<span style="{_WRAPPED}">{_text(text)}</span>'
 
 
 def _prose(text: str) -> str:
@@ -109,7 +114,7 @@ def _finding(finding: Finding, data: ReportData) -> Iterator[tuple[str, str]]:
     if finding.holder:
         yield "held by", f"<b>{_code(finding.holder)}</b> &nbsp; {_text(wording.held(finding, data))}"
     if at := finding.location:
-        source = "" if finding.fix and at.source.strip() in finding.fix.old else f"<br>{_code(at.source.strip())}"
+        source = "" if finding.fix and at.source.strip() in finding.fix.old else f"<br>{_source(at.source.strip())}"
         yield wording.place_label(finding), _text(wording.origin(at, finding.calls, data)) + source
     if reasons := wording.reasons(finding, data):
         yield "why", "<br>".join(map(_prose, reasons))
@@ -128,7 +133,7 @@ def _finding(finding: Finding, data: ReportData) -> Iterator[tuple[str, str]]:
 def _diff(fix: Fix, data: ReportData) -> str:
     fills = {"-": "rgba(230,70,70,0.16)", "+": "rgba(40,170,90,0.18)"}
     return _muted(_text(wording.place(fix, data))) + "".join(
-        f'<div style="{_MONO};padding:1px 6px;background-color:{fills[line[0]]}">{_text(line)}</div>'
+        f'<div style="{_WRAPPED};padding:1px 6px;background-color:{fills[line[0]]}">{_text(line)}</div>'
         for line in wording.diff(fix)
     )
 
@@ -199,9 +204,9 @@ def _lines(data: ReportData) -> str:
         rows.append(_row([_muted("kept"), _muted("peak"), "", f"<b>{_text(scope)}</b>"], (0, 1)))
         for line in lines:
             marked = wording.stores(line, data)
-            cells = [*wording.line_sizes(line), _muted(f"{'▶ ' * marked}{line.line:d}"), _code(line.source)]
+            cells = [*wording.line_sizes(line), _muted(f"{'▶ ' * marked}{line.line:d}"), _source(line.source)]
             rows.append(_row(cells, (0, 1, 2), "rgba(230,150,30,0.2)" if marked else "transparent"))
-    return _details("Memory by line", _table(rows), is_open=data.cause == "native")
+    return _details("Memory by line", _table(rows), is_open=data.cause == "native" or data.loop is None)
 
 
 def _tensors(data: ReportData) -> str:

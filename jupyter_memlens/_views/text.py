@@ -21,12 +21,13 @@ _MAX_TENSORS = 50
 
 def render_text(data: ReportData) -> str:
     explained, remarks = wording.split_findings(data)
+    findings = [list(_finding(finding, data)) for finding in explained]
+    breakdowns = list(map(_breakdown, breakdowns_of(data)))
     blocks = [
         _verdict(data),
-        *(list(_finding(finding, data)) for finding in explained),
+        *(findings + breakdowns if data.leak else breakdowns + findings),
         *(_keeper(keeper) for keeper in keepers_of(data)),
         _labelled("to free", data.statements),
-        *map(_breakdown, breakdowns_of(data)),
         _labelled("also", [finding.summary for finding in remarks]),
         *(_verdict(run, f"{wording.run_name(run, index)}  ") for index, run in enumerate(data.runs)),
         _lines(data),

@@ -113,6 +113,18 @@ def test_results_that_threads_have_made_ahead_do_not_level_off(fresh_kernel):
     assert (verdict(report), holder(report)) == ((True, "objects"), "kept[*]")
 
 
+@pytest.mark.parametrize("at", [3, 6, 12])
+def test_backlog_in_the_iterator_does_not_hide_the_result_that_it_drains_into(kernel, at):
+    kernel.run(f"""
+        def ahead(made):
+            for i in range(100):
+                made += map(np.ones, [125_000] * (100 - i) * (i == {at}))
+                yield made.pop() if made else np.ones(125_000)
+    """)
+    report = kernel.profile("kept = list(ahead([]))")
+    assert (verdict(report), holder(report)) == ((True, "objects"), "kept[*]")
+
+
 def test_printed_text_that_ipython_keeps_is_named_and_released(fresh_kernel):
     if not fresh_kernel.value("hasattr(get_ipython().history_manager, 'outputs')"):
         pytest.skip("only IPython 9 keeps it")
