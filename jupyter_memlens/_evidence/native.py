@@ -8,6 +8,8 @@ from dataclasses import dataclass
 
 from jupyter_memlens._model import NativeFrame
 
+UNKNOWN = "<unknown>"  # a function with no symbol
+
 # How the names of these libraries begin.
 OF_PYTHON_OBJECTS = ("python", "libpython", "_multiarray_umath", "libc10")
 FOREIGN_CALLS = ("libffi", "_ctypes", "_cffi_backend")

@@ -8,17 +8,16 @@ import subprocess
 import sys
 from collections import Counter
 from collections.abc import Iterator
-from itertools import dropwhile, takewhile
+from itertools import dropwhile, groupby, takewhile
 from pathlib import Path
 from typing import Any
 
-from jupyter_memlens._evidence.native import FOREIGN_CALLS, NativeStack, is_in
+from jupyter_memlens._evidence.native import FOREIGN_CALLS, UNKNOWN, NativeStack, is_in
 from jupyter_memlens._model import NativeFrame
 from jupyter_memlens._native.libraries import Libraries
 
 _READER = Path(__file__).with_name("reader.py")
 _READING_SECONDS = 120
-_UNKNOWN = "<unknown>"
 _INTERPRETER_LOOP = "_PyEval_EvalFrame"
 _MOST_FRAMES = 16
 _MOST_INTERPRETER_FRAMES = 4  # where there are no others
@@ -67,11 +66,13 @@ def _read(memray: Any, capture: Path) -> tuple[Counter[_Frames], Counter[_Frames
 
 
 def _frames_of(groups: list[list[Any]], libraries: Iterator[str | None]) -> _Frames:
-    return tuple(
-        (function, None if file == _UNKNOWN else file, line or None, library)
+    """A run of equal frames, as those with no symbol in one library are, is one."""
+    frames = (
+        (function, None if file == UNKNOWN else file, line or None, library)
         for group, library in zip(groups, libraries, strict=False)
         for function, file, line in group
     )
+    return tuple(frame for frame, _ in groupby(frames))
 
 
 def _telling_part(frames: _Frames) -> _Frames:

@@ -77,6 +77,16 @@ def test_stripped_library_is_told_from_a_pile_of_arrays(kernel, load, tmp_path):
     assert native_finding(report)["native_stack"][0] == first
 
 
+def test_function_with_no_symbol_is_named_by_its_caller(kernel, load, tmp_path):
+    pytest.importorskip("memray")
+    exports = tmp_path / "exports"
+    exports.write_text("{ global: solve; make_scratch; local: *; };")
+    load("-s", f"-Wl,--version-script={exports}")
+    finding = native_finding(kernel.profile(CELL, "--native"))
+    assert [frame["function"] for frame in finding["native_stack"]] == ["<unknown>", "solve"]
+    assert any(each.startswith("Code called by `solve` (libsolver.so)") for each in finding["evidence"])
+
+
 def test_malloc_that_memray_cannot_see_gets_no_stack(kernel):
     pytest.importorskip("memray")
     kernel.run("import ctypes; libc = ctypes.CDLL(None); libc.malloc.restype = ctypes.c_void_p")

@@ -9,7 +9,7 @@ from jupyter_memlens._diagnosis import thresholds
 from jupyter_memlens._diagnosis.attribution import Attribution
 from jupyter_memlens._diagnosis.device_evidence import DeviceEvidence
 from jupyter_memlens._evidence.holdings import Holding
-from jupyter_memlens._evidence.native import OF_PYTHON_OBJECTS, RUNTIMES, NativeStack, is_in
+from jupyter_memlens._evidence.native import OF_PYTHON_OBJECTS, RUNTIMES, UNKNOWN, NativeStack, is_in
 from jupyter_memlens._model import Finding
 from jupyter_memlens._units import format_bytes, plural
 
@@ -82,10 +82,13 @@ def _suspects(shares: Attribution) -> list[NativeStack]:
 
 
 def _allocator_of(stack: NativeStack) -> str:
-    frame = next((each for each in stack.frames if not is_in(each.library, RUNTIMES)), stack.frames[0])
+    frames = [each for each in stack.frames if not is_in(each.library, RUNTIMES)] or stack.frames
+    frame = next((each for each in frames if each.function != UNKNOWN), frames[0])
     place = f"{os.path.basename(frame.file)}:{frame.line}" if frame.file and frame.line else None
     where = ", ".join(filter(None, [place, os.path.basename(frame.library or "")]))
-    name = "A function with no symbol" if frame.function.startswith("<") else f"`{frame.function}`"
+    name = "A function with no symbol" if frame.function == UNKNOWN else f"`{frame.function}`"
+    if frame is not frames[0]:
+        name = f"Code called by {name}"
     return f"{name} ({where})" if where else name
 
 
