@@ -104,10 +104,9 @@ def latest(owner: Owner) -> ReportData | None:
     reader = Reader(owner)
     claimed = [(entry, _claim_on(entry, reader)) for entry in _read_runs()]
     ended = [(entry, claim) for entry, claim in claimed if entry.data.status != "running"]
-    own = [(entry, claim) for entry, claim in ended if claim in _CERTAIN]
-    for entry, claim in own[:1]:
-        if claim is Claim.SAME_KERNEL or entry.data.status == "killed":
-            return entry.data
+    own, claim = next(((entry, claim) for entry, claim in ended if claim in _CERTAIN), (None, None))
+    if own and (claim is Claim.SAME_KERNEL or own.data.status == "killed"):
+        return own.data  # no other run can be the one that is asked for
     for entry, claim in ended:
         if claim in _CERTAIN:
             return entry.data

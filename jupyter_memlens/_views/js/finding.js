@@ -101,7 +101,7 @@ function worst({ outliers, quantity }) {
       el("td", "", el("code", "", sample)),
     ),
   );
-  return rows.length > 0 && el("table", "plain", el("tbody", "", ...rows));
+  return rows.length > 0 && el("table", "plain worst", el("tbody", "", ...rows));
 }
 
 /** @param {Finding | TensorGroup} item @returns {Fact[]} */

@@ -79,10 +79,10 @@ export function answer(run, host) {
     index > 0 && el("div", "subhead", badge("leak", "ALSO A LEAK"), " ", prose(finding.summary)),
     facts(findingFacts(finding, { run, host }, false)),
   ]);
+  const breakdowns = run.breakdowns.map(breakdownView);
   return [
-    ...findings,
+    ...(run.leak ? [...findings, ...breakdowns] : [...breakdowns, ...findings]),
     keepersView(run.keepers, run.statements),
-    ...run.breakdowns.map(breakdownView),
     facts([...remarks, ...notes]),
     run.runs.length > 0 && runsTable(run.runs, host),
   ];
