@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 
 from jupyter_memlens._evidence.readings import HOST
 from jupyter_memlens._metering.meter import Meter
-from jupyter_memlens._metering.windows import Window
+from jupyter_memlens._probes.devices import read_devices
+from jupyter_memlens._probes.heap import read_heap
 
 _POLL_SECONDS = 0.001
 
@@ -27,7 +28,7 @@ class StepGauge:
     def __init__(self, meter: Meter) -> None:
         self._meter = meter
         self._host_offset: int | None = None
-        self._phase: tuple[Window, threading.Thread, threading.Event] | None = None
+        self._phase: _Phase | None = None
 
     def levels(self) -> Counter[str]:
         """The host's follows what is alive, so that memory which malloc keeps from one step is free for the next."""
@@ -39,29 +40,42 @@ class StepGauge:
 
     def begin(self) -> None:
         self.end()
-        self._meter.sense(fresh=True)
-        is_over = threading.Event()
-        thread = threading.Thread(target=self._poll, args=[is_over], name="memlens-step", daemon=True)
-        self._phase = self._meter.open_window(), thread, is_over
-        thread.start()
+        self._phase = _Phase(self._meter)
 
     def end(self) -> Rise:
-        if self._phase is None:
-            return Rise()
-        (window, thread, is_over), self._phase = self._phase, None
-        is_over.set()
-        if thread.is_alive():
-            thread.join()
-        now = self._meter.sense(fresh=True)
-        self._meter.close_window(window)
-        rises = Counter({name: window.devices[name] - level for name, level in window.start.devices.items()})
-        start = window.start
-        if start.heap and now.heap:
-            rises[HOST] = window.heap - start.heap
-            return Rise(rises, now.heap - start.heap)
-        rises[HOST] = window.resident - start.resident
-        return Rise(rises, now.resident - start.resident)
+        phase, self._phase = self._phase, None
+        return phase.end() if phase else Rise()
 
-    def _poll(self, is_over: threading.Event) -> None:
-        while not is_over.wait(_POLL_SECONDS):
-            self._meter.sense(fresh=True)
+
+class _Phase:
+    """It goes to the probes themselves: so many readings would use up the budget that the run's timeline needs."""
+
+    def __init__(self, meter: Meter) -> None:
+        self._meter, self._reads_heap = meter, not meter.misses_reuse
+        self._records = {name: device.peak for name, device in read_devices().items()}
+        self._highest: Counter[str] = Counter()
+        self._start = self._read()
+        self._is_over = threading.Event()
+        self._thread = threading.Thread(target=self._poll, name="memlens-step", daemon=True)
+        self._thread.start()
+
+    def end(self) -> Rise:
+        self._is_over.set()
+        self._thread.join()
+        now = self._read()
+        rises = Counter({name: self._highest[name] - level for name, level in self._start.items()})
+        return Rise(rises, now[HOST] - self._start[HOST])
+
+    def _poll(self) -> None:
+        while not self._is_over.wait(_POLL_SECONDS):
+            self._read()
+
+    def _read(self) -> Counter[str]:
+        heap = read_heap() if self._reads_heap else None
+        levels = Counter({HOST: heap.in_use if heap else self._meter.read_host().private})
+        for name, device in read_devices().items():
+            levels[name] = device.allocated
+            if device.peak > self._records.get(name, 0):
+                self._highest[name] = device.peak
+        self._highest |= levels
+        return levels

@@ -54,7 +54,7 @@ class Meter:
         self.is_busy = False  # with work of its own, which the readings would show
         self.own_seconds = 0.0  # spent on such work
         self._own = self._levels = _HostLevels()
-        self.memory = self._last_read = self._read_host()
+        self.memory = self._last_read = self.read_host()
         self.mapped = MappedFiles(self.memory, budget.mapped_files)
         self._high_water = self.memory.high_water
         self._heap = HeapGauge(self.memory.private, budget.heap_tally)
@@ -68,7 +68,7 @@ class Meter:
         self._process.close()
         self._throttle.close()
 
-    def _read_host(self) -> Memory:
+    def read_host(self) -> Memory:
         memory = self._process.read()
         # Where the system charges the process for a device's memory, the two have to be of the same moment.
         is_charged = without_devices(memory, self.devices) is not memory
@@ -117,7 +117,7 @@ class Meter:
     def sense(self, fresh: bool = False) -> Gauges:
         """The quick readings, which the open windows are told of."""
         device_records = self._sense_devices(fresh)
-        self.memory = memory = self._read_host()
+        self.memory = memory = self.read_host()
         was_tallied = self._heap.refresh_if_due(memory.private, fresh) and self._heap.is_cheap
         heap = self._heap.at(memory.private) if was_tallied else None
         allocated = {name: device.allocated for name, device in self.devices.items()}
@@ -177,7 +177,7 @@ class Meter:
     def settle(self) -> Reading:
         """A reading that verdicts rest on, so the costly probes are read too."""
         self.workers.refresh()
-        self._heap.settle(self._read_host().private)
+        self._heap.settle(self.read_host().private)
         reading = self.read(fresh=True)
         self.device_room.follow(self.devices, now=True)
         return reading

@@ -199,7 +199,7 @@ def test_a_transformers_trainer(host):
 def test_the_example_goes_from_running_out_to_a_step_that_fits(start_kernel):
     pytest.importorskip("torch")
     notebook = json.loads(Path(__file__).parents[2].joinpath("examples/step_too_big.ipynb").read_text())
-    kernel = start_kernel()
+    kernel = start_kernel(env={"OMP_NUM_THREADS": "1"})
     for cell in (each for each in notebook["cells"] if each["cell_type"] == "code"):
         is_to_fail = "raises-exception" in cell["metadata"].get("tags", [])
         assert kernel.attempt("".join(cell["source"])).error == ("MemoryLimitExceeded" if is_to_fail else None)
