@@ -11,6 +11,7 @@ import sys
 from collections.abc import Iterable
 from importlib.metadata import version
 
+import command
 import full_kernel
 import latency
 import overhead
@@ -22,6 +23,8 @@ PARTS = {
     "overhead": ("CPU time with the magic, over the time without it", overhead.on_ordinary_heap),
     "fragmented": ("The same on a heap with 200,000 free chunks", overhead.on_fragmented_heap),
     "frameworks": ("The same for healthy runs of frameworks", overhead.on_frameworks),
+    "command": ("CPU time under `memlens run`, over the time under `python`", command.on_scripts),
+    "workers": ("The same with two healthy DataLoader workers, their time included", command.on_healthy_workers),
     "idle": ("Extra share of a core while a loop waits", overhead.while_idle),
     "latency": ("Waiting, with torch and pandas loaded for the cells", latency.waits),
     "scale": ("Scale", scale.limits),
