@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from typing import ClassVar, NamedTuple
 
 from jupyter_memlens._budget import EARNED, Account
@@ -10,6 +11,7 @@ from jupyter_memlens._units import MB
 
 _CHEAP = 0.002
 _UNEARNED = 0.2
+_MUCH_FREE = 10 * MB
 
 
 class _Reading(NamedTuple):
@@ -25,6 +27,7 @@ class HeapGauge:
 
     def __init__(self, private: int, account: Account) -> None:
         self._account = account
+        self._thread = self._last_reader = threading.get_ident()
         self._top = private
         self._shift = Heap(0, 0)
         earlier = HeapGauge._last_in_process
@@ -40,6 +43,12 @@ class HeapGauge:
     def is_cheap(self) -> bool:
         return self._account.last_cost < _CHEAP
 
+    @property
+    def has_much_free(self) -> bool:
+        """A leak could fill that much with no other reading moving."""
+        heap = self._reading.heap
+        return heap is not None and heap.free > _MUCH_FREE
+
     def at(self, private: int) -> Heap | None:
         heap = self._reading.heap
         if heap is None:
@@ -48,7 +57,9 @@ class HeapGauge:
 
     def refresh_if_due(self, private: int, fresh: bool) -> bool:
         is_record = private > self._top + (MB if self.is_cheap else 3 * MB)
-        is_wanted = (fresh and self.is_cheap) or (is_record and self._is_borrowed)
+        # The sampler reads in mid-iteration, and malloc keeps what is freed after that: private memory would not tell.
+        has_temporaries = threading.get_ident() == self._thread != self._last_reader
+        is_wanted = ((fresh or has_temporaries) and self.is_cheap) or (is_record and self._is_borrowed)
         stretch = 1 if self.is_cheap else _UNEARNED
         is_due = is_wanted or self._account.has_credit(EARNED if is_record else stretch)
         if is_due:
@@ -73,4 +84,4 @@ class HeapGauge:
         with self._account.timing():
             heap = read_heap()
         self._reading = HeapGauge._last_in_process = _Reading(heap, private, self._account.last_cost)
-        self._top = max(self._top, private)
+        self._top, self._last_reader = max(self._top, private), threading.get_ident()

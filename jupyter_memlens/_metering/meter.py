@@ -114,11 +114,11 @@ class Meter:
         }
         return reading._replace(peak=reading.private + max(0, window.resident - self.gauges.resident), devices=devices)
 
-    def sense(self, fresh: bool = False) -> Gauges:
+    def sense(self, fresh: bool = False, *, with_tally: bool = False) -> Gauges:
         """The quick readings, which the open windows are told of."""
         device_records = self._sense_devices(fresh)
         self.memory = memory = self.read_host()
-        was_tallied = self._heap.refresh_if_due(memory.private, fresh) and self._heap.is_cheap
+        was_tallied = self._heap.refresh_if_due(memory.private, fresh or with_tally) and self._heap.is_cheap
         heap = self._heap.at(memory.private) if was_tallied else None
         allocated = {name: device.allocated for name, device in self.devices.items()}
         self.gauges = Gauges(memory.private + memory.shared, heap.in_use + memory.shared if heap else 0, allocated)
@@ -143,7 +143,7 @@ class Meter:
 
     def read(self, fresh: bool = False) -> Reading:
         """`fresh` overrides the budgets of the probes that are cheap at present."""
-        self.sense(fresh)
+        self.sense(fresh, with_tally=self._heap.has_much_free)
         self.workers.refresh_if_due(fresh)
         self.device_room.follow(self.devices)
         memory = self._last_read = self.memory

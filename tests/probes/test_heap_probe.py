@@ -5,12 +5,15 @@ import os
 import platform
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
 
+from jupyter_memlens._budget import Budget
+from jupyter_memlens._metering import heap_gauge
 from jupyter_memlens._probes.allocators import OldGlibc
-from jupyter_memlens._probes.heap import read_heap, trim_heap, untouched_bytes
+from jupyter_memlens._probes.heap import Heap, read_heap, trim_heap, untouched_bytes
 from jupyter_memlens._probes.mappings import mapped_files
 from jupyter_memlens._probes.process import open_process_probe
 
@@ -85,3 +88,17 @@ def test_portable_probes_have_no_heap_residency_or_file_names(monkeypatch):
     monkeypatch.setenv("MEMLENS_PROBES", "portable")
     untouched = bytes(64 * MIB)
     assert (read_heap(), untouched_bytes(id(untouched), len(untouched)), mapped_files()) == (None, 0, {})
+
+
+def test_a_tally_from_mid_iteration_is_not_carried_over_to_its_end(monkeypatch):
+    tallies = iter([Heap(100, 0), Heap(900, 0), Heap(100, 800)])
+    monkeypatch.setattr(heap_gauge, "read_heap", lambda: next(tallies))
+    monkeypatch.setattr(heap_gauge.HeapGauge, "_last_in_process", None)
+    account = Budget().heap_tally
+    gauge = heap_gauge.HeapGauge(1000, account)
+    account.spent = 1e6
+    with ThreadPoolExecutor(1) as sampler:
+        sampler.submit(gauge.refresh_if_due, 1000, fresh=True).result()
+    for _ in range(2):
+        gauge.refresh_if_due(1000, fresh=False)
+        assert gauge.at(1000).in_use == 100
