@@ -38,6 +38,7 @@ with tracker:
 """
 CELLS = {  # label: cell, highest ratio allowed
     "`%%memlens --peak`": (f"{MEMLENS.magic} --peak\n{PLAIN}", 1.10),
+    "`%%memlens` alone": (f"{MEMLENS.magic}\n{PLAIN}", None),
     "torch's `MemTracker`": (TRACKED, None),
 }
 
