@@ -2,18 +2,10 @@
 
 from __future__ import annotations
 
-import io
-import logging
-import os
-import sys
-import threading
 import traceback
-import warnings
 from collections import Counter
 from dataclasses import dataclass
 from typing import Any
-
-import psutil
 
 from jupyter_memlens._anatomy.calls import CallLog
 from jupyter_memlens._anatomy.gauge import Rise
@@ -26,8 +18,6 @@ from jupyter_memlens._runtime.tensors import plain_tensors
 from jupyter_memlens._runtime.training import named_modules, tensors_among
 
 _LONGEST = 30  # seconds
-_OUTWARD_EVENTS = ("socket.", "subprocess.", "shutil.", "sqlite3.", "os.system", "os.exec", "os.posix_spawn", "os.fork")
-_CHANGING_EVENTS = ("os.remove", "os.rename", "os.rmdir", "os.truncate", "os.kill", "os.link", "os.symlink")
 
 
 @dataclass(frozen=True)
@@ -53,18 +43,18 @@ class DryRun:
 
 def dry_run(call: ModelCall, models: Models) -> DryRun | None:
     """Not inside `plain_tensors`. None where there is no fork, or the model cannot do without its data."""
-    result = run_forked(lambda: _attempt(call, models), _LONGEST) if can_fork() else "there is no fork"
+    if not can_fork():
+        return None
+    result = run_forked(lambda: _attempt(call, models), _LONGEST, is_isolated=True)
     if isinstance(result, DryRun):
         return result
-    debug.log(f"the dry run of the step failed: {result or 'it took too long'}")
+    debug.log(f"the dry run of the step failed: {result or 'it took too long, or wrote to shared memory'}")
     return None
 
 
 def _attempt(call: ModelCall, models: Models) -> DryRun | str:
     try:
-        run = FakeRun(call.device)
-        _cut_off_from_outside()
-        return _finish_forward(run, call, models, call.log)
+        return _finish_forward(FakeRun(call.device), call, models, call.log)
     except Exception:
         return traceback.format_exc(chain=False)
 
@@ -85,32 +75,3 @@ def _finish_forward(run: FakeRun, call: ModelCall, models: Models, log: CallLog)
         graph = GraphReader(run.reader).read(losses + inputs)
         storages = {each.address: each for tensor in outputs for each in run.reader.storages(tensor)}
     return DryRun(graph, log, storages, Rise(Counter({call.device: run.peak})))
-
-
-def _cut_off_from_outside() -> None:
-    """The model's code runs a second time here, and must not print, log, write or send anything a second time."""
-    sys.settrace(None)
-    sys.stdout = sys.stderr = io.StringIO()
-    sys.dont_write_bytecode = True
-    logging.disable()
-    warnings.simplefilter("ignore")
-    threading.Thread.start = _refuse  # type: ignore[method-assign, assignment]
-    process, nowhere = psutil.Process(), os.open(os.devnull, os.O_RDWR)
-    for descriptor in (1, 2, *(file.fd for file in process.open_files()), *_sockets()):
-        os.dup2(nowhere, descriptor)
-    sys.addaudithook(_audit)
-
-
-def _sockets() -> list[int]:
-    with os.scandir("/proc/self/fd") as entries:
-        return [int(each.name) for each in entries if os.readlink(each.path).startswith("socket:")]
-
-
-def _audit(event: str, arguments: tuple[Any, ...]) -> None:
-    is_writing = event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR) and type(arguments[0]) is not int
-    if is_writing or event.startswith(_OUTWARD_EVENTS + _CHANGING_EVENTS):
-        _refuse()
-
-
-def _refuse(*_: object) -> None:
-    raise PermissionError("a dry run changes nothing outside itself")

@@ -14,6 +14,8 @@ import warnings
 from collections.abc import Callable
 from typing import NoReturn, TypeVar
 
+from jupyter_memlens._runtime.isolation import isolate
+
 T = TypeVar("T")
 
 
@@ -22,8 +24,8 @@ def can_fork() -> bool:
     return sys.platform == "linux" and hasattr(os, "fork")
 
 
-def run_forked(function: Callable[[], T], timeout: float) -> T | None:
-    """None where the child could not start, failed or hung."""
+def run_forked(function: Callable[[], T], timeout: float, *, is_isolated: bool = False) -> T | None:
+    """None where the child could not start, failed or hung. A function that runs user code has to be isolated."""
     reading, writing = os.pipe()
     child = None
     with open(reading, "rb", buffering=0) as source, open(writing, "wb") as sink:
@@ -32,7 +34,7 @@ def run_forked(function: Callable[[], T], timeout: float) -> T | None:
                 warnings.simplefilter("ignore")  # about threads; the child takes no lock, and has a time limit
                 child = os.fork()
             if child == 0:
-                _answer(function, sink.fileno())
+                _answer(function, sink.fileno(), is_isolated)
             sink.close()
             return pickle.loads(_read_all(source.fileno(), time.monotonic() + timeout))  # type: ignore[no-any-return]
         except (OSError, EOFError, pickle.UnpicklingError):
@@ -46,8 +48,10 @@ def run_forked(function: Callable[[], T], timeout: float) -> T | None:
                     os.waitpid(child, 0)
 
 
-def _answer(function: Callable[[], object], descriptor: int) -> NoReturn:
+def _answer(function: Callable[[], object], descriptor: int, is_isolated: bool) -> NoReturn:
     gc.disable()  # the user's finalisers must not run a second time
+    if is_isolated:
+        isolate(descriptor)
     with open(descriptor, "wb", closefd=False) as sink:
         pickle.dump(function(), sink)
     os._exit(0)

@@ -87,6 +87,29 @@ def test_finishing_the_step_runs_none_of_its_side_effects_again(cuda):
     )
 
 
+@pytest.mark.parametrize(
+    ("setup", "effect", "count"),
+    [
+        ("calls = numpy.memmap('calls', 'i8', 'w+', shape=1)", "calls[0] += 1", "int(calls[0])"),
+        ("calls = multiprocessing.Value('i')", "calls.value += 1", "calls.value"),
+        ("source, sink = os.pipe()", "os.write(sink, b'.')", "len(os.read(source, 9))"),
+    ],
+    ids=["mapped file", "shared value", "pipe"],
+)
+def test_finishing_the_step_writes_to_nothing_that_a_fork_shares(cuda, setup, effect, count):
+    cuda.run(f"""
+        import multiprocessing, numpy, os
+        {setup}
+        class Counting(ConvNet):
+            def forward(self, inputs):
+                {effect}
+                return super().forward(inputs)
+        model = Counting().to(DEVICE); optimizer = torch.optim.Adam(model.parameters()); leave_room(20_000_000)
+    """)
+    assert run_out(cuda, "train(model, optimizer, 500)")["anatomy"][0]["batch_size"] == 500
+    assert cuda.value(count) == 1
+
+
 def test_a_model_whose_shapes_depend_on_its_data_gets_lower_bounds(cuda):
     cuda.run("""
         class Ragged(Transformer):
