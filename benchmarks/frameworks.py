@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from harness import MEMLENS, Json, Kernel, cells, chosen_parts, report_faults
 
-STEPS = 100
+STEPS = 300  # long enough that a count which begins late has most of them
 OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 
 # Every run keeps this side statistic, which no backward pass visits, so each one that is not detached pins 1 MB.

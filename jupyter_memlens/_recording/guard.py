@@ -87,7 +87,7 @@ class Guard:
             limit, remedy = f"--limit {format_bytes(self._limit or 0)}", "Raise --limit"
         else:
             limit, remedy = f"the {format_bytes(self._real[0].total)} that {nearest} has", "Pass --limit off"
-        return MemoryLimitExceeded(f"stopped short of {limit}, with all variables intact. {remedy} to run on.")
+        return MemoryLimitExceeded(f"stopped short of {limit}. {remedy} to run on.")
 
 
 def _checked(text: str, total: int, used: int) -> int | None:

@@ -54,7 +54,7 @@ POOL = """
         libc = ctypes.CDLL(None)
         libc.malloc.restype = ctypes.c_void_p
         ctypes.memset(libc.malloc(1_200_000), 1, 1_200_000)
-        time.sleep(0.005)
+        time.sleep(0.02)  # the look at a worker takes its turn after the growth is seen
 
     def state():
         import signal

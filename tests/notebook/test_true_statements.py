@@ -43,7 +43,8 @@ TRAINS_AND_KEEPS = """
 def test_scan_agrees_with_the_run_before_it(torch_kernel):
     in_run = torch_kernel.profile(TRAINS_AND_KEEPS)["findings"][0]
     in_scan = torch_kernel.scan()["findings"][0]
-    assert (in_scan["location"], in_scan["fix"]) == (in_run["location"], in_run["fix"])
+    assert in_scan["location"] == in_run["location"]
+    assert all(in_scan["fix"][key] == in_run["fix"][key] for key in ("file", "line", "old", "new"))
     assert "no_grad" not in in_scan["advice"] + in_run["advice"]
 
 

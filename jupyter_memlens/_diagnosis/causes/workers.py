@@ -183,7 +183,7 @@ def _why_no_holder(inside: InsideWorkers, growing: list[WorkerGrowth]) -> list[s
     reasons = [_OBSTACLES[obstacle] for obstacle in dict.fromkeys(obstacles)]
     if inside.looks:
         reasons.append("A look at your variables in them found no holder for it, so a library or C code may keep it.")
-    return reasons
+    return reasons or ["They were not looked into before they or the run ended. A longer run may name the holder."]
 
 
 def _sizes_by_pid(sizes: dict[int, float]) -> str:
