@@ -12,6 +12,7 @@ from jupyter_memlens._units import MB
 _CHEAP = 0.002
 _UNEARNED = 0.2
 _MUCH_FREE = 10 * MB
+_WORTH_A_SLOW_TALLY = 3 * MB
 
 
 class _Reading(NamedTuple):
@@ -56,7 +57,7 @@ class HeapGauge:
         return Heap(heap.in_use + self._shift.in_use + private - self._reading.private, heap.free + self._shift.free)
 
     def refresh_if_due(self, private: int, fresh: bool) -> bool:
-        is_record = private > self._top + (MB if self.is_cheap else 3 * MB)
+        is_record = private > self._top + (MB if self.is_cheap else _WORTH_A_SLOW_TALLY)
         # The sampler reads in mid-iteration, and malloc keeps what is freed after that: private memory would not tell.
         has_temporaries = threading.get_ident() == self._thread != self._last_reader
         is_wanted = ((fresh or has_temporaries) and self.is_cheap) or (is_record and self._is_borrowed)
@@ -69,7 +70,7 @@ class HeapGauge:
     def settle(self, private: int) -> None:
         """Before a reading that verdicts rest on, even a slow heap is read if memory has moved."""
         moved = private - (self._top if self._is_borrowed else self._reading.private)
-        if not self.is_cheap and abs(moved) > 10 * MB:
+        if not self.is_cheap and abs(moved) > _WORTH_A_SLOW_TALLY:
             self._refresh(private)
 
     def _refresh(self, private: int) -> None:

@@ -102,10 +102,15 @@ class LoopMeter(Subscriber):
         readings = self.readings[loop]
         readings.just_read = None
         if self._is_reading_due(loop, readings, is_last):
-            is_exact = loop.is_primary and loop.count in _EXACT_READINGS
-            is_decisive = is_last and (loop.is_primary or readings.is_eventful)
             with self._account.timing():
-                self._record(loop, self._meter.settle() if is_decisive else self._meter.read(fresh=is_exact))
+                self._record(loop, self._read(loop, readings, is_last))
+
+    def _read(self, loop: Loop, readings: LoopReadings, is_last: bool) -> Reading:
+        if is_last and (loop.is_primary or readings.is_eventful):
+            return self._meter.settle()
+        if loop.is_primary and loop.count in _EXACT_READINGS:
+            return self._meter.read_exactly()
+        return self._meter.read()
 
     def next_stride(self, loop: Loop, frame: FrameType) -> int:
         readings, pace = self.readings[loop], self._pace(loop)

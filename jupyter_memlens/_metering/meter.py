@@ -174,11 +174,15 @@ class Meter:
         taken, reading = self._latest
         return reading if perf_counter() - taken < _RECENT_SECONDS else self.read()
 
+    def read_exactly(self) -> Reading:
+        """Even a slow heap is tallied, if memory has moved: its estimate takes fragmentation for growth."""
+        self._heap.settle(self.read_host().private)
+        return self.read(fresh=True)
+
     def settle(self) -> Reading:
         """A reading that verdicts rest on, so the costly probes are read too."""
         self.workers.refresh()
-        self._heap.settle(self.read_host().private)
-        reading = self.read(fresh=True)
+        reading = self.read_exactly()
         self.device_room.follow(self.devices, now=True)
         return reading
 
@@ -197,17 +201,17 @@ class Meter:
 
     @contextlib.contextmanager
     def own_work(self) -> Iterator[None]:
-        """Whatever memory comes or goes in here is the profiler's."""
+        """Whatever memory comes or goes in here is the profiler's, as an estimate's error would be too."""
         if self.is_busy:
             yield
             return
-        reading, before, began = self.read(fresh=True), self._levels, perf_counter()
+        reading, before, began = self.read_exactly(), self._levels, perf_counter()
         try:
             self.is_busy = True
             yield
         finally:
             try:
-                self.read(fresh=True)
+                self.read_exactly()
                 self._own = self._own.minus(before.minus(self._levels))
                 self._latest = 0.0, reading
             finally:

@@ -34,6 +34,17 @@ def test_touching_trimmed_pages_again_is_no_leak(fresh_kernel, holes):
     assert max(live) - min(live) < 5 * MB
 
 
+@pytest.mark.parametrize("dropped", [0, 200 * MB])
+def test_nor_is_it_on_a_heap_that_is_slow_to_tally(fresh_kernel, dropped):
+    fresh_kernel.run("chunks = [bytes(600) for _ in range(600_000)]")
+    fresh_kernel.run(HOLES.format(count=60))
+    fresh_kernel.run(f"del chunks[::2]; earlier = b'x' * {dropped}")
+    fresh_kernel.profile("pass")  # the next run starts from this one's tally
+    fresh_kernel.run(TRIM)
+    report = fresh_kernel.profile("earlier = None\nfor size in sizes[:40]:\n    total = len(b'x' * size)")
+    assert verdict(report) == (False, "allocator")
+
+
 @pytest.mark.parametrize("is_trimmed", [True, False], ids=["trimmed", "resident"])
 @pytest.mark.parametrize("source", LEAKS)
 def test_free_memory_from_before_the_run_does_not_hide_or_inflate_a_leak(fresh_kernel, source, is_trimmed):
