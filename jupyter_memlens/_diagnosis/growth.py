@@ -85,8 +85,9 @@ def newly_claimed(rows: Sequence[Row]) -> float:
 def has_moved(first: Reading, last: Reading, *, in_library: bool) -> bool:
     """In any way, which is short of growing. A framework's memory is never quite still, its resident part least."""
     least, resident = (thresholds.UNHELD_FLOOR, thresholds.ALARM) if in_library else (thresholds.MOVED,) * 2
-    others = map(attrgetter, ("private", "file_backed", "workers"))
-    return abs(last.in_use - first.in_use) > least or any(abs(each(last) - each(first)) > resident for each in others)
+    in_workers = last.workers - first.workers  # a fall is only their end, as after each epoch
+    others = abs(last.private - first.private), abs(last.file_backed - first.file_backed), in_workers
+    return abs(last.in_use - first.in_use) > least or max(others) > resident
 
 
 def is_alarming(grown: float, still_to_come: float, *, floor: float = thresholds.NOISE) -> bool:
