@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
 from jupyter_memlens._heap.graphs import fan_out
+from jupyter_memlens._runtime.autograd import SavedValues
 from jupyter_memlens._runtime.forking import can_fork, run_forked
 from jupyter_memlens._runtime.objects import instance_variables
 from jupyter_memlens._runtime.tensors import Storage, TensorReader
@@ -88,7 +89,7 @@ class GraphReader:
         self._keys: dict[Any, int] = {}
         self._depths: dict[int, int] = {}
         self._waiting: list[tuple[int, int, Any]] = []
-        self._saved_fields: dict[type, list[str]] = {}
+        self._saved = SavedValues()
 
     def read(self, heads: list[Any]) -> StepGraph:
         for tensor in heads:
@@ -124,7 +125,7 @@ class GraphReader:
                 operation.leaves += self._held([child.variable])
             elif child is not None:
                 operation.inputs.append((self._reach(child, self._depths[key] + 1), index))
-        raw = list(self._raw_saved(node, operation))
+        raw, operation.was_freed = self._saved.of(node)
         for saved in raw:
             if (checkpoint := checkpoint_of(saved)) is None:
                 operation.saved += self._held([saved.data])
@@ -134,19 +135,6 @@ class GraphReader:
         operation.saved += self._held(list(instance_variables(node).values()))  # a custom Function's ctx
         operation.was_freed |= bool(raw) and all(saved.data is None for saved in raw)
         return operation
-
-    def _raw_saved(self, node: Any, operation: Operation) -> Iterator[Any]:
-        """Only the raw fields: the others run unpack hooks and recompute checkpoints."""
-        cls = type(node)
-        if cls not in self._saved_fields:
-            self._saved_fields[cls] = [name for name in dir(cls) if name.startswith("_raw_saved_")]
-        for name in self._saved_fields[cls]:
-            try:
-                saved = getattr(node, name)
-            except RuntimeError:
-                operation.was_freed = True
-            else:
-                yield from (part for part in (saved if type(saved) is tuple else (saved,)) if part is not None)
 
     def _held(self, values: list[Any]) -> Iterator[Held]:
         reader = self._reader

@@ -16,6 +16,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, TypeVar
 
 from jupyter_memlens._model import Saved
+from jupyter_memlens._runtime.autograd import SavedValues
 from jupyter_memlens._runtime.forking import can_fork, run_forked
 from jupyter_memlens._runtime.objects import instance_variables, is_a
 from jupyter_memlens._runtime.tensors import TensorReader
@@ -129,7 +130,7 @@ class GraphWalk:
         self._most_nodes = nodes
         self._deepest = deepest
         self._heights: dict[Any, int] = {}
-        self._saved_fields: dict[type, list[str]] = {}
+        self._saved = SavedValues()
         self._uses: Counter[Any] = Counter()
         self._latest: Any = None
         self._is_near_head = False
@@ -231,7 +232,7 @@ class GraphWalk:
             yield node.variable
             yield self._reader.field(node.variable, "grad")
             return
-        saves = list(self._saved_by(node))
+        saves, _ = self._saved.of(node)
         if saves and self._is_near_head:
             self._is_near_head = False
             graph.was_freed |= all(getattr(saved, "data", True) is None for saved in saves)
@@ -241,18 +242,6 @@ class GraphWalk:
             yield data
         for value in instance_variables(node).values():  # a custom Function's ctx
             yield from value if type(value) in (tuple, list) else (value,)
-
-    def _saved_by(self, node: Any) -> Iterator[Any]:
-        """Only the raw fields: the others raise after backward, run unpack hooks and recompute checkpoints."""
-        cls = type(node)
-        if cls not in self._saved_fields:
-            self._saved_fields[cls] = [name for name in dir(cls) if name.startswith("_raw_saved_")]
-        for name in self._saved_fields[cls]:
-            try:
-                saved = getattr(node, name)
-            except RuntimeError:  # a list that backward has freed
-                continue
-            yield from (part for part in (saved if type(saved) is tuple else (saved,)) if part is not None)
 
     def _charge(self, tensor: Any, operation: str, graph: Graph) -> None:
         if not is_a(tensor, self._reader.cls):

@@ -1,4 +1,4 @@
-"""Learning that a backward pass has reached a tensor, without keeping the tensor or changing the pass."""
+"""Reading autograd without changing it: what a node has saved, and whether a backward pass has reached a tensor."""
 
 from __future__ import annotations
 
@@ -9,6 +9,29 @@ from typing import Any
 from jupyter_memlens._runtime.dynamo import never_compiled
 from jupyter_memlens._runtime.tensors import TensorReader
 from jupyter_memlens._source.ownership import package_of
+
+
+class SavedValues:
+    """Reads only a node's raw fields: the others raise after backward, run unpack hooks and recompute checkpoints."""
+
+    def __init__(self) -> None:
+        self._fields: dict[type, list[str]] = {}
+
+    def of(self, node: Any) -> tuple[list[Any], bool]:
+        """What the node has saved, and whether backward has freed a list that it saved."""
+        cls = type(node)
+        if cls not in self._fields:
+            self._fields[cls] = [name for name in dir(cls) if name.startswith("_raw_saved_")]
+        values: list[Any] = []
+        has_freed_list = False
+        for name in self._fields[cls]:
+            try:
+                saved = getattr(node, name)
+            except RuntimeError:
+                has_freed_list = True
+            else:
+                values += saved if type(saved) is tuple else (saved,)
+        return [value for value in values if value is not None], has_freed_list
 
 
 class BackwardHook:
