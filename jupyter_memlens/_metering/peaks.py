@@ -11,6 +11,7 @@ from jupyter_memlens._evidence.run import Peak
 
 _WORST = 8
 _SAMPLED = 128
+_ENOUGH_FOR_USUAL = 7
 _SOME, _FEW = (12, 4), (6, 16)  # described while no peak stands out: the first so many, then one in so many
 
 
@@ -21,6 +22,7 @@ class PeakLog:
         self._recent: deque[int] = deque(maxlen=15)
         self._every = 1
         self._offered = 0
+        self._usual = 0
         self.spike_level = SMALLEST_SPIKE
 
     @property
@@ -32,7 +34,10 @@ class PeakLog:
         """Describing an iteration costs more than a reading, so where no peak stands out, few are described."""
         self._offered += 1
         self._recent.append(size)
-        self.spike_level = max(SMALLEST_SPIKE, round(1.5 * statistics.median_low(self._recent)))
+        # Sparse samples miss peaks. Were the usual one to fall with them, every peak caught would pass for a spike.
+        floor = self._usual if self._offered > _ENOUGH_FOR_USUAL else 0
+        self._usual = max(floor, statistics.median_low(self._recent))
+        self.spike_level = max(SMALLEST_SPIKE, round(1.5 * self._usual))
         first, one_in = _FEW if is_minor else _SOME
         is_quiet = not self.has_spikes and self._offered > first and self._offered % one_in
         return self._is_among_worst(size) or (self._offered % self._every == 0 and not is_quiet)
