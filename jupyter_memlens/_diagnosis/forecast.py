@@ -6,6 +6,7 @@ import math
 from dataclasses import replace
 from operator import attrgetter
 
+from jupyter_memlens._diagnosis import thresholds
 from jupyter_memlens._diagnosis.device_evidence import DeviceEvidence
 from jupyter_memlens._diagnosis.growth import trend_of
 from jupyter_memlens._evidence.readings import HOST, THROTTLE, Reading
@@ -50,13 +51,15 @@ def _rate_of_leaks(report: ReportData, memory: DeviceEvidence) -> float:
 
 
 def _draw_trend(report: ReportData, memory: DeviceEvidence, rate: float) -> None:
-    """Along the series that shows the leak best."""
+    """Along the series that shows the leak best, until that falls: workers end, and a pile may be dropped."""
     series = report.timeline.series
     names = ("private", "shared", "workers") if memory.is_host else (f"{memory.device} allocated",)
     columns = [series[name] for name in names if name in series]
-    shown = max(columns, key=lambda column: column[-1] - column[min(1, len(column) - 1)], default=[0])
-    first, last = memory.rows[len(memory.rows) // 2 if memory.trend.accelerates else 0].x, memory.rows[-1].x
-    report.timeline.trend = [[first, max(0, round(shown[-1] - rate * (last - first)))], [last, shown[-1]]]
+    shown = max(columns, key=lambda column: max(column) - column[min(1, len(column) - 1)], default=[0])
+    near_top = max(shown) - thresholds.NOTABLE
+    last, level = max(point for point in zip(report.timeline.x, shown, strict=False) if point[1] > near_top)
+    first = min(last, memory.rows[len(memory.rows) // 2 if memory.trend.accelerates else 0].x)
+    report.timeline.trend = [[first, max(0, round(level - rate * (last - first)))], [last, level]]
 
 
 def _forecast(memory: DeviceEvidence, rate: float) -> Forecast | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left, bisect_right
+from bisect import bisect_right
 from dataclasses import dataclass, field
 from operator import sub
 from typing import Literal
@@ -123,11 +123,11 @@ def _trend(timeline: Timeline, series: list[Layer]) -> list[Layer]:
     (x0, y0), (x1, y1) = timeline.trend
     rise = y1 - y0
 
-    def misfit(line: Layer) -> float:
-        start = min(bisect_left(line.x, x0), len(line.x) - 1)
-        return abs(line.y[-1] - line.y[start] - rise)
+    def height(line: Layer, x: float) -> float:
+        return line.y[max(0, bisect_right(line.x, x) - 1)]
 
-    end = min((layer for layer in series if layer.kind == "line"), key=misfit).y[-1]
+    lines = (layer for layer in series if layer.kind == "line")
+    end = height(min(lines, key=lambda line: abs(height(line, x1) - height(line, x0) - rise)), x1)
     return [Layer("trend", "trend", [x0, x1], [end - rise, end])]
 
 

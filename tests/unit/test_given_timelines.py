@@ -94,6 +94,14 @@ def test_long_gap_between_worker_readings_is_growth_only_if_it_keeps_the_early_p
     assert run(workers, steps=100, workers=[WorkerGrowth(1, "worker", 140 * MB, 0)]).leak is leak
 
 
+def test_the_trend_of_workers_ends_with_them():
+    def workers(x):
+        return {"workers": 10 * x * MB if x < 100 else 0}
+
+    report = run(workers, steps=100, workers=[WorkerGrowth(1, "worker", 990 * MB, 0)])
+    assert report.timeline.trend[-1] == [99, 990 * MB]
+
+
 def beside_free_heap(touched, claimed=0):
     """Memory rises by `touched` MB, with malloc's tally unchanged and 200 MB of it free."""
     return {"private": (500 + touched) * MB, "occupied": (300 + touched) * MB, "claimed": (900 + claimed) * MB}

@@ -115,6 +115,14 @@ def test_a_devices_trend_and_limit_are_on_its_own_scale():
     assert limit.y == [500 * MB, 500 * MB]
 
 
+def test_a_trend_lies_on_its_line_although_that_falls_at_the_end():
+    data = reports.flat()
+    data.timeline.series["workers"] = [10 * row * MB for row in range(40)] + [0]
+    data.timeline.trend = [[0, 0], [39, 390 * MB]]
+    *_, trend = charts_of(data)[0].layers
+    assert (trend.x, trend.y) == ([0, 39], [0, 390 * MB])
+
+
 def test_a_comparison_draws_the_same_series_for_every_run():
     data = reports.comparison()
     data.runs[0].timeline.series["shared"] = [10 * row * MB for row in range(41)]

@@ -96,7 +96,7 @@ function row(part, index, total, depth) {
     depth === 0 && coloured(el("span", "swatch"), part, index),
     el("span", "part-name", name, " ", el("span", "muted", prose(part.detail))),
     el("b", "number", bytes(part.size)),
-    el("span", "number muted share", `${Math.round(100 * share)}%`),
+    el("span", "number muted share", part.size >= 0 && `${Math.round(100 * share)}%`),
   ];
   const line = part.parts.length > 0 ? button("part", toggle, ...cells) : el("div", "part", ...cells);
   if (part.parts.length > 0) line.setAttribute("aria-expanded", "false");
