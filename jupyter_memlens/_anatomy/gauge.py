@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections import Counter
 from dataclasses import dataclass, field
+from time import thread_time
 
 from jupyter_memlens._evidence.readings import HOST
 from jupyter_memlens._metering.meter import Meter
@@ -12,6 +13,7 @@ from jupyter_memlens._probes.devices import read_devices
 from jupyter_memlens._probes.heap import read_heap
 
 _POLL_SECONDS = 0.001
+_POLL_SHARE = 0.1  # of a core, where a reading is slow
 
 
 @dataclass(frozen=True)
@@ -67,8 +69,11 @@ class _Phase:
         return Rise(rises, now[HOST] - self._start[HOST])
 
     def _poll(self) -> None:
-        while not self._is_over.wait(_POLL_SECONDS):
+        wait = _POLL_SECONDS
+        while not self._is_over.wait(wait):
+            began = thread_time()
             self._read()
+            wait = max(_POLL_SECONDS, (thread_time() - began) / _POLL_SHARE)
 
     def _read(self) -> Counter[str]:
         heap = read_heap() if self._reads_heap else None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from operator import attrgetter
 
 from jupyter_memlens._diagnosis.savings import find_savings
@@ -27,6 +28,7 @@ def _fullness(anatomy: Anatomy) -> float:
     return anatomy.peak_bytes / max(1, anatomy.limit_bytes) if anatomy.limit_bytes is not None else 0
 
 
+@lru_cache(maxsize=8)  # the live view asks again at each update
 def _anatomy(parts: StepParts) -> Anatomy:
     """On the host, the rest of the process is taken off the limit. On a GPU it is in the peak, as torch counts it."""
     other, room = 0 if parts.device == HOST else parts.other, room_of(parts)

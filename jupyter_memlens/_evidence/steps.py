@@ -30,7 +30,7 @@ class StepMoment(NamedTuple):
         return self.gradients + self.fixed + self.for_batch
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class StepParts:
     """On one device."""
 

@@ -101,6 +101,8 @@ class StepAnatomy(Supplement):
         with collector_paused(), self._run.instruments.meter.own_work():
             if error and (refusal or isinstance(error, MemoryLimitExceeded)):
                 self._examine_failure(frames_of(error.__traceback__), refusal)
+            elif self._parts:
+                self._parts = list(map(self._with_capacity, self._parts))
             else:
                 self._keep_parts()
         for loop in self._loops_in_models if self._parts or self._shortage else ():
