@@ -50,6 +50,12 @@ class GrowthHistory:
     def suspects(self) -> Suspects:
         return {holding.path: holding.container for holding in self.holdings.values() if holding.is_owned}
 
+    def new_and_sampled(self, look: Look) -> Suspects:
+        """Holders that a look is the first to see growing, and that it has therefore followed only in part."""
+        known, found = self.suspects(), (holding for holding, _ in self._grown_since(self.first, look).values())
+        sampled = (each for each in found if each.is_owned and not (each.exact or each.is_graph))
+        return {each.path: each.container for each in sampled if each.path not in known}
+
     def unowned_types(self) -> frozenset[str]:
         return frozenset(holding.path[0].name for holding in self.holdings.values() if not holding.is_owned)
 

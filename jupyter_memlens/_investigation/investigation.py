@@ -60,6 +60,12 @@ class Investigation:
         self.latest = look.count, look.reading
         return look
 
+    def last_look(self, frame: FrameType | None, limits: Limits, reach: Reach) -> Look:
+        """No later one will correct the size of a holder that is found only now."""
+        look = self.look(frame, limits, reach)
+        late = self.history.new_and_sampled(look)
+        return self._take_look(frame, limits, reach, {**self.history.suspects(), **late}) if late else look
+
     def _take_look(self, frame: FrameType | None, limits: Limits, reach: Reach, last: Suspects) -> Look:
         inspector = self.instruments.inspector
         census = inspector.census(inspector.scope(self.loop, frame), limits, reach, last)

@@ -206,6 +206,6 @@ def close(investigation: Investigation, frame: FrameType | None) -> None:
     # Once they are known, unowned objects wait for the look after the collection.
     reach = Reach(investigation.reach.libraries) if investigation.has_searched else investigation.reach
     with instruments.inspector.working(instruments.budget.explaining, f"thorough look after iteration {loop.count}"):
-        investigation.history.update(investigation.look(frame, limits, reach))
+        investigation.history.update(investigation.last_look(frame, limits, reach))
     investigation.has_searched |= investigation.history.first_wide is not None
     investigation.closed_at, investigation.closing_seconds = loop.count, instruments.budget.explaining.last_cost

@@ -26,13 +26,19 @@ class Choice(NamedTuple):
 def choose_loops(weights: Mapping[Loop, Weight], active: Container[Loop], seconds: float) -> Choice | None:
     parents = {loop.parent for loop in weights}
     weights = {loop: each for loop, each in weights.items() if loop in parents or not _is_single_call(loop)}
+    telling = {
+        outer for loop, each in weights.items() if loop.is_settled or each.has_proof for outer in loop.ancestors()
+    }
 
     def best_inside(parent: Loop | None, seconds_around: float) -> Loop | None:
         candidates = _plausible({loop: each for loop, each in weights.items() if loop.parent is parent}, seconds_around)
         return max(candidates, key=rank, default=None)
 
     def rank(loop: Loop) -> tuple[bool, bool, Weight]:
-        return loop.is_chosen, loop in active and loop.parent is None, weights[loop]
+        # Where counting was given up in a first call, what that call kept is warm-up for all that is known.
+        is_warm_up = _is_single_call(loop) and not loop.is_exact and loop not in telling
+        weight = weights[loop]._replace(growth=0) if is_warm_up else weights[loop]
+        return loop.is_chosen, loop in active and loop.parent is None, weight
 
     followed = best_inside(None, seconds)
     if followed is None:
