@@ -219,6 +219,18 @@ class CalledLoops:
             is_dense = seconds > self._stretch() * self._budget.counting.allowance.share * elapsed
             if is_dense and not self._has_credit():
                 self._cut_cost(frame)
+            elif self._is_crowding_out_calls(frame):
+                self._is_searching = False
+                if self._events.can_skip(frame):
+                    self._events.unwatch(frame)
+
+    def _is_crowding_out_calls(self, frame: FrameType) -> bool:
+        """A first call may run long in libraries. Half of the account's start is kept for counting the next ones."""
+        callbacks, account = self._with_calls.values(), self._budget.counting
+        if not callbacks or self._finder.only or account.left() > account.allowance.fixed / 2:
+            return False
+        is_needed = self._is_users(frame) or id(frame) in self._with_lines
+        return not (is_needed or any(each.awaits_call_from(frame) for each in callbacks))
 
     def _account(self) -> Account:
         return self._budget.counting if self._tracker.active else self._budget.finding_loops

@@ -176,3 +176,13 @@ def test_pages_shared_with_forked_workers_are_not_counted_again(fresh_kernel):
     report = fresh_kernel.profile("for i in range(60):\n    pool.apply(read, (i,))")
     assert report["leak"] is False
     assert max(report["timeline"]["series"]["workers"]) < 100e6
+
+
+def test_a_large_holder_that_shows_only_as_the_loop_ends_is_measured_in_full(fresh_kernel):
+    fresh_kernel.run("""
+        import io, xml.etree.ElementTree as ET
+        text = io.StringIO("<all>" + f"<row n='1'><name>ab</name><body>{'x' * 2000}</body></row>" * 25_000 + "</all>")
+    """)
+    report = fresh_kernel.profile("for event, element in ET.iterparse(text):\n    pass")
+    assert verdict(report) == (True, "objects")
+    assert report["findings"][0]["kept_bytes"] > 25_000 * 2000

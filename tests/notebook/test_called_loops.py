@@ -169,6 +169,20 @@ def test_each_call_that_a_library_makes_is_an_iteration(kernel):
     assert (report["loop"]["source"], report["iterations"], holder(report)) == (cell, 60, "kept[*]")
 
 
+def test_calls_are_still_counted_after_a_first_one_that_runs_long_in_a_library(kernel):
+    pytest.importorskip("pandas")
+    kernel.run("""
+        import io, tokenize, pandas as pd
+
+        def trial(n):
+            if n == 0:
+                tokenize.untokenize(tokenize.generate_tokens(io.StringIO("x = 1\\n" * 5000).readline))
+            time.sleep(0.01)
+    """)
+    report = kernel.profile("pd.Series(range(40)).apply(trial);")
+    assert (report["iterations"], report["leak"]) == (40, False)
+
+
 def test_loop_in_c_that_calls_the_user_is_counted(kernel):
     pytest.importorskip("pandas")
     kernel.run("import pandas as pd\nkept = []\ndef keep(n):\n    kept.append(np.ones(200_000))")

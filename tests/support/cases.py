@@ -144,6 +144,9 @@ def _fix_fault(case: Case, fix: Json | None, weights: list[float]) -> str | None
         left, fixed_weights = case.edited(fix).run_plain()
     except CellError as error:
         return f"{fix['new']!r} fails: {error}"
-    if left > LEFT_AFTER_FIX * case.expect.get("kept", math.inf):
+    allowed = LEFT_AFTER_FIX * case.expect.get("kept", math.inf)
+    if left > allowed and case.fix:  # torch's warm-up is no part of the leak, and its size depends on the CPU
+        left -= case.edited(case.fix).run_plain()[0]
+    if left > allowed:
         return f"{fix['new']!r} still keeps {left / 1e6:.0f} MB"
     return None if fixed_weights == weights else f"{fix['new']!r} or the profiler changed the trained weights"
