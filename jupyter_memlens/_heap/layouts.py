@@ -12,6 +12,7 @@ import types
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import tee
 from typing import Any, Literal
 
 from jupyter_memlens._runtime.objects import (
@@ -124,8 +125,12 @@ def _sizer(cls: type, bases: tuple[type, ...], shape: Shape) -> Callable[[Any], 
 
 
 def _size_of_text_buffer(buffer: io.StringIO) -> int:
-    """It does not tell its size. It has at least a byte for each character up to its position."""
-    return 0 if io.StringIO.closed.__get__(buffer) else io.StringIO.tell(buffer)
+    """At least a byte a character. Only a seek tells the length: one C call goes there and back, unseen."""
+    if io.StringIO.closed.__get__(buffer):
+        return 0
+    before, after = tee(map(io.StringIO.tell, [buffer]))
+    to_end, back = map(io.StringIO.seek, [buffer], [0], [io.SEEK_END]), map(io.StringIO.seek, [buffer], after)
+    return next(zip(before, to_end, back, strict=True))[1]
 
 
 def _slots_of(cls: type) -> dict[str, Any]:

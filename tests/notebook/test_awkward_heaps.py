@@ -185,4 +185,10 @@ def test_a_large_holder_that_shows_only_as_the_loop_ends_is_measured_in_full(fre
     """)
     report = fresh_kernel.profile("for event, element in ET.iterparse(text):\n    pass")
     assert verdict(report) == (True, "objects")
-    assert report["findings"][0]["kept_bytes"] > 25_000 * 2000
+    assert [each["kept_bytes"] > 25_000 * 2000 for each in report["findings"] if each["leak"]] == [True]
+
+
+def test_reading_a_text_buffer_is_no_growth_and_loses_no_line(kernel):
+    kernel.run("import io\ntext, total = io.StringIO(''.join(f'{n:5000}\\n' for n in range(8000))), 0")
+    report = kernel.profile("for line in text:\n    total += int(line)")
+    assert (report["leak"], kernel.value("total")) == (False, sum(range(8000)))
