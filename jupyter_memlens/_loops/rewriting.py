@@ -11,6 +11,7 @@ import copy
 import warnings
 from typing import NamedTuple
 
+from jupyter_memlens._runtime.interpreter import ITER_CALLS_IN_COMPREHENSION, ITER_CALLS_IN_GENERATOR
 from jupyter_memlens._source.loops import LoopSite, describe_loop
 from jupyter_memlens._source.syntax import (
     COMPREHENSIONS,
@@ -154,7 +155,8 @@ class _Transformer(ast.NodeTransformer):
             head.iter = _hook("open", index, head.iter, ast.Constant(container))
             head.ifs.insert(0, _at(head.iter, _call(count_name(index))))
         else:
-            head.iter = _around(index, head.iter, container)
+            iter_calls = ITER_CALLS_IN_GENERATOR if isinstance(loop, ast.GeneratorExp) else ITER_CALLS_IN_COMPREHENSION
+            head.iter = _around(index, head.iter, container, iter_calls)
         return self._finished(node, original, index)
 
     def _count_drain(self, node: ast.Call, items: ast.expr) -> ast.AST:
@@ -260,10 +262,12 @@ def _hook(name: str, index: int, *arguments: ast.expr) -> ast.Call:
     return _at(arguments[0], hook) if arguments else hook
 
 
-def _around(index: int, iterable: ast.expr, container: str | None = None) -> ast.expr:
+def _around(index: int, iterable: ast.expr, container: str | None = None, iter_calls: int = 1) -> ast.expr:
     """`iter` is called from the cell itself, so that its errors come with the usual traceback."""
-    iterator = ast.Call(_of_hooks("iter"), [_hook("measure", index, iterable, ast.Constant(container))], [])
-    return _hook("around", index, _at(iterable, iterator))
+    iterator: ast.expr = _hook("measure", index, iterable, ast.Constant(container))
+    for _ in range(iter_calls):
+        iterator = _at(iterable, ast.Call(_of_hooks("iter"), [iterator], []))
+    return _hook("around", index, iterator)
 
 
 def _statement(like: ast.stmt, call: ast.expr) -> ast.Expr:

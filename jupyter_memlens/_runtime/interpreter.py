@@ -5,6 +5,7 @@ from __future__ import annotations
 import platform
 import sys
 import sysconfig
+from collections.abc import Callable
 
 _VERSION = sys.version_info[:2]
 _NEWEST_KNOWN = (3, 14)
@@ -32,6 +33,27 @@ REWINDS_TO_AWAIT = _VERSION < (3, 11)
 
 # Otherwise a call from Python to Python hands its arguments over.
 CALLER_KEEPS_ARGUMENTS = _VERSION < (3, 11)
+
+
+class _CountingIterator:
+    iter_calls = 0
+
+    def __iter__(self) -> _CountingIterator:
+        self.iter_calls += 1
+        return self
+
+    def __next__(self) -> None:
+        raise StopIteration
+
+
+def _iter_calls(consume: Callable[[_CountingIterator], object]) -> int:
+    consume(items := _CountingIterator())
+    return items.iter_calls
+
+
+# Some releases of 3.13 call `__iter__` on the iterable, and again on its iterator.
+ITER_CALLS_IN_COMPREHENSION = _iter_calls(lambda items: [None for _ in items])
+ITER_CALLS_IN_GENERATOR = _iter_calls(lambda items: any(None for _ in items))
 
 UNKNOWN_NOTE = (
     f"memlens has not been tested on {'free-threaded ' * _IS_FREE_THREADED}{platform.python_implementation()} "
