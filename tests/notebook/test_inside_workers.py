@@ -170,10 +170,30 @@ def test_pool_from_an_earlier_cell(pool_kernel, task, holder, line):
     assert before[:3] == [1, True, True]
 
 
-def test_growth_in_c_gets_no_holder(pool_kernel):
-    finding = pool_kernel.profile("for star in range(100):\n    pool.apply(in_c, (star,))")["findings"][0]
+def finding_of_new_pool(kernel, task):
+    kernel.run(POOL)
+    kernel.run("pool = multiprocessing.get_context('fork').Pool(2)")
+    finding = kernel.profile(f"for star in range(100):\n    pool.apply({task}, (star,))")["findings"][0]
+    kernel.run("pool.terminate(); pool.join()")
+    return finding
+
+
+def test_growth_in_c_gets_no_holder(fresh_kernel):
+    finding = finding_of_new_pool(fresh_kernel, "in_c")
     assert (finding["cause"], finding["holder"], finding["pids"]) == ("workers", None, [])
     assert any("found no holder" in each for each in finding["evidence"])
+
+
+def test_growth_into_inherited_free_memory_is_not_blamed_on_a_dataset(fresh_kernel):
+    fresh_kernel.run("""
+        np.ones(1_000_000).sum()  # freeing a mapped block raises glibc's threshold, so the next ones go on the heap
+        blocks = [np.ones(150_000) for _ in range(150)]
+        del blocks[:-1]
+    """)
+    in_c = finding_of_new_pool(fresh_kernel, "in_c")
+    assert (in_c["cause"], in_c["holder"]) == ("workers", None)
+    assert "free memory that they inherited" in in_c["advice"]
+    assert finding_of_new_pool(fresh_kernel, "remember")["holder"] == "history[*]"
 
 
 def test_look_does_not_copy_a_large_table_into_the_worker(kernel):
