@@ -107,16 +107,22 @@ class Attribution:
         return reading.on(self.memory.device).reserved - reading.on(self.memory.device).allocated
 
     @cached_property
+    def shown_to_be_free(self) -> float:
+        """The part of the series' rise that the trim after the loop gave back."""
+        memory, cleanup = self.memory, self.memory.evidence.cleanup
+        if not (memory.is_host and cleanup and cleanup.trimmed):
+            return 0
+        return min(cleanup.trimmed, memory.retouched) if memory.evidence.sees_heap else cleanup.trimmed
+
+    @cached_property
     def unexplained(self) -> float:
         """Growth that goes on, and that no holder, garbage or free memory accounts for."""
-        memory, cleanup = self.memory, self.memory.evidence.cleanup
+        memory = self.memory
         missing = min(memory.trend.grown - self.held, self.unheld_rise + memory.trend.swing) - self.garbage
         missing -= min(self.held, memory.overestimate)
         if memory.is_host:
             missing -= mapped_from_memory(memory.evidence)
-        if memory.is_host and cleanup and cleanup.trimmed:
-            missing -= min(cleanup.trimmed, memory.retouched) if memory.evidence.sees_heap else cleanup.trimmed
-        return unexplained_part(memory.trend.grown, missing)
+        return unexplained_part(memory.trend.grown, missing - self.shown_to_be_free)
 
     @cached_property
     def heir(self) -> Holding | None:

@@ -34,6 +34,13 @@ def test_touching_trimmed_pages_again_is_no_leak(fresh_kernel, holes):
     assert max(live) - min(live) < 5 * MB
 
 
+def test_nor_is_it_warm_up_as_well_once_all_are_touched(fresh_kernel):
+    fresh_kernel.run(HOLES.format(count=60))
+    fresh_kernel.run(TRIM)
+    report = fresh_kernel.profile("for size in sizes[:40] + sizes[:20]:\n    total = len(b'x' * size)")
+    assert [finding["cause"] for finding in report["findings"]] == ["allocator"]
+
+
 @pytest.mark.parametrize("dropped", [0, 200 * MB])
 def test_nor_is_it_on_a_heap_that_is_slow_to_tally(fresh_kernel, dropped):
     fresh_kernel.run("chunks = [bytes(600) for _ in range(600_000)]")
@@ -54,3 +61,9 @@ def test_free_memory_from_before_the_run_does_not_hide_or_inflate_a_leak(fresh_k
     report = fresh_kernel.profile(f"for i in range(40):\n    ctypes.memset({LEAKS[source]}, 1, 2_000_000)")
     assert [finding["cause"] for finding in report["findings"]] == ["native"]
     assert report["bytes_per_iteration"] == pytest.approx(2 * MB, rel=0.15)
+
+
+def test_nor_does_it_hide_a_warm_up_outside_malloc(fresh_kernel):
+    fresh_kernel.run(HOLES.format(count=160))
+    report = fresh_kernel.profile(f"for i in range(60):\n    i < 20 and ctypes.memset({LEAKS['mmap']}, 1, 2_000_000)")
+    assert verdict(report) == (False, "bounded")

@@ -78,6 +78,9 @@ def _plateau(shares: Attribution) -> Finding | None:
     when = "" if trend.levels_off_at is None else f" after {memory.moment_text(trend.levels_off_at)}"
     holding = max((each for each in shares.settled if each.grown >= rise / 5), key=attrgetter("grown"), default=None)
     if holding is None:
+        # Without new address space, it may be malloc's free pages, which the allocator's finding has.
+        if max(rise - shares.shown_to_be_free, memory.last.claimed - memory.first.claimed) < thresholds.NOTABLE:
+            return None
         summary = f"Memory{memory.where} rose {format_bytes(rise)}, then levelled off{when}."
         finding = memory.finding("bounded", False, summary, rise)
     else:
