@@ -12,6 +12,7 @@ from scripts import checks, installs, lab, versions
 COMMANDS = {
     "lab": lab.main,
     "test": checks.main,
+    "long-tests": checks.long_tests,
     "cases": checks.cases,
     "install-check": installs.main,
     "versions": versions.main,

@@ -1,4 +1,4 @@
-"""dev.py test and dev.py cases"""
+"""dev.py test, dev.py long-tests and dev.py cases"""
 
 from __future__ import annotations
 
@@ -32,15 +32,27 @@ def main(arguments: list[str]) -> None:
     environment.install_checkout()  # every time, because it builds the extension and copies it
     _check_python(environment)
     try:
-        environment.run("-m", "pytest", "-n", "2", *(["--ignore=tests/browser"] if skipped else []), *arguments)
+        _run_tests(environment, "-m", "not long", *(["--ignore=tests/browser"] if skipped else []), *arguments)
     finally:
         if skipped:
             print(f"Skipped {skipped}")
 
 
+def long_tests(arguments: list[str]) -> None:
+    """Run the tests that dev.py test leaves out: the example notebooks, more frameworks and larger inputs. Further
+    arguments go to pytest."""
+    _run_tests(_with_checkout("dev"), "-m", "long", *arguments)
+
+
 def cases(arguments: list[str]) -> None:
     """Run every leak case, of which dev.py test has the core and edit cases only. Further arguments go to pytest."""
-    _with_checkout("cases").run("-m", "pytest", "-n", "2", "tests/test_cases.py", "--all-cases", *arguments)
+    _run_tests(_with_checkout("cases"), "tests/test_cases.py", "--all-cases", *arguments)
+
+
+def _run_tests(environment: Environment, *arguments: str) -> None:
+    # Under PYTHONDONTWRITEBYTECODE, each of some hundred kernels would compile the package again.
+    environment.run("-m", "compileall", "-q", "jupyter_memlens")
+    environment.run("-m", "pytest", "-n", "2", "--dist", "worksteal", *arguments)
 
 
 def _with_checkout(group: str) -> Environment:

@@ -13,7 +13,6 @@ def pytest_generate_tests(metafunc):
     metafunc.parametrize("name", names)
 
 
-@pytest.mark.slow
 @pytest.mark.linux_probes
 def test_case_is_diagnosed_rightly(name):
     assert faults(runnable_case(name)) == {}

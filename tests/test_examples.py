@@ -36,7 +36,7 @@ def test_example_is_stored_without_outputs(name):
     assert not any(cell.get("outputs") for cell in read(name).cells)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.linux_probes
 @pytest.mark.parametrize("name", EXPECTED)
 def test_example_reaches_its_verdicts(name, tmp_path):

@@ -11,9 +11,10 @@ COMMAND = Path(__file__).parent.parent / "benchmarks" / "frameworks.py"
 LIBRARIES = {"lightning": ["lightning"], "transformers": ["torch", "transformers", "accelerate"], "compile": ["torch"]}
 
 
-@pytest.mark.slow
 @pytest.mark.linux_probes
-@pytest.mark.parametrize("framework", LIBRARIES)
+@pytest.mark.parametrize(
+    "framework", [pytest.param(name, marks=() if name == "lightning" else pytest.mark.long) for name in LIBRARIES]
+)
 def test_healthy_and_leaking_runs_are_told_apart(framework):
     if not all(map(importlib.util.find_spec, LIBRARIES[framework])):
         pytest.skip(f"needs {', '.join(LIBRARIES[framework])}")

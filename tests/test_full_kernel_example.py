@@ -10,7 +10,7 @@ from support.cells import MB
 from jupyter_memlens._views.bundle import MIME_TYPE
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_example_frees_the_kernel_without_a_restart(tmp_path):
     pytest.importorskip("torch")
     notebook = nbformat.read(Path(__file__).parent.parent / "examples" / "full_kernel.ipynb", as_version=4)

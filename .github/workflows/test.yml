@@ -37,7 +37,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        command: [install-check, versions]
+        command: [long-tests, install-check, versions]
     runs-on: ubuntu-latest
     timeout-minutes: 90
     steps:

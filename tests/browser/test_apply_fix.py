@@ -13,7 +13,6 @@ from support.reports import RELEASED
 from jupyter_memlens._model import Fix, SourceFile
 from jupyter_memlens._views.bundle import MIME_TYPE, mime_bundle
 
-pytestmark = pytest.mark.slow
 in_both_apps = pytest.mark.parametrize("app", ["lab", "notebook"])
 
 LEAK = """

@@ -7,7 +7,6 @@ import pytest
 from playwright.sync_api import expect
 from support.frontend import CLEARING_LEAK, ENDLESS_LEAK, LOAD, VIEW, expect_chart_to_advance, expect_to_stay_still
 
-pytestmark = pytest.mark.slow
 in_both_apps = pytest.mark.parametrize("app", ["lab", "notebook"])
 
 QUICKSTART = Path(__file__).parents[2] / "examples" / "quickstart.ipynb"

@@ -4,8 +4,6 @@ import pytest
 from playwright.sync_api import expect
 from support.frontend import ENDLESS_LEAK, LOAD, MODEL, VIEW, apply_fix, expect_flat
 
-pytestmark = pytest.mark.slow
-
 LEAK = """\
 %%memlens
 history = []

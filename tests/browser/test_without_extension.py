@@ -1,6 +1,5 @@
 """What an install without Node gives: the live widget, and HTML where widgets do not work either."""
 
-import pytest
 from playwright.sync_api import expect
 from support.frontend import (
     CLEARING_LEAK,
@@ -12,8 +11,6 @@ from support.frontend import (
     expect_to_rise,
     expect_to_stay_still,
 )
-
-pytestmark = pytest.mark.slow
 
 ANY_VIEW = "[data-memlens-iterations]"
 

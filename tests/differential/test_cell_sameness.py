@@ -15,7 +15,6 @@ def test_cell_behaves_as_without_the_magic(kernels, name):
     assert_same(kernels, source(CELLS[name]))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", REPEATABLE)
 def test_cell_beside_a_leak_behaves_as_without_the_magic(kernels, name):
     assert_same(kernels, beside_a_leak(source(CELLS[name])))

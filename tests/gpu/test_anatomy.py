@@ -137,7 +137,6 @@ def test_a_cell_without_a_step_says_so(host):
     assert "found no step" in " ".join(report["notes"])
 
 
-@pytest.mark.slow
 def test_a_compiled_model_is_not_recompiled(host):
     host.run(f"""
         {setup("Wide()")}
@@ -152,7 +151,7 @@ def test_a_compiled_model_is_not_recompiled(host):
     assert anatomy["activations"] == host.report("first")["anatomy"][0]["activations"] == truth["activations"]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_lightning(host):
     pytest.importorskip("lightning")
     host.run("""
@@ -176,7 +175,7 @@ def test_lightning(host):
     assert set(names(anatomy)) == {f"net.{name}" for name in truth["modules"]}
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_transformers_trainer(host):
     pytest.importorskip("transformers")
     pytest.importorskip("accelerate")
@@ -194,7 +193,7 @@ def test_a_transformers_trainer(host):
     assert (anatomy["batch_size"], names(anatomy)[0]) == (5, next(iter(truth["modules"])))
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.linux_probes
 def test_the_example_goes_from_running_out_to_a_step_that_fits(start_kernel):
     pytest.importorskip("torch")

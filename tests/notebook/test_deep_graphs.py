@@ -15,7 +15,7 @@ SMALL_STACK_MARK = pytest.mark.linux_probes  # elsewhere the limit does not appl
 @pytest.mark.parametrize(
     ("nodes", "conditions"),
     [
-        pytest.param(1_000_000, "", id="a million nodes", marks=pytest.mark.slow),
+        pytest.param(1_000_000, "", id="a million nodes", marks=pytest.mark.long),
         pytest.param(100_000, NO_FORK, id="no fork"),
         pytest.param(100_000, SMALL_STACK, id="small stack", marks=SMALL_STACK_MARK),
         pytest.param(100_000, NO_FORK + SMALL_STACK, id="no fork and a small stack", marks=SMALL_STACK_MARK),

@@ -60,7 +60,7 @@ def program(seed):
     return cell, f"[{WEIGHTS}, [[type(v).__name__, list(v.shape), v.item()] for v in {everything}]]"
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", [*range(24), *(pytest.param(n, marks=pytest.mark.long) for n in range(24, 60))])
 def test_every_offered_edit_keeps_the_weights_and_the_types(torch_kernel, seed):
     cell, outcome = program(seed)
     report = torch_kernel.profile(cell)

@@ -10,7 +10,6 @@ from support import heaps
 
 pytestmark = [
     pytest.mark.linux_probes,
-    pytest.mark.slow,
     pytest.mark.skipif(not hasattr(psutil, "heap_info"), reason="needs psutil 7.2"),
 ]
 
