@@ -61,6 +61,11 @@ POOL = """
         handlers = [str(signal.getsignal(number)) for number in sorted(signal.valid_signals())]
         return threading.active_count(), sys.gettrace() is None, gc.isenabled(), handlers
 """
+FREE_HEAP = """
+    np.ones(1_000_000).sum()  # freeing a mapped block raises glibc's threshold, so the next ones go on the heap
+    blocks = [np.ones(150_000) for _ in range(250)]
+    del blocks[:-1]
+"""
 
 
 def dataset_kernel(kernel, store, loader="loader_of(Images())"):
@@ -117,8 +122,10 @@ def test_healthy_workers_are_no_finding(torch_kernel):
     assert (report["leak"], report["cause"]) == (False, "none")
 
 
-def test_local_of_a_streaming_dataset(torch_kernel):
+@pytest.mark.parametrize("past", ["pass", FREE_HEAP], ids=["as it is", "in inherited free memory"])
+def test_local_of_a_streaming_dataset(torch_kernel, past):
     kernel = dataset_kernel(torch_kernel, "pass")
+    kernel.run(past)
     kernel.run("""
         class Stream(IterableDataset):
             def __iter__(self):
@@ -132,6 +139,7 @@ def test_local_of_a_streaming_dataset(torch_kernel):
     finding = kernel.profile(EPOCH)["findings"][0]
     assert finding["holder"].startswith("seen[*] in ")
     assert finding["location"]["source"].startswith("seen.append(")
+    assert finding["kept_bytes"] == pytest.approx(800 * 160_000, rel=0.25)
 
 
 def test_copy_on_write_names_the_list_that_is_read(torch_kernel):
@@ -185,11 +193,7 @@ def test_growth_in_c_gets_no_holder(fresh_kernel):
 
 
 def test_growth_into_inherited_free_memory_is_not_blamed_on_a_dataset(fresh_kernel):
-    fresh_kernel.run("""
-        np.ones(1_000_000).sum()  # freeing a mapped block raises glibc's threshold, so the next ones go on the heap
-        blocks = [np.ones(150_000) for _ in range(150)]
-        del blocks[:-1]
-    """)
+    fresh_kernel.run(FREE_HEAP)
     in_c = finding_of_new_pool(fresh_kernel, "in_c")
     assert (in_c["cause"], in_c["holder"]) == ("workers", None)
     assert "free memory that they inherited" in in_c["advice"]
