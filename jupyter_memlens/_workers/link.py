@@ -15,6 +15,7 @@ from jupyter_memlens._workers.listener import can_listen
 from jupyter_memlens._workers.messages import LARGEST_MESSAGE, News, address_of, new_socket, peer_of
 
 _LATELY = 0.2  # of the time that the worker has been followed
+_SLOWEST_PACE = 0.5  # of its average; one late message may only tell of noise on top of earlier growth
 
 
 class WorkerLink:
@@ -24,10 +25,13 @@ class WorkerLink:
         self.pid, self._connection = pid, connection
         self.news = News()
         self.is_open = True
-        self._opened_at = self._grew_at = perf_counter()
+        self._highs = [(perf_counter(), 0)]  # of its growth, by when each was told
 
     def was_growing_at(self, moment: float) -> bool:
-        return moment - self._grew_at < _LATELY * (moment - self._opened_at)
+        opened_at, highest = self._highs[0][0], self._highs[-1][1]
+        since = moment - _LATELY * (moment - opened_at)
+        earlier = max((growth for told_at, growth in self._highs if told_at <= since), default=0)
+        return highest - earlier > _SLOWEST_PACE * _LATELY * highest
 
     def receive(self) -> None:
         while self.is_open:
@@ -40,9 +44,9 @@ class WorkerLink:
             if not message:
                 self.close()
             elif len(message) < LARGEST_MESSAGE:  # otherwise it was cut off
-                earlier, self.news = self.news, pickle.loads(message)
-                if self.news.growth > earlier.growth:
-                    self._grew_at = perf_counter()
+                self.news = pickle.loads(message)
+                if self.news.growth > self._highs[-1][1]:
+                    self._highs.append((perf_counter(), self.news.growth))
 
     def close(self) -> None:
         self.is_open = False
