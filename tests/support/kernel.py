@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from jupyter_client.manager import start_new_kernel
+from jupyter_client.manager import KernelManager
 
 Json = dict[str, Any]
 
@@ -89,9 +89,15 @@ class Kernel:
         write_files(self.folder, files or {})
         inherited = {name: value for name, value in os.environ.items() if name != "JPY_SESSION_NAME"}
         private = {"MEMLENS_JOURNAL_DIR": str(scratch / "journals"), "IPYTHONDIR": str(scratch / "ipython")}
-        self.manager, self.client = start_new_kernel(
+        # Between choosing a port and binding it, the kernel of a parallel test may take it.
+        sockets = {"transport": "ipc", "ip": str(scratch / "socket")} if os.name == "posix" else {}
+        self.manager = KernelManager(**sockets)
+        self.manager.start_kernel(
             cwd=str(self.folder), stderr=subprocess.DEVNULL, env=inherited | private | (env or {})
         )
+        self.client = self.manager.client()
+        self.client.start_channels()
+        self.client.wait_for_ready(timeout=TIMEOUT)
 
     def __enter__(self) -> Kernel:
         return self
