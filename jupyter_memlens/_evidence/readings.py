@@ -23,6 +23,7 @@ class Reading(NamedTuple):
     shared: int = 0
     file_backed: int = 0
     workers: int = 0
+    workers_read_at: float = 0  # they are read less often than the process
     heap: int = 0  # what malloc has in use, and shared memory
     live: int = 0  # that, and Python's small objects
     occupied: int = 0  # resident memory, less what malloc has free

@@ -154,6 +154,7 @@ class Meter:
             shared=memory.shared,
             file_backed=memory.file_backed,
             workers=self.workers.total,
+            workers_read_at=self.workers.read_at,
             heap=levels.heap,
             live=levels.live,
             occupied=levels.occupied,

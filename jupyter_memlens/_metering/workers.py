@@ -45,7 +45,7 @@ class _Life:
 class WorkerGauge:
     def __init__(self, budget: Budget) -> None:
         self._budget = budget
-        self._found_at = self._read_at = self._glanced_at = self._rose_at = 0.0
+        self._found_at = self.read_at = self._glanced_at = self._rose_at = 0.0
         self._latest: list[Worker] = []
         self._highest = 0
         self._seen: dict[int, _Life] = {}
@@ -62,7 +62,7 @@ class WorkerGauge:
             self.refresh()
 
     def _is_due(self, account: Account) -> bool:
-        pause, cost = perf_counter() - self._read_at, account.last_cost
+        pause, cost = perf_counter() - self.read_at, account.last_cost
         if pause <= 2 * cost:
             return False
         if not self.total:
@@ -71,9 +71,9 @@ class WorkerGauge:
 
     def _usual_pause(self, cost: float) -> float:
         """Ever longer, and the more so while the workers stay below their highest level."""
-        if self._rose_at == self._read_at:
-            return min(_BACKS_OFF_WHEN_RISING * (self._read_at - self._found_at), cost / _SHARE_WHEN_RISING)
-        return min(self._read_at - self._rose_at, cost / _SHARE_WHEN_LEVEL)
+        if self._rose_at == self.read_at:
+            return min(_BACKS_OFF_WHEN_RISING * (self.read_at - self._found_at), cost / _SHARE_WHEN_RISING)
+        return min(self.read_at - self._rose_at, cost / _SHARE_WHEN_LEVEL)
 
     def _has_jumped(self, cost: float) -> bool:
         """By their RSS, which is cheap to read and shows all growth but copy-on-write."""
@@ -98,7 +98,7 @@ class WorkerGauge:
             self._seen.pop(pid, None)
         if not self._latest:
             self._found_at = now
-        self._latest, self.total, self._read_at = workers, sum(worker.private for worker in workers), now
+        self._latest, self.total, self.read_at = workers, sum(worker.private for worker in workers), now
         if self.total > self._highest + max(thresholds.NOISE, _RISE * self._highest):
             self._highest, self._rose_at = self.total, now
         self._account.charge(thread_time() - began)
@@ -119,7 +119,7 @@ class WorkerGauge:
 
     def living(self) -> list[WorkerGrowth]:
         """At the latest reading."""
-        return [life.growth() for life in list(self._seen.values()) if life.last_read_at >= self._read_at]
+        return [life.growth() for life in list(self._seen.values()) if life.last_read_at >= self.read_at]
 
     def were_replaced(self, pids: Collection[int]) -> bool:
         lives = dict(self._seen)

@@ -94,6 +94,13 @@ def test_long_gap_between_worker_readings_is_growth_only_if_it_keeps_the_early_p
     assert run(workers, steps=100, workers=[WorkerGrowth(1, "worker", 140 * MB, 0)]).leak is leak
 
 
+def test_workers_that_read_the_same_again_have_levelled_off():
+    def workers(x):
+        return {"workers": 11 * min(x, 3) * MB if x < 100 else 0, "workers_read_at": x // 10}
+
+    assert run(workers, steps=100, workers=[WorkerGrowth(1, "worker", 33 * MB, 0)]).leak is False
+
+
 def test_the_trend_of_workers_ends_with_them():
     def workers(x):
         return {"workers": 10 * x * MB if x < 100 else 0}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 
 from jupyter_memlens._diagnosis import thresholds
 from jupyter_memlens._diagnosis.attribution import Attribution
@@ -41,11 +42,12 @@ _MAY_BE_A_PILE = "If it is in such already, they may be filling free memory that
 
 
 def _trend(memory: DeviceEvidence) -> Trend:
-    """Workers are read less often than the process, so a repeated figure is no reading. Nor is their absence."""
-    points = [(row.x, row.reading.workers) for row in memory.rows if row.reading.workers]
-    fresh = [point for at, point in enumerate(points) if at == 0 or point[1] != points[at - 1][1]]
-    if memory.last.workers and fresh[-1] != points[-1] and memory.evidence.status != "running":
-        fresh.append(points[-1])
+    """A row that repeats an earlier reading of the workers is no reading. Nor is their absence."""
+    rows = [row for row in memory.rows if row.reading.workers]
+    repeats = groupby(rows, key=lambda row: (row.reading.workers_read_at, row.reading.workers))
+    fresh = [(next(same).x, size) for (_, size), same in repeats]
+    if memory.last.workers and fresh[-1][0] != rows[-1].x and memory.evidence.status != "running":
+        fresh.append((rows[-1].x, memory.last.workers))
     while len(fresh) > 1 and fresh[-1][1] < 0.7 * fresh[-2][1]:  # they were shutting down
         fresh.pop()
     fresh = _bridged(fresh)
