@@ -101,6 +101,17 @@ def test_workers_that_read_the_same_again_have_levelled_off():
     assert run(workers, steps=100, workers=[WorkerGrowth(1, "worker", 33 * MB, 0)]).leak is False
 
 
+@pytest.mark.parametrize(("added_pace", "leak"), [(0, False), (0.3, True)])
+def test_warm_up_of_workers_is_not_added_to_a_slight_rise(added_pace, leak):
+    healthy = {0: 7, 1: 17.4, 2: 18, 6: 29.7, 20: 30.9, 36: 31.9, 50: 33, 68: 36.3, 91: 37.8}
+
+    def workers(x):
+        at = max(at for at in healthy if at <= x)
+        return {"workers": round((healthy[at] + added_pace * at) * MB) if x < 100 else 0}
+
+    assert run(workers, steps=100, workers=[WorkerGrowth(1, "worker", 31 * MB, 0)]).leak is leak
+
+
 def test_the_trend_of_workers_ends_with_them():
     def workers(x):
         return {"workers": 10 * x * MB if x < 100 else 0}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 
 from jupyter_memlens._diagnosis import thresholds
@@ -20,6 +20,8 @@ from jupyter_memlens._units import format_bytes, plural
 _WORTH_A_FINDING = 0.1  # a holder's share of the workers' growth
 _WORTH_LISTING = 0.05  # of the growth of the largest worker
 _MOST_LISTED = 8
+_WARM_UP = 0.1  # of their time: workers copy pages and fill their queues over several iterations
+_FEWEST_AFTER_WARM_UP = 4  # readings
 _OBSTACLES = {
     Obstacle.START_METHOD: "Their start method is spawn or forkserver, which puts their variables out of reach.",
     Obstacle.EARLIER_FORK: (
@@ -51,7 +53,9 @@ def _trend(memory: DeviceEvidence) -> Trend:
     while len(fresh) > 1 and fresh[-1][1] < 0.7 * fresh[-2][1]:  # they were shutting down
         fresh.pop()
     fresh = _bridged(fresh)
-    return find_trend([x for x, _ in fresh], [size for _, size in fresh])
+    xs, sizes = [x for x, _ in fresh], [size for _, size in fresh]
+    warm = sum(x <= xs[0] + _WARM_UP * (xs[-1] - xs[0]) for x in xs[1 : -_FEWEST_AFTER_WARM_UP + 1])
+    return replace(find_trend(xs[warm:], sizes[warm:]), rise=find_trend(xs, sizes).rise)
 
 
 def _bridged(points: list[tuple[float, int]]) -> list[tuple[float, int]]:
