@@ -36,9 +36,10 @@ def test_names_lines_and_the_peak(kernel):
     assert "Line 3 made the peak" in report["summary"]
 
 
-def test_rebinding_keeps_nothing_more(kernel):
-    kernel.run("data = np.ones(5_000_000)")
-    assert "`data` took the place of its old value" in kernel.profile("data = np.ones(5_000_000)")["summary"]
+def test_rebinding_keeps_nothing_more(fresh_kernel):
+    """Both values are alive for a moment only, which is sure to be seen where it sets a high-water mark."""
+    fresh_kernel.run("data = np.ones(5_000_000)")
+    assert "`data` took the place of its old value" in fresh_kernel.profile("data = np.ones(5_000_000)")["summary"]
 
 
 def test_freeing_is_told(kernel):
