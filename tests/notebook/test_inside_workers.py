@@ -178,8 +178,9 @@ def test_pool_from_an_earlier_cell(pool_kernel, task, holder, line):
     assert before[:3] == [1, True, True]
 
 
-def finding_of_new_pool(kernel, task):
+def finding_of_new_pool(kernel, task, before_fork="pass"):
     kernel.run(POOL)
+    kernel.run(before_fork)
     kernel.run("pool = multiprocessing.get_context('fork').Pool(2)")
     finding = kernel.profile(f"for star in range(100):\n    pool.apply({task}, (star,))")["findings"][0]
     kernel.run("pool.terminate(); pool.join()")
@@ -217,10 +218,7 @@ def test_look_does_not_copy_a_large_table_into_the_worker(kernel):
 
 
 def test_what_the_holder_had_at_the_fork_is_not_counted(kernel):
-    kernel.run(POOL)
-    kernel.run("history += [np.ones(150_000) for _ in range(150)]; pool = multiprocessing.get_context('fork').Pool(2)")
-    finding = kernel.profile("for star in range(100):\n    pool.apply(remember, (star,))")["findings"][0]
-    kernel.run("pool.terminate(); pool.join()")
+    finding = finding_of_new_pool(kernel, "remember", "history += [np.ones(150_000) for _ in range(150)]")
     assert finding["holder"] == "history[*]"
     assert finding["kept_bytes"] == pytest.approx(120 * MB, rel=0.3)
 
