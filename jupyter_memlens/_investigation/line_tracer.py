@@ -16,7 +16,7 @@ from jupyter_memlens._heap.roots import Scope
 from jupyter_memlens._investigation.holder_watch import HolderWatch
 from jupyter_memlens._investigation.inspector import Instruments
 from jupyter_memlens._loops.loop import Loop
-from jupyter_memlens._metering.windows import Window
+from jupyter_memlens._metering.windows import Gauges, Window
 from jupyter_memlens._runtime.autograd import starts_backward
 from jupyter_memlens._runtime.events import CALLEES, LINES, NOTHING, STARTS
 from jupyter_memlens._runtime.frames import calling_frame, frame_variables, frames_from, function_of
@@ -70,8 +70,8 @@ class LineTracer:
         self._trace = Trace()
         self._runs: Counter[Hashable] = Counter()
         self._order = 0
-        self._level = 0
-        self._sized = 0, 0  # the level, and what was visible of it
+        self._gauges = Gauges()
+        self._visible = self._change_since_sizing = 0
         self.spent = 0.0
 
     @property
@@ -83,7 +83,7 @@ class LineTracer:
         frames = [each for each in scope.frames if is_users(each.f_code.co_filename)]
         self._trace, self._runs = Trace(), Counter()
         self._holders.begin(scope)
-        self._level = self._read_level()
+        self._read_change()
         self._size_visible(frame)
         for each in frames:
             self._push(each, was_running=True)
@@ -204,8 +204,8 @@ class LineTracer:
     def _settle(self, frame: FrameType, returned: Any = None) -> None:
         """Charges whatever has changed to the line that was running."""
         top = self._stack[-1]
-        change = self._read_level() - self._level
-        self._level += change
+        change = self._read_change()
+        self._change_since_sizing += change
         changed, gained_graphs = self._holders.changes(self._scope(frame))
         for paths, stores in ((changed, self._trace.stores), (gained_graphs, self._trace.gains)):
             for path in () if top.is_hot else paths:
@@ -214,10 +214,13 @@ class LineTracer:
             unseen = self._size_visible(frame, returned) if abs(change) >= self._questions.smallest else 0
             self._trace.changes.append(Change(top.moment, len(self._trace.changes), change, unseen))
 
-    def _read_level(self) -> int:
-        gauges = self._meter.sense(fresh=True)
-        on_host = gauges.heap if self._questions.by_heap and gauges.heap else gauges.resident
-        return on_host + sum(gauges.devices.values())
+    def _read_change(self) -> int:
+        """Since the last call. Either reading may lack the heap, whose level cannot be set against the resident set."""
+        before, now = self._gauges, self._meter.sense(fresh=True)
+        self._gauges = now
+        by_heap = self._questions.by_heap and before.heap and now.heap
+        on_host = now.heap - before.heap if by_heap else now.resident - before.resident
+        return on_host + sum(now.devices.values()) - sum(before.devices.values())
 
     def _size_visible(self, frame: FrameType, returned: Any = None) -> int:
         """Returns how much of the change since the last sizing no object accounts for."""
@@ -227,9 +230,9 @@ class LineTracer:
         inner = [each for each in frames_from(frame) if id(each) in traced and each not in scope.frames]
         scope = replace(scope, frames=[*scope.frames, *reversed(inner)], strays=[returned])
         visible = self._instruments.inspector.visible_bytes(scope, self._loop.site.mentioned)
-        unseen = (self._level - self._sized[0]) - (visible - self._sized[1])
-        self._level = self._read_level()
-        self._sized = self._level, visible
+        unseen = self._change_since_sizing - (visible - self._visible)
+        self._visible, self._change_since_sizing = visible, 0
+        self._read_change()  # what the sizing took is no line's
         return unseen
 
     def _note_library_call(self, code: CodeType) -> int:

@@ -19,6 +19,7 @@ class _Reading(NamedTuple):
     heap: Heap | None
     private: int  # at that moment
     seconds: float
+    usual_seconds: float  # the lesser of that and the tally before, since a stall of the machine counts as CPU time
 
 
 class HeapGauge:
@@ -33,16 +34,16 @@ class HeapGauge:
         self._shift = Heap(0, 0)
         earlier = HeapGauge._last_in_process
         # Where the last run found it slow, this one goes on from that reading until memory moves.
-        self._is_borrowed = earlier is not None and earlier.seconds > 5 * _CHEAP
+        self._is_borrowed = earlier is not None and earlier.usual_seconds > 5 * _CHEAP
         if earlier and self._is_borrowed:
             self._reading = earlier
-            self._account.charge(earlier.seconds)
+            self._account.charge(earlier.usual_seconds)
         else:
             self._read(private)
 
     @property
     def is_cheap(self) -> bool:
-        return self._account.last_cost < _CHEAP
+        return self._reading.usual_seconds < _CHEAP
 
     @property
     def has_much_free(self) -> bool:
@@ -84,5 +85,7 @@ class HeapGauge:
     def _read(self, private: int) -> None:
         with self._account.timing():
             heap = read_heap()
-        self._reading = HeapGauge._last_in_process = _Reading(heap, private, self._account.last_cost)
+        earlier, seconds = HeapGauge._last_in_process, self._account.last_cost
+        usual = min(seconds, earlier.seconds) if earlier else seconds
+        self._reading = HeapGauge._last_in_process = _Reading(heap, private, seconds, usual)
         self._top, self._last_reader = max(self._top, private), threading.get_ident()

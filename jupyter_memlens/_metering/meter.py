@@ -121,15 +121,16 @@ class Meter:
         was_tallied = self._heap.refresh_if_due(memory.private, fresh or with_tally) and self._heap.is_cheap
         heap = self._heap.at(memory.private) if was_tallied else None
         allocated = {name: device.allocated for name, device in self.devices.items()}
-        self.gauges = Gauges(memory.private + memory.shared, heap.in_use + memory.shared if heap else 0, allocated)
+        gauges = Gauges(memory.private + memory.shared, heap.in_use + memory.shared if heap else 0, allocated)
+        self.gauges = gauges  # which the other thread may replace at once
         host_record = 0
         if memory.high_water > self._high_water:
             self._high_water, host_record = memory.high_water, memory.high_water - memory.file_backed
         for window in () if self.is_busy else tuple(self._windows):
-            window.note(self.gauges)
+            window.note(gauges)
             if host_record or device_records:
                 window.note_records(Gauges(host_record, 0, device_records))
-        return self.gauges
+        return gauges
 
     def _sense_devices(self, fresh: bool) -> dict[str, int]:
         """Returns the high-water marks that have moved."""

@@ -1,5 +1,6 @@
 import ctypes
 import ctypes.util
+import itertools
 import mmap
 import os
 import platform
@@ -10,6 +11,7 @@ from contextlib import closing
 
 import pytest
 
+from jupyter_memlens import _budget
 from jupyter_memlens._budget import Budget
 from jupyter_memlens._metering import heap_gauge
 from jupyter_memlens._probes.allocators import OldGlibc
@@ -102,3 +104,19 @@ def test_a_tally_from_mid_iteration_is_not_carried_over_to_its_end(monkeypatch):
     for _ in range(2):
         gauge.refresh_if_due(1000, fresh=False)
         assert gauge.at(1000).in_use == 100
+
+
+@pytest.mark.parametrize(
+    ("costs", "is_cheap"),
+    [([0.1], False), ([1e-5, 0.1], True), ([1e-5, 0.1, 0.1], False), ([0.1, 1e-5], True), ([1e-5, 0.1] * 2, True)],
+)
+def test_a_heap_that_was_quick_to_tally_is_slow_only_after_two_slow_tallies(monkeypatch, costs, is_cheap):
+    clock = itertools.chain.from_iterable((0, cost) for cost in costs)
+    monkeypatch.setattr(_budget, "thread_time", lambda: next(clock))
+    monkeypatch.setattr(heap_gauge.HeapGauge, "_last_in_process", None)
+    account = Budget().heap_tally
+    account.spent = -1e6
+    gauge = heap_gauge.HeapGauge(1000, account)
+    for _ in costs[1:]:
+        assert gauge.refresh_if_due(1000, fresh=True)
+    assert gauge.is_cheap == is_cheap
