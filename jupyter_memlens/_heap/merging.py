@@ -23,10 +23,17 @@ def merged_by_line(holdings: list[Holding]) -> list[Holding]:
     return [_merged(group) if len(group) > 1 else group[0] for group in groups.values()]
 
 
+def _without_emptied(group: list[Holding]) -> list[Holding]:
+    """Those that a later look no longer found have the size that they once had, which is not to be added."""
+    latest = max(each.progress.seen_at or 0 for each in group)
+    return [each for each in group if not (each.has_stopped and (each.progress.seen_at or 0) < latest)]
+
+
 def _merged(group: list[Holding]) -> Holding:
-    largest = max(group, key=lambda each: (not each.has_stopped, each.kept))
     most_used = max(group, key=lambda each: (each.usage.backward, bool(each.store and each.store.why_no_fix)))
     is_withheld = most_used.store is not None and bool(most_used.store.why_no_fix)
+    group = _without_emptied(group)  # only now, since an edit of the line would reach those too
+    largest = max(group, key=lambda each: (not each.has_stopped, each.kept))
     paces = [each.progress.pace for each in group]
     # Where they fill in turn, each has stopped by itself, and only the timeline can tell of them all.
     pace = None if None in paces or len(set(map(bool, paces))) > 1 else largest.progress.pace

@@ -107,6 +107,16 @@ def test_numbered_globals_are_one_holder(fresh_kernel):
     assert [finding["holder"] for finding in report["findings"] if finding["leak"]] == ["globals()[*]"]
 
 
+def test_a_backlog_that_has_drained_is_no_part_of_the_pile_that_its_line_fills(kernel):
+    kernel.run("kept, backlog = [], []")
+    report = kernel.profile("""
+        for i in range(60):
+            kept.append(np.ones(125_000)); backlog.append(np.ones(125_000)) if i < 20 else backlog.clear()
+    """)
+    assert (verdict(report), holder(report)) == ((True, "objects"), "kept[*]")
+    assert report["findings"][0]["kept_bytes"] == pytest.approx(60 * MB, rel=0.05)
+
+
 def test_results_that_threads_have_made_ahead_do_not_level_off(fresh_kernel):
     fresh_kernel.run("from concurrent.futures import ThreadPoolExecutor\npool = ThreadPoolExecutor(2)")
     report = fresh_kernel.profile("kept = list(pool.map(np.ones, [125_000] * 100))")
