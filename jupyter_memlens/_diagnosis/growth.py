@@ -105,9 +105,11 @@ def pace_of(history: Sequence[tuple[int, int]], rate: float, top_rate: float) ->
     (first_count, first), *between, (count, kept) = history
     fair_stretch = max(2, count // 4)
     middle_count, middle = next((each for each in reversed(between) if count - each[0] >= fair_stretch), history[0])
+    # Two looks may fall within one tooth of a sawtooth, so its average has to have kept up too.
+    kept_up = max(0.0, 1.2 * rate / max(1, top_rate))
     if middle <= first:
-        return None
+        was_emptied = any(size > first for at, size in between if at < middle_count)
+        return kept_up if was_emptied else None
     early = (middle - first) / max(1, middle_count - first_count)
     late = (kept - middle) / (count - middle_count)
-    # Two looks may fall within one tooth of a sawtooth, so its average has to have kept up too.
-    return max(0.0, min(late / early, 1.2 * rate / max(1, top_rate)))
+    return max(0.0, min(late / early, kept_up))

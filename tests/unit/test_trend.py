@@ -4,6 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from jupyter_memlens._diagnosis import thresholds
+from jupyter_memlens._diagnosis.growth import pace_of
 from jupyter_memlens._diagnosis.trend import find_trend
 
 seeded = settings(derandomize=True, max_examples=150, deadline=None)
@@ -64,3 +66,9 @@ def test_noise_never_amounts_to_more_than_its_own_swing(seed, length):
 def test_a_leak_shows_through_noise(seed, length):
     noise = random.Random(seed)
     assert trend_of(lambda x: 1000 * x / length + noise.uniform(0, 100), length).grown == pytest.approx(1000, rel=0.35)
+
+
+@pytest.mark.parametrize("middle", range(20, 40))
+def test_a_holder_that_is_emptied_now_and_then_has_slowed_wherever_a_look_falls(middle):
+    sizes = [(count, 10 * (count % 20)) for count in (2, 5, 17, middle, 55)]
+    assert pace_of(sizes, rate=130 / 53, top_rate=10) < thresholds.SLOWED_PACE
