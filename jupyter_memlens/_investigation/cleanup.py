@@ -16,7 +16,7 @@ _MOST_TYPES = 12
 
 
 def collect(meter: Meter, at_end_of_loop: Reading) -> Cleanup:
-    before, alive = meter.settle(), _population()
+    before, alive = meter.settle(for_frees=True), _population()
     level = before.in_use
     if before.collected > at_end_of_loop.collected:  # the collector has come by itself since then
         level = max(level, at_end_of_loop.in_use)
@@ -24,7 +24,7 @@ def collect(meter: Meter, at_end_of_loop: Reading) -> Cleanup:
     alive.subtract(_population())
     garbage = {name: count for name, count in alive.most_common(_MOST_TYPES) if count > 0}
     del alive
-    return Cleanup(max(0, level - meter.settle().in_use), garbage)
+    return Cleanup(max(0, level - meter.settle(for_frees=True).in_use), garbage)
 
 
 def trim(meter: Meter) -> int:

@@ -12,7 +12,7 @@ from jupyter_memlens._units import MB
 _CHEAP = 0.002
 _UNEARNED = 0.2
 _MUCH_FREE = 10 * MB
-_WORTH_A_SLOW_TALLY = 3 * MB
+WORTH_A_SLOW_TALLY = 3 * MB
 
 
 class _Reading(NamedTuple):
@@ -30,6 +30,7 @@ class HeapGauge:
     def __init__(self, private: int, account: Account) -> None:
         self._account = account
         self._thread = self._last_reader = threading.get_ident()
+        self.tallies = 0
         self._top = private
         self._shift = Heap(0, 0)
         earlier = HeapGauge._last_in_process
@@ -58,7 +59,7 @@ class HeapGauge:
         return Heap(heap.in_use + self._shift.in_use + private - self._reading.private, heap.free + self._shift.free)
 
     def refresh_if_due(self, private: int, fresh: bool) -> bool:
-        is_record = private > self._top + (MB if self.is_cheap else _WORTH_A_SLOW_TALLY)
+        is_record = private > self._top + (MB if self.is_cheap else WORTH_A_SLOW_TALLY)
         # The sampler reads in mid-iteration, and malloc keeps what is freed after that: private memory would not tell.
         has_temporaries = threading.get_ident() == self._thread != self._last_reader
         is_wanted = ((fresh or has_temporaries) and self.is_cheap) or (is_record and self._is_borrowed)
@@ -68,10 +69,10 @@ class HeapGauge:
             self._refresh(private)
         return is_due
 
-    def settle(self, private: int) -> None:
-        """Before a reading that verdicts rest on, even a slow heap is read if memory has moved."""
+    def settle(self, private: int, *, for_frees: bool = False) -> None:
+        """Even a slow heap is read if memory has moved, or to see frees, which need not move it."""
         moved = private - (self._top if self._is_borrowed else self._reading.private)
-        if not self.is_cheap and abs(moved) > _WORTH_A_SLOW_TALLY:
+        if not self.is_cheap and (for_frees or abs(moved) > WORTH_A_SLOW_TALLY):
             self._refresh(private)
 
     def _refresh(self, private: int) -> None:
@@ -88,4 +89,5 @@ class HeapGauge:
         earlier, seconds = HeapGauge._last_in_process, self._account.last_cost
         usual = min(seconds, earlier.seconds) if earlier else seconds
         self._reading = HeapGauge._last_in_process = _Reading(heap, private, seconds, usual)
+        self.tallies += 1
         self._top, self._last_reader = max(self._top, private), threading.get_ident()

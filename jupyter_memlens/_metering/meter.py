@@ -12,12 +12,13 @@ from typing import NamedTuple
 from jupyter_memlens._budget import Budget
 from jupyter_memlens._evidence.readings import HOST, THROTTLE, DeviceReading, Headroom, Reading
 from jupyter_memlens._metering.device_room import DeviceRoom
-from jupyter_memlens._metering.heap_gauge import HeapGauge
+from jupyter_memlens._metering.heap_gauge import WORTH_A_SLOW_TALLY, HeapGauge
 from jupyter_memlens._metering.mapped_files import MappedFiles
 from jupyter_memlens._metering.small_objects import SmallObjects
 from jupyter_memlens._metering.windows import Gauges, Window
 from jupyter_memlens._metering.workers import WorkerGauge
 from jupyter_memlens._probes.devices import DeviceMemory, read_devices
+from jupyter_memlens._probes.heap import Heap
 from jupyter_memlens._probes.limits import ThrottleProbe
 from jupyter_memlens._probes.process import Memory, open_process_probe, without_devices
 from jupyter_memlens._units import MB
@@ -56,7 +57,7 @@ class Meter:
         self._own = self._levels = _HostLevels()
         self.memory = self._last_read = self.read_host()
         self.mapped = MappedFiles(self.memory, budget.mapped_files)
-        self._high_water = self.memory.high_water
+        self._high_water, self._private_when_settled = self.memory.high_water, self.memory.private
         self._heap = HeapGauge(self.memory.private, budget.heap_tally)
         self._small_objects = SmallObjects(budget.small_objects)
         self.gauges = Gauges()
@@ -176,15 +177,17 @@ class Meter:
         taken, reading = self._latest
         return reading if perf_counter() - taken < _RECENT_SECONDS else self.read()
 
-    def read_exactly(self) -> Reading:
+    def read_exactly(self, *, for_frees: bool = False) -> Reading:
         """Even a slow heap is tallied, if memory has moved: its estimate takes fragmentation for growth."""
-        self._heap.settle(self.read_host().private)
+        self._heap.settle(self.read_host().private, for_frees=for_frees)
         return self.read(fresh=True)
 
-    def settle(self) -> Reading:
-        """A reading that verdicts rest on, so the costly probes are read too."""
+    def settle(self, *, for_frees: bool = False) -> Reading:
+        """A reading that verdicts rest on, so the costly probes are read too. What has grown may have been freed."""
         self.workers.refresh()
-        reading = self.read_exactly()
+        has_grown = self.read_host().private > self._private_when_settled + WORTH_A_SLOW_TALLY
+        reading = self.read_exactly(for_frees=for_frees or has_grown)
+        self._private_when_settled = self.memory.private
         self.device_room.follow(self.devices, now=True)
         return reading
 
@@ -203,19 +206,31 @@ class Meter:
 
     @contextlib.contextmanager
     def own_work(self) -> Iterator[None]:
-        """Whatever memory comes or goes in here is the profiler's, as an estimate's error would be too."""
+        """Whatever memory comes or goes in here is the profiler's."""
         if self.is_busy:
             yield
             return
+        tallies = self._heap.tallies
         reading, before, began = self.read_exactly(), self._levels, perf_counter()
+        private = self.memory.private
+        estimate = self._heap.at(private) if self._heap.tallies == tallies else None
         try:
             self.is_busy = True
             yield
         finally:
             try:
                 self.read_exactly()
-                self._own = self._own.minus(before.minus(self._levels))
+                self._own = self._own.minus(before.minus(self._levels)).minus(self._late_news(estimate, private))
                 self._latest = 0.0, reading
             finally:
                 self.own_seconds += perf_counter() - began
                 self.is_busy = False
+
+    def _late_news(self, estimate: Heap | None, private: int) -> _HostLevels:
+        """What a tally has shown since an estimate, beyond what private memory has moved by: it happened before."""
+        heap, moved = self._heap.at(self.memory.private), self.memory.private - private
+        if estimate is None or heap is None:
+            return _HostLevels()
+        least, most = sorted((0, moved))
+        in_use, free = (change - min(most, max(least, change)) for change in map(operator.sub, heap, estimate))
+        return _HostLevels(heap=in_use, live=in_use, occupied=-free, claimed=-free)

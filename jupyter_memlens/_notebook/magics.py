@@ -160,9 +160,9 @@ class MemlensMagics(Magics):
 
     def _release(self) -> str:
         with contextlib.closing(Meter(Budget())) as meter:
-            before = meter.settle()
+            before = meter.settle(for_frees=True)
             self._host.release()
-            freed = before.in_use - meter.settle().in_use
+            freed = before.in_use - meter.settle(for_frees=True).in_use
         return f"Dropped Out, _, printed text and the last traceback: {format_bytes(max(0, freed))} came back."
 
 
