@@ -92,3 +92,10 @@ def test_garbage_is_no_native_leak(slow_heap):
             cycle.append(cycle)
     """)
     assert verdict(report) == (False, "cycles")
+
+
+def test_the_line_of_a_native_leak_is_given_with_its_doubt(slow_heap):
+    slow_heap.run("libc = ctypes.CDLL(None)\nlibc.malloc.restype = ctypes.c_void_p")
+    report = slow_heap.profile("for i in range(60):\n    ctypes.memset(libc.malloc(1_000_000), 1, 1_000_000)")
+    assert verdict(report) == (True, "native")
+    assert any("where resident memory rose" in text for text in report["findings"][0]["evidence"])

@@ -117,4 +117,8 @@ def _unowned(memory: DeviceEvidence, holdings: list[Holding], size: float) -> Fi
 def _at_its_line(memory: DeviceEvidence, finding: Finding) -> Finding:
     if store := memory.evidence.unheld_store:
         finding.location, finding.calls = store.location, store.calls
+        if memory.is_host and memory.evidence.misses_reuse:
+            finding.evidence.append(
+                "The line is where resident memory rose. The leak may be on another that reuses freed memory."
+            )
     return finding
