@@ -214,10 +214,13 @@ class CalledLoops:
         with self._faults.noted("following a loop", then=lambda: self.stop(None)):
             seconds, elapsed = _BATCH * _EVENT_SECONDS + self._batch_seconds, perf_counter() - self._batch_began
             self._events_left, self._batch_began, self._batch_seconds = _BATCH, perf_counter(), 0.0
-            self._account().charge(seconds)
+            # Another listener brings far more events than counting needs, and those must not cost a loop its count.
+            is_shared = len(self._events.listeners) > 1
+            account, stretch = (self._budget.explaining, 1) if is_shared else (self._account(), self._stretch())
+            account.charge(seconds)
             self._open.note_gaps()
             is_dense = seconds > self._stretch() * self._budget.counting.allowance.share * elapsed
-            if is_dense and not self._has_credit():
+            if is_dense and not (self._finder.only or account.has_credit(stretch)):  # a chosen loop is always counted
                 self._cut_cost(frame)
             elif self._is_crowding_out_calls(frame):
                 self._is_searching = False
@@ -237,10 +240,6 @@ class CalledLoops:
 
     def _stretch(self) -> int:
         return _STRETCH_FOR_GROWTH if self._budget.has_growth else 1
-
-    def _has_credit(self) -> bool:
-        """A loop that the user chose is counted whatever it costs."""
-        return self._finder.only is not None or self._account().has_credit(self._stretch())
 
     def _cut_cost(self, frame: FrameType) -> None:
         """One step at a time, the least valuable first."""

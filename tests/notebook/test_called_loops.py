@@ -183,6 +183,21 @@ def test_calls_are_still_counted_after_a_first_one_that_runs_long_in_a_library(k
     assert (report["iterations"], report["leak"]) == (40, False)
 
 
+def test_events_that_a_traced_iteration_brings_do_not_end_the_count(kernel):
+    kernel.run("""
+        import copy
+        table = [[n] for n in range(3000)]
+
+        def fit(kept):
+            for i in range(30):
+                copy.deepcopy(table if i > 3 else None)
+                kept.append(np.ones(125_000))
+    """)
+    report = kernel.profile("kept = []\nfit(kept)")
+    assert (report["iterations"], storing_line(report)) == (30, "kept.append(np.ones(125_000))")
+    assert not [note for note in report["notes"] if "at least" in note]
+
+
 def test_loop_in_c_that_calls_the_user_is_counted(kernel):
     pytest.importorskip("pandas")
     kernel.run("import pandas as pd\nkept = []\ndef keep(n):\n    kept.append(np.ones(200_000))")
