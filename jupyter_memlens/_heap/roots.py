@@ -13,7 +13,7 @@ from typing import Any
 
 from jupyter_memlens._evidence.paths import Step
 from jupyter_memlens._runtime.collector import all_classes, tracked_objects
-from jupyter_memlens._runtime.frames import frame_variables, function_of
+from jupyter_memlens._runtime.frames import frame_variables, function_of, is_top_level
 from jupyter_memlens._runtime.objects import class_module, class_name, instance_variables, is_a
 from jupyter_memlens._runtime.tensors import tensor_class
 from jupyter_memlens._source.files import loaded_modules
@@ -54,7 +54,7 @@ class Scope:
     def is_temporary(self, root: Step) -> bool:
         if root.name not in self.temporaries or root.name in self.extra:
             return False
-        runs_in_function = bool(self.frames) and self.frames[-1].f_code.co_name != "<module>"
+        runs_in_function = bool(self.frames) and not is_top_level(self.frames[-1].f_code)
         if runs_in_function:
             return root.kind == "local" and root.scope == function_of(self.frames[-1].f_code)
         return root.kind == "global"

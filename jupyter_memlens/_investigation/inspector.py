@@ -23,7 +23,7 @@ from jupyter_memlens._runtime import debug, interpreter
 from jupyter_memlens._runtime.collector import collector_paused
 from jupyter_memlens._runtime.events import Events
 from jupyter_memlens._runtime.faults import Faults
-from jupyter_memlens._runtime.frames import frames_from
+from jupyter_memlens._runtime.frames import frames_from, is_top_level
 from jupyter_memlens._source.files import Sources
 from jupyter_memlens._source.ownership import Owner, owner_of
 
@@ -69,7 +69,7 @@ class HeapInspector:
         frames = self._frames(loop, frame)
         in_scripts = globals_of_scripts(frames, scope.namespace)
         has_own_frame = bool(frames) and frames[-1].f_code is loop.code
-        temporaries = loop.site.temporaries if has_own_frame or loop.code.co_name == "<module>" else ()
+        temporaries = loop.site.temporaries if has_own_frame or is_top_level(loop.code) else ()
         scope = replace(scope, frames=frames, temporaries=temporaries, scripts=in_scripts)
         unnamed = self._tracker.unnamed.get(loop, Unnamed())
         if unnamed.result is not None:

@@ -12,7 +12,7 @@ from jupyter_memlens._loops.lengths import length_from_source
 from jupyter_memlens._loops.loop import Loop
 from jupyter_memlens._loops.tracker import LoopTracker
 from jupyter_memlens._runtime.events import Events
-from jupyter_memlens._runtime.frames import GENERATORS, frame_variables, may_loop
+from jupyter_memlens._runtime.frames import GENERATORS, frame_variables, is_top_level, may_loop
 from jupyter_memlens._source.files import Sources
 from jupyter_memlens._source.loops import LoopSite, loops_of_function, loops_of_module
 
@@ -53,7 +53,7 @@ class LoopFinder:
         """A generator's loop runs by turns with its consumer's, and so neither is inside the other."""
         if code.co_flags & GENERATORS or not may_loop(code):
             return []
-        if code.co_name == "<module>":
+        if is_top_level(code):
             is_rewritten = code.co_filename in self.rewritten
             return [] if is_rewritten else loops_of_module(self._sources[code.co_filename].tree, code)
         return loops_of_function(code)

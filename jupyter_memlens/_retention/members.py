@@ -11,7 +11,7 @@ from jupyter_memlens._heap.layouts import Layout
 from jupyter_memlens._heap.paths import step_text
 from jupyter_memlens._heap.references import references_of
 from jupyter_memlens._heap.samples import item_count
-from jupyter_memlens._runtime.frames import frame_variables, frames_of, function_of
+from jupyter_memlens._runtime.frames import frame_variables, frames_of, function_of, is_top_level
 from jupyter_memlens._runtime.objects import class_name, instance_variables, is_a, loaded_class
 from jupyter_memlens._runtime.tensors import MODULE_TABLES
 
@@ -78,7 +78,7 @@ def _has_few_literal_keys(table: Any) -> bool:
 
 def _locals_of(frames: list[types.FrameType]) -> Members:
     for frame in frames:
-        variables = {} if frame.f_code.co_name == "<module>" else frame_variables(frame)
+        variables = {} if is_top_level(frame.f_code) else frame_variables(frame)
         yield from ((f".<{name} in {function_of(frame.f_code)}()>", [value]) for name, value in variables.items())
 
 

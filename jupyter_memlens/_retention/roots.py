@@ -9,7 +9,7 @@ from types import FrameType
 from typing import Any, Literal
 
 from jupyter_memlens._heap.roots import current_modules
-from jupyter_memlens._runtime.frames import frame_variables, function_of
+from jupyter_memlens._runtime.frames import frame_variables, function_of, is_top_level
 from jupyter_memlens._runtime.objects import instance_variables, loaded_class
 
 RootKind = Literal["variable", "local", "module", "result", "traceback", "printed", "figure", "library", "member"]
@@ -39,7 +39,7 @@ def variables(namespace: Mapping[str, Any], but: Collection[str] = ()) -> list[R
 
 
 def locals_of(frame: FrameType) -> list[Root]:
-    if frame.f_code.co_name == "<module>":
+    if is_top_level(frame.f_code):
         return []
     function = function_of(frame.f_code)
     named = _by_name(frame_variables(frame))

@@ -109,6 +109,11 @@ def users_lines(places: Iterable[tuple[CodeType, int | None]]) -> list[CodeLine]
     return [line for line in lines if is_users(line.filename)]
 
 
+def is_top_level(code: CodeType) -> bool:
+    """A module's or a cell's own statements, which IPython 7.34, as on Colab, names "<cell line: 3>"."""
+    return code.co_name.startswith(("<module>", "<cell line"))
+
+
 def is_import(code: CodeType) -> bool:
     return code.co_filename.startswith("<frozen importlib")
 

@@ -112,8 +112,15 @@ def test_off_leaves_no_thread_or_journal_and_cells_stay_readable(fresh_kernel, t
     assert len(cells(fresh_kernel)["cells"]) == 1
 
 
-def test_guard_stops_a_runaway_cell_with_its_holder_and_warns_near_the_limit(fresh_kernel):
+@pytest.mark.parametrize("code_name", ["<module>", "<cell line: 2>"], ids=["usual", "as IPython 7.34 names it"])
+def test_guard_stops_a_runaway_cell_with_its_holder_and_warns_near_the_limit(fresh_kernel, code_name):
     fresh_kernel.run(SMALL_MACHINE)
+    fresh_kernel.run(f"""
+        def run_code(code, *arguments, real=get_ipython().run_code, **options):
+            return real(code.replace(co_name={code_name!r}), *arguments, **options)
+
+        get_ipython().run_code = run_code
+    """)
     fresh_kernel.run("%memlens auto on")
     outcome = fresh_kernel.attempt(RUNAWAY)
     assert outcome.error == "MemoryLimitExceeded"
