@@ -13,7 +13,6 @@ from scripts.environment import ROOT, Environment, run
 _INTERPRETERS = {"3.10": "=3.10", "3.11": "=3.11", "3.12": ">=3.12,<3.12.10", "3.13": "=3.13", "3.14": "=3.14"}
 _COLABS = "3.13"
 _NO_EXTENSION = {"MEMLENS_LABEXTENSION": "skip"}
-_DEFAULT_TESTS = ["--ignore=tests/browser"]
 
 
 def main(arguments: list[str]) -> None:
@@ -23,7 +22,7 @@ def main(arguments: list[str]) -> None:
     targets = list(takewhile(known.__contains__, arguments))
     if not shutil.which("micromamba"):
         sys.exit("dev.py versions gets its interpreters and torch from conda-forge. Put micromamba on PATH.")
-    tests = arguments[len(targets) :] or _DEFAULT_TESTS
+    tests = ["--ignore=tests/browser", *arguments[len(targets) :]]
     passed = {target: _passes(target, tests) for target in targets or known}
     for target, success in passed.items():
         print(f"{'passed' if success else 'FAILED'}  {target}")

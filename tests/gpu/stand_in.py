@@ -6,6 +6,7 @@ allocator's counts, and memlens is told that such tensors lie on "cuda:0". The k
 
 import ctypes
 import subprocess
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -30,7 +31,8 @@ def build(folder):
     library, home = Path(folder, "stand_in.so"), Path(torch.__file__).parent
     abi = f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}"
     source = Path(__file__).with_suffix(".cpp")
-    options = ["-std=c++20", "-shared", "-fPIC", abi, f"-I{home / 'include'}", f"-L{home / 'lib'}"]
+    headers = [f"-I{home / 'include'}", f"-I{sys.prefix}/include"]  # pip's place, and conda's
+    options = ["-std=c++20", "-shared", "-fPIC", abi, *headers, f"-L{home / 'lib'}"]
     subprocess.run(["g++", *options, source, "-lc10", "-o", library], check=True)
     return library
 

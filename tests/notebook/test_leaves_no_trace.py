@@ -192,7 +192,8 @@ def test_tracer_that_is_already_installed_is_left_alone(fresh_kernel):
     assert fresh_kernel.value("[sys.gettrace() is tracer, len(calls)]") == [True, 40]
     assert (report["iterations"], report["leak"]) == (40, True)
     assert "kept" in holder(report)
-    assert any("trac" in note for note in report["notes"])
+    needs_the_tracers_place = not fresh_kernel.value("hasattr(sys, 'monitoring')")
+    assert any("trac" in note for note in report["notes"]) is needs_the_tracers_place
 
 
 def test_coverage_still_sees_every_line(start_kernel):
