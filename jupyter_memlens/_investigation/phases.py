@@ -28,6 +28,7 @@ from jupyter_memlens._units import KB
 
 _BETWEEN_LOOKS = 3  # iterations
 _BETWEEN_WIDE_LOOKS = 2
+_BLIND_STRETCH = 0.25  # of the iterations so far
 _PATIENCE_SECONDS = 10  # after which a long loop gets its second glance although nothing stirs
 _UNSUSPECTED = 60_000  # objects; the first look was a sample, so more of them could not be compared with it
 _WIDE = Limits(seconds=1.5, objects=2_000_000, unsuspected=_UNSUSPECTED)
@@ -83,6 +84,8 @@ class Watch(Phase):
             # With no hook or callback of the user's in it, only growth that would matter is of interest.
             if grown < thresholds.UNHELD_FLOOR or not investigation.is_growing():
                 return False
+        elif self._may_be_growing_unseen(iterations, grown):
+            return True
         elif investigation.latest[0] == investigation.history.first.count:
             has_waited = investigation.readings.seconds > _PATIENCE_SECONDS
             return has_waited or grown > thresholds.STIRRING or not investigation.loop.is_long
@@ -90,6 +93,13 @@ class Watch(Phase):
         has_doubled = grown > max(least, investigation.since_first_look() - grown)
         is_affordable = investigation.instruments.budget.explaining.has_credit()
         return has_doubled and is_affordable and not investigation.history.has_unmeasured_graph()
+
+    def _may_be_growing_unseen(self, iterations: int, grown: int) -> bool:
+        """Without malloc's figures, a pile in memory that was freed earlier moves no reading. Looks go by the count."""
+        loop, instruments = self.investigation.loop, self.investigation.instruments
+        if instruments.meter.sees_heap or not loop.is_primary or grown > thresholds.NOISE:
+            return False
+        return iterations >= _BLIND_STRETCH * loop.count and instruments.budget.explaining.has_credit()
 
 
 def is_hurried(loop: Loop, rate: float) -> bool:

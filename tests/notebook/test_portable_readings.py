@@ -2,7 +2,7 @@
 
 import pytest
 from support.cases import report_faults, runnable_case
-from support.cells import HEALTHY, LEAK
+from support.cells import HEALTHY, LEAK, holder
 from support.kernel import profiled
 
 PORTABLE = {"MEMLENS_PROBES": "portable"}
@@ -19,6 +19,30 @@ def test_leak_is_diagnosed(name):
 def test_lookalike_is_not_called_a_leak(name):
     report, _ = runnable_case(name).profile(env=PORTABLE)
     assert report["leak"] is not True
+
+
+@pytest.fixture
+def used_kernel(start_kernel):
+    """With 240 MB that malloc has kept, and will hand out again."""
+    kernel = start_kernel(env=PORTABLE | {"MALLOC_MMAP_THRESHOLD_": "30000000", "MALLOC_TRIM_THRESHOLD_": "1000000000"})
+    kernel.run("import numpy as np\nfreed = [np.ones(100_000) for _ in range(300)]\ndel freed")
+    return kernel
+
+
+def appending(when, then="pass"):
+    return f"kept = []\nfor i in range(100):\n    if {when}: kept.append(np.ones(400_000))\n    {then}"
+
+
+def test_late_leak_into_memory_that_was_freed_earlier_is_found(used_kernel):
+    report = used_kernel.profile(appending("i >= 50"))
+    assert (report["leak"], holder(report)) == (True, "kept[*]")
+
+
+@pytest.mark.parametrize(
+    ("when", "then"), [("i < 15", "pass"), ("True", "del kept[:-20]"), ("True", "if i % 22 == 0: kept.clear()")]
+)
+def test_bounded_pile_in_memory_that_was_freed_earlier_is_no_leak(used_kernel, when, then):
+    assert used_kernel.profile(appending(when, then))["leak"] is False
 
 
 def test_report_says_what_it_cannot_tell_apart(start_kernel):

@@ -44,8 +44,9 @@ def _native(memory: DeviceEvidence, size: float) -> Finding:
         finding.evidence.append("gc.collect() does not give it back.")
     if not memory.evidence.sees_heap:
         finding.evidence.append("Here it cannot be told from freed memory that the allocator keeps.")
+    has = "has" if memory.evidence.sees_heap else "may have"
     finding.advice = (
-        "C code has allocated this and not freed it. Look for a missing free(), close() or release, "
+        f"C code {has} allocated this and not freed it. Look for a missing free(), close() or release, "
         "or run that stage in a worker process that is restarted now and then."
     )
     return finding
