@@ -114,6 +114,8 @@ class _Extension:
                 self._thread = threading.get_ident()
         except UsageError as error:
             return ast.parse(f"raise __import__('IPython').core.error.UsageError({str(error)!r})")
+        except KeyboardInterrupt:  # from here it would make IPython 7 give the next cell this one's number
+            return ast.parse("raise KeyboardInterrupt")
         return tree
 
     def _source(self, marker: Any) -> Source:

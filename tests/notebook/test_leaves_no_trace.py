@@ -147,6 +147,7 @@ def test_interrupt_while_a_run_is_set_up(unloaded, cell, part):
         mock.patch("jupyter_memlens.{part}", interrupted).start();
     """)
     assert unloaded.attempt(cell).error == "KeyboardInterrupt"
+    assert unloaded.run("pass").reply["execution_count"] == unloaded.value("len(In) - 2")
     unloaded.run("mock.patch.stopall()")
     assert unloaded.value(STATE) == before
     assert unloaded.profile(HEALTHY)["iterations"] == 40
