@@ -9,6 +9,7 @@ from typing import NamedTuple
 from jupyter_memlens._evidence.paths import Path
 
 LineKey = tuple[str, int]  # a file name and a line
+Definition = tuple[str, str, int]  # file, function and first line: on Python 3.10 a method's name lacks its class
 
 
 class CodeLine(NamedTuple):
@@ -34,8 +35,13 @@ class Activation:
     called_at: Ran
     direct: bool  # no library stands between it and its caller
     has_torch: bool  # the name `torch` is bound in its module
+    first_line: int = 0
     ran: list[Ran] = field(default_factory=list)
     callees: list[Activation] = field(default_factory=list)
+
+    @property
+    def definition(self) -> Definition:
+        return self.filename, self.function, self.first_line
 
 
 class Moment(NamedTuple):
@@ -61,8 +67,8 @@ class Trace:
     changes: list[Change] = field(default_factory=list)
     peaks: dict[LineKey, tuple[int, bool]] = field(default_factory=dict)  # size and exactness by line
     moments: dict[LineKey, Moment] = field(default_factory=dict)  # the first run of every line
-    calls: Counter[tuple[str, str]] = field(default_factory=Counter)  # by file and function
-    callers: dict[tuple[str, str], set[LineKey]] = field(default_factory=dict)  # by file and function
+    calls: Counter[Definition] = field(default_factory=Counter)
+    callers: dict[Definition, set[LineKey]] = field(default_factory=dict)
     stores: dict[Path, list[Moment]] = field(default_factory=dict)
     gains: dict[Path, list[Moment]] = field(default_factory=dict)  # where the bulk of its memory arrived
     escapes: list[Moment] = field(default_factory=list)  # where an object of an unowned type gained a reference

@@ -20,6 +20,7 @@ from jupyter_memlens._metering.windows import Gauges, Window
 from jupyter_memlens._runtime.autograd import starts_backward
 from jupyter_memlens._runtime.events import CALLEES, LINES, NOTHING, STARTS
 from jupyter_memlens._runtime.frames import calling_frame, frame_variables, frames_from, function_of
+from jupyter_memlens._runtime.interpreter import HIDES_RETURNED_VALUES
 from jupyter_memlens._runtime.objects import class_name, is_a, reference_counts
 from jupyter_memlens._runtime.tensors import TensorReader, plain_tensors
 from jupyter_memlens._source.ownership import Owner, is_ours, is_users, owner_of
@@ -72,6 +73,7 @@ class LineTracer:
         self._order = 0
         self._gauges = Gauges()
         self._visible = self._change_since_sizing = 0
+        self._has_hidden_result = False  # the latest change may be an object that its function was returning
         self.spent = 0.0
 
     @property
@@ -81,7 +83,7 @@ class LineTracer:
     def begin_iteration(self, frame: FrameType) -> bool:
         scope = self._scope(frame)
         frames = [each for each in scope.frames if is_users(each.f_code.co_filename)]
-        self._trace, self._runs = Trace(), Counter()
+        self._trace, self._runs, self._has_hidden_result = Trace(), Counter(), False
         self._holders.begin(scope)
         self._read_change()
         self._size_visible(frame)
@@ -145,7 +147,10 @@ class LineTracer:
             return
         top = self._stack[-1]
         with self._timing():
+            changes_before = len(self._trace.changes)
             self._settle(frame, value)
+            if HIDES_RETURNED_VALUES and any(each.unseen > _NOISE for each in self._trace.changes[changes_before:]):
+                self._has_hidden_result = True
             self._note_escapes(top, frame)
             if not (top.was_running and is_suspended):
                 self._end_line(self._stack.pop())
@@ -176,11 +181,12 @@ class LineTracer:
             called_at=caller.ran if caller else Ran(0, 0),
             direct=caller is not None and caller.frame == id(frame.f_back),
             has_torch=is_a(frame.f_globals.get("torch"), ModuleType),
+            first_line=frame.f_code.co_firstlineno,
         )
         if caller:
             caller.activation.callees.append(activation)
-            self._trace.calls[activation.filename, activation.function] += 1
-            self._trace.callers.setdefault((activation.filename, activation.function), set()).add(caller.moment.line)
+            self._trace.calls[activation.definition] += 1
+            self._trace.callers.setdefault(activation.definition, set()).add(caller.moment.line)
         self._stack.append(_Open(activation, id(frame), Ran(self._order, frame.f_lineno or 0), was_running))
 
     def _begin_line(self, top: _Open, frame: FrameType) -> None:
@@ -210,9 +216,19 @@ class LineTracer:
         for paths, stores in ((changed, self._trace.stores), (gained_graphs, self._trace.gains)):
             for path in () if top.is_hot else paths:
                 stores.setdefault(path, []).append(top.moment)
+        is_large = abs(change) > _NOISE and abs(change) >= self._questions.smallest
+        unseen = self._size_visible(frame, returned) if is_large or self._has_hidden_result else 0
+        if self._has_hidden_result:
+            unseen += self._account_for_result(max(0, -unseen))
         if abs(change) > _NOISE:
-            unseen = self._size_visible(frame, returned) if abs(change) >= self._questions.smallest else 0
             self._trace.changes.append(Change(top.moment, len(self._trace.changes), change, unseen))
+
+    def _account_for_result(self, appeared: int) -> int:
+        """Objects that appear in the caller with no memory taken are the result. Returns its size."""
+        at_return, self._has_hidden_result = self._trace.changes[-1], False
+        size = min(appeared, at_return.unseen)
+        self._trace.changes[-1] = at_return._replace(unseen=at_return.unseen - size)
+        return size
 
     def _read_change(self) -> int:
         """Since the last call. Either reading may lack the heap, whose level cannot be set against the resident set."""

@@ -21,6 +21,8 @@ HAS_LOCALS_PROXY = _VERSION >= (3, 13)
 
 # `sys.settrace` does that refilling and writing back at every event, whether or not anyone has read `f_locals`.
 SETTRACE_SYNCS_LOCALS = _VERSION < (3, 11)
+# The trace function that avoids this is not given what a function returns.
+HIDES_RETURNED_VALUES = SETTRACE_SYNCS_LOCALS
 
 # A frame object only points to the interpreter's own frame, and the collector cannot see into one that is running.
 HAS_SPLIT_FRAMES = _VERSION >= (3, 11)

@@ -95,7 +95,7 @@ class Place:
             return False
         gains = (each for moments in self.trace.gains.values() for each in moments)
         gainful = {each.activation for each in gains if each.line == self.moment.line}
-        return self.trace.calls[self.filename, self.moment.activation.function] > len(gainful)
+        return self.trace.calls[self.moment.activation.definition] > len(gainful)
 
 
 @dataclass(frozen=True)

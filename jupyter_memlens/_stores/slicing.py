@@ -39,7 +39,7 @@ def _returns_to_backward(inner: Place, outer: Place) -> bool:
     """A function that is also called from elsewhere may serve training there."""
     if not (isinstance(inner.statement, ast.Return) and inner.function and outer.trace and outer.trace.backwards):
         return False
-    return inner.function is not outer.function and outer.trace.callers[inner.filename, inner.function.function] != {
+    return inner.function is not outer.function and outer.trace.callers[inner.function.definition] != {
         (outer.filename, inner.function.called_at.line)
     }
 
