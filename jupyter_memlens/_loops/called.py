@@ -245,6 +245,7 @@ class CalledLoops:
         """One step at a time, the least valuable first."""
         innermost = self._open.innermost
         is_needed = id(frame) in self._with_lines or (isinstance(innermost, CallbackLoop) and not innermost.is_timed)
+        is_needed |= bool(self._awaiting)  # any frame of the event loop may be about to resume a counted one
         if self._is_searching and self._tracker.wants_inner_loops:
             debug.log("the search for loops has used its budget, and goes on by sampling")
             self._is_searching = False
