@@ -79,7 +79,11 @@ class GrowthHistory:
             for key, holding in self.holdings.items()
             if key not in found and look.covers(holding.path)
         }
-        self.holdings = self.holdings | stopped | {key: self._noted(*pair, look.count) for key, pair in found.items()}
+        # Unowned tensors claim what the graphs have saved, so a look that has them cannot size a variable's graphs.
+        unchanged = {key: each for key, each in self.holdings.items() if each.is_owned and each.is_graph}
+        unchanged = unchanged if look.reach.unowned_types else {}
+        noted = {key: self._noted(*pair, look.count) for key, pair in found.items() if key not in unchanged}
+        self.holdings = self.holdings | stopped | noted | unchanged
 
     def update_unowned(self, look: Look) -> None:
         """Replaces the unowned holdings by those of a look that was taken after a collection."""

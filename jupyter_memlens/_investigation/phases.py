@@ -214,8 +214,11 @@ def close(investigation: Investigation, frame: FrameType | None) -> None:
         return
     limits = Limits(seconds=min(30.0, max(1.5, 0.06 * investigation.readings.seconds)), unsuspected=_UNSUSPECTED)
     # Once they are known, unowned objects wait for the look after the collection.
-    reach = Reach(investigation.reach.libraries) if investigation.has_searched else investigation.reach
+    owned = Reach(investigation.reach.libraries)
+    reach = owned if investigation.has_searched else investigation.reach
     with instruments.inspector.working(instruments.budget.explaining, f"thorough look after iteration {loop.count}"):
         investigation.history.update(investigation.last_look(frame, limits, reach))
+        if reach.unowned_types and investigation.keeps_graphs:
+            investigation.history.update(investigation.last_look(frame, limits, owned))
     investigation.has_searched |= investigation.history.first_wide is not None
     investigation.closed_at, investigation.closing_seconds = loop.count, instruments.budget.explaining.last_cost

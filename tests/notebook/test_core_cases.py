@@ -3,7 +3,7 @@
 import functools
 
 import pytest
-from support.cases import runnable_case
+from support.cases import report_faults, runnable_case
 from support.cells import MB
 
 pytestmark = pytest.mark.linux_probes
@@ -79,6 +79,24 @@ def test_metrics_are_detached_at_the_store_since_training_uses_the_metric():
     assert finding["fix"]["new"].strip() == "scores[metric.__name__][epoch] = metric(self.net, *self.data).detach()"
     assert finding["calls"][0]["file"].startswith("In[")
     assert finding["calls"][0]["line"] == 5
+
+
+def test_graphs_keep_their_holder_where_a_search_begins_just_before_the_end(start_kernel):
+    case = runnable_case("core-train-and-test")
+    kernel = start_kernel({"experiment.py": case.sources["experiment.py"]})
+    kernel.run("""
+        from jupyter_memlens._investigation.phases import Investigation, Watch
+
+        def is_late(investigation):
+            return investigation.loop.parent is None and investigation.loop.count == 36
+
+        def is_look_due(self, real=Watch._is_look_due):
+            return is_late(self.investigation) or (self.investigation.loop.count < 20 and real(self))
+
+        Investigation.is_unexplained, Watch._is_look_due = is_late, is_look_due
+    """)
+    kernel.run(case.sources["setup"])
+    assert report_faults(kernel.profile(case.sources["cell"]), case.expect) == {}
 
 
 def test_saved_states_are_shown_as_too_small_to_be_the_cause():
