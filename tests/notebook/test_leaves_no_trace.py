@@ -1,8 +1,10 @@
 """However the extension is loaded, stacked or interrupted, it leaves no thread, hook or file handle behind."""
 
+from contextlib import suppress
+
 import pytest
 from support.cells import HEALTHY, LEAK, holder
-from support.kernel import REPORT, Kernel, profiled
+from support.kernel import REPORT, Kernel, NoReply, profiled
 
 PROBES = """
     import builtins, gc, signal, sys, threading, time
@@ -123,8 +125,10 @@ def test_interrupt_at_any_moment(unloaded):
     cell = profiled("print('started', flush=True)\n" + LEAK + "    time.sleep(0.005)")
     seconds = unloaded.run(cell).seconds
     for twelfth in range(12):
-        unloaded.interrupt_on("started", cell, delay=seconds * twelfth / 12)
-        unloaded.attempt("time.sleep(0.05)")  # absorbs a signal that came too late for its cell
+        with suppress(NoReply):
+            unloaded.interrupt_on("started", cell, delay=seconds * twelfth / 12)
+        with suppress(NoReply):
+            unloaded.attempt("time.sleep(0.05)")  # absorbs a signal that came too late for its cell
         assert unloaded.value(STATE) == before
     assert "kept" in holder(unloaded.profile(LEAK))
 

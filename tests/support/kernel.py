@@ -20,6 +20,7 @@ Json = dict[str, Any]
 
 REPORT = "memlens_report"
 TIMEOUT = 300
+REPLY_TIMEOUT = 20  # the reply is sent before the kernel says that it is idle
 
 
 class CellError(Exception):
@@ -28,6 +29,10 @@ class CellError(Exception):
 
 class KernelDied(CellError):
     """The kernel's process ended in mid-cell."""
+
+
+class NoReply(CellError):
+    """The kernel is idle and has not replied, as where an interrupt hits ipykernel's own code after the cell."""
 
 
 @dataclass
@@ -118,7 +123,10 @@ class Kernel:
             messages.append(self._next_message(self.client.get_iopub_msg, request, start + timeout))
             if watcher:
                 watcher(messages[-1])
-        reply = self._next_message(self.client.get_shell_msg, request, start + timeout)
+        try:
+            reply = self._next_message(self.client.get_shell_msg, request, time.perf_counter() + REPLY_TIMEOUT)
+        except TimeoutError:
+            raise NoReply from None
         return Outcome(reply["content"], time.perf_counter() - start, messages)
 
     def _next_message(self, receive: Callable[..., Json], request: str, deadline: float) -> Json:
