@@ -83,7 +83,7 @@ def test_metrics_are_detached_at_the_store_since_training_uses_the_metric():
 
 def test_graphs_keep_their_holder_where_a_search_begins_just_before_the_end(start_kernel):
     case = runnable_case("core-train-and-test")
-    kernel = start_kernel({"experiment.py": case.sources["experiment.py"]})
+    kernel = start_kernel(case.files)
     kernel.run("""
         from jupyter_memlens._investigation.phases import Investigation, Watch
 
