@@ -32,7 +32,6 @@ class CallLog:
         self._running: list[Call] = []
         self._numbers: list[int] = []
         self._names: list[Name | None] = []  # from each of those numbers on
-        self._last_outermost = 0, 0  # the lengths of `calls` and `_numbers` as it began
         self._leading: list[int] = []  # the first two dimensions of the outermost call's input
 
     @property
@@ -48,8 +47,6 @@ class CallLog:
         call = Call(
             name or outer, sum({id(each): reader.own_bytes(each) for each in inputs}.values()), next_sequence_number()
         )
-        if not self._running:
-            self._last_outermost = len(self.calls), len(self._numbers)
         if name and not outer:
             self._note_data(call, inputs, reader)
         self._running.append(call)
@@ -82,11 +79,17 @@ class CallLog:
         if outermost and len(shape) == 3 and shape[1] in self._leading:
             outermost.batch_size = shape[1]
 
-    def before_last_call(self) -> CallLog:
-        """Without the latest outermost call and those that it made."""
-        log, (calls, numbers) = CallLog(), self._last_outermost
-        log.began, log.calls = self.began, self.calls[:calls]
-        log._numbers, log._names = self._numbers[:numbers], self._names[:numbers]
+    @classmethod
+    def of_calls(cls, outermost: Call, inner: list[Call]) -> CallLog:
+        """A log of calls that were not watched. The inner ones follow one another."""
+        log = cls()
+        log.calls = [outermost, *inner]
+        log._numbers, log._names = [outermost.began], [outermost.name]
+        for call in inner:
+            log._numbers += [call.began, call.ended]
+            log._names += [call.name, outermost.name]
+        log._numbers.append(outermost.ended)
+        log._names.append(None)
         return log
 
     def name_at(self, number: int) -> Name | None:

@@ -9,8 +9,8 @@ from typing import Any
 
 from jupyter_memlens._anatomy.activations import parameters_of
 from jupyter_memlens._anatomy.calls import CallLog
-from jupyter_memlens._anatomy.dry_run import DryRun, ModelCall
-from jupyter_memlens._anatomy.models import by_device, storages_of
+from jupyter_memlens._anatomy.estimate import estimate_forward
+from jupyter_memlens._anatomy.models import storages_of
 from jupyter_memlens._anatomy.operations import Held, Operation, StepGraph, read_graph
 from jupyter_memlens._anatomy.parts import Pass, PassAnalysis
 from jupyter_memlens._anatomy.steps import Steps
@@ -21,7 +21,6 @@ from jupyter_memlens._runtime.objects import instance_variables
 from jupyter_memlens._runtime.tensors import TensorReader
 from jupyter_memlens._runtime.training import all_tensors, is_optimizer, next_sequence_number, phase_of, tensors_among
 
-_HALF_PRECISION = ("torch.float16", "torch.bfloat16")
 _MOSTLY = 0.9  # of a graph's operations or an optimizer's parameters: with less, the step is known only in part
 
 
@@ -100,7 +99,7 @@ class FailedStep:
         weights = [*models.tensors("_parameters"), *models.tensors("_buffers"), *self._steps.optimizers.tensors()]
         return [*weights, *self._inside_model(), *self._heads]
 
-    def analyse(self, dry: DryRun | None, *, keeps_gradients: bool) -> PassAnalysis | None:
+    def analyse(self, *, keeps_gradients: bool) -> PassAnalysis | None:
         """None where the steps that were watched already tell more."""
         is_known = self.phase != "forward" and self._steps.with_backward()
         if self.phase is None or is_known:
@@ -108,11 +107,8 @@ class FailedStep:
         seen = replace(self._watched or Pass(CallLog()), graph=self._graph, basis="partial", rises={})
         seen.has_backward, seen.leading_sizes = self._has_grad(), self._surroundings.leading_sizes()
         seen.keeps_gradients |= keeps_gradients
-        if dry:
-            seen = replace(seen, graph=dry.graph, log=dry.log, outputs=dry.outputs, basis="estimated")
-            seen.rises["forward"] = dry.rise
-        elif self._call_at is not None:
-            self._log_running_calls(seen.log)
+        if self._call_at is not None:
+            seen = self._with_forward_finished(seen)
         elif self.phase != "optimizer":
             seen = self._with_graph_finished(seen)
         analysis = self._steps.add(seen)
@@ -123,32 +119,19 @@ class FailedStep:
             analysis.gradients |= {address: each for address, each in analysis.parameters.items() if address in trained}
         return analysis
 
-    def model_call(self, device: str) -> ModelCall | None:
-        """The one that has failed, if its model lies on that device alone."""
-        if self._call_at is None:
-            return None
-        variables = frame_variables(self._frames[self._call_at])
-        module, args, kwargs = variables["self"], variables["args"], variables["kwargs"]
-        if set(by_device(storages_of(all_tensors(module, "_parameters")).values())) != {device}:
-            return None
-        log = self._watched.log.before_last_call() if self._watched else CallLog()
-        return ModelCall(module, args, kwargs, self._autocast(module), self._has_grad(), device, log)
-
-    def _log_running_calls(self, log: CallLog) -> None:
-        """They at least tell the batch size."""
+    def _with_forward_finished(self, seen: Pass) -> Pass:
+        """It has failed inside the model. The calls that were running at least tell the batch size."""
+        running, first = [], len(seen.log.calls)
         for frame in self._frames[self._call_at :]:
             if phase_of(frame.f_code) == "forward":
                 variables = frame_variables(frame)
                 inputs = list(tensors_among([variables["args"], variables["kwargs"]]))
-                log.enter(variables["self"], self._steps.models.name_of(variables["self"]), inputs, self._reader)
-
-    def _autocast(self, module: Any) -> str | None:
-        """The error has left that block too. Tensors narrower than the parameters show it."""
-        dtypes = {str(self._reader.field(each, "dtype")) for each in all_tensors(module, "_parameters")}
-        seen = {held.dtype for each in self._graph.operations for held in each.saved}
-        seen |= {str(self._reader.field(each, "dtype")) for each in self._inside_model()}
-        narrow = next((each for each in _HALF_PRECISION if each in seen - dtypes), None)
-        return narrow and narrow.removeprefix("torch.")
+                running.append(variables["self"])
+                seen.log.enter(running[-1], self._steps.models.name_of(running[-1]), inputs, self._reader)
+        estimate = estimate_forward(running[0], seen.graph, running, seen.log.calls[first], self._steps.models)
+        if estimate is None:
+            return seen
+        return replace(seen, graph=estimate.graph, log=estimate.log, outputs=estimate.outputs, basis="estimated")
 
     def _with_graph_finished(self, seen: Pass) -> Pass:
         """It has failed in the loss, or so early in backward that little of the graph is gone."""
@@ -163,7 +146,7 @@ class FailedStep:
         return seen
 
     def _loss_after(self, last: Operation) -> list[Operation]:
-        """As in a dry run, it is taken to save one more tensor of the output's size."""
+        """The loss is taken to save one more tensor of the output's size."""
         [storage, *_] = self._reader.storages(self._heads[0])
         output = last.outputs[0]
         copy = Held(storage._replace(address=-1, size=output.size), output.shape, "", output.size, False, False)

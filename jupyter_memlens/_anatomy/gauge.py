@@ -11,6 +11,7 @@ from jupyter_memlens._evidence.readings import HOST
 from jupyter_memlens._metering.meter import Meter
 from jupyter_memlens._probes.devices import read_devices
 from jupyter_memlens._probes.heap import read_heap
+from jupyter_memlens._runtime.threads import UnlistedThread
 
 _POLL_SECONDS = 0.001
 _POLL_SHARE = 0.1  # of a core, where a reading is slow
@@ -58,12 +59,11 @@ class _Phase:
         self._highest: Counter[str] = Counter()
         self._start = self._read()
         self._is_over = threading.Event()
-        self._thread = threading.Thread(target=self._poll, name="memlens-step", daemon=True)
-        self._thread.start()
+        self._thread = UnlistedThread(self._poll)
 
     def end(self) -> Rise:
         self._is_over.set()
-        self._thread.join()
+        self._thread.join(timeout=5)
         now = self._read()
         rises = Counter({name: self._highest[name] - level for name, level in self._start.items()})
         return Rise(rises, now[HOST] - self._start[HOST])

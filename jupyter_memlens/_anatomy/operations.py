@@ -6,18 +6,15 @@ import heapq
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
-from jupyter_memlens._heap.graphs import fan_out
 from jupyter_memlens._runtime.autograd import SavedValues
-from jupyter_memlens._runtime.forking import can_fork, run_forked
+from jupyter_memlens._runtime.graph_links import edges_of, is_leaf, start_of_walk
 from jupyter_memlens._runtime.objects import instance_variables
 from jupyter_memlens._runtime.tensors import Storage, TensorReader
 from jupyter_memlens._runtime.training import checkpoint_of, inputs_of_checkpoint, is_parameter, tensors_among
 
-_SAFE_DEPTH = 1200  # nodes on one path that may be looked at here; `_heap.graphs` has the reason
 _MOST_NODES = 200_000
-_LONGEST_WALK = 30  # seconds
 
 
 class Held(NamedTuple):
@@ -65,66 +62,44 @@ class StepGraph:
     is_whole: bool = True
 
 
-class _Process:
-    has_met_deep_graph: ClassVar[bool] = False
-
-
 def read_graph(heads: list[Any]) -> StepGraph:
-    """The graph behind some tensors. A deep one is read in a forked child, or else only in part."""
-    shallow = None
-    if not (_Process.has_met_deep_graph and can_fork()):
-        shallow = GraphReader(TensorReader(), _SAFE_DEPTH).read(heads)
-        if shallow.is_whole:
-            return shallow
-        _Process.has_met_deep_graph = True
-    whole = run_forked(lambda: GraphReader(TensorReader()).read(heads), _LONGEST_WALK) if can_fork() else None
-    return whole or shallow or StepGraph(is_whole=False)
+    """The graph behind some tensors."""
+    return _GraphReader().read(heads)
 
 
-class GraphReader:
+class _GraphReader:
     """It goes from the newest node to the oldest, and so comes to each after all that use it."""
 
-    def __init__(self, reader: TensorReader, deepest: float = math.inf) -> None:
-        self._reader, self._deepest = reader, deepest
+    def __init__(self) -> None:
+        self._reader = TensorReader()
         self._keys: dict[Any, int] = {}
-        self._depths: dict[int, int] = {}
         self._waiting: list[tuple[int, int, Any]] = []
         self._saved = SavedValues()
 
     def read(self, heads: list[Any]) -> StepGraph:
         for tensor in heads:
-            if (node := self._reader.field(tensor, "grad_fn")) is not None:
-                self._reach(node, 1)
+            if (node := start_of_walk(tensor)) is not None:
+                self._reach(node)
         graph = StepGraph()
-        while self._waiting:
+        while self._waiting and len(graph.operations) < _MOST_NODES:
             _, key, node = heapq.heappop(self._waiting)
-            is_safe = self._depths[key] < self._deepest and self._may_fan_out(node)
-            if not is_safe or len(graph.operations) >= _MOST_NODES:
-                graph.is_whole = False
-                break
             graph.operations.append(self._describe(key, node))
+        graph.is_whole = not self._waiting
         return graph
 
-    def _may_fan_out(self, node: Any) -> bool:
-        """A stack has an input for each row. So may a cat, but a long one of few parts is too common to refuse."""
-        name = type(node).__name__
-        return name == "CatBackward0" or fan_out(node, name) < self._deepest
-
-    def _reach(self, node: Any, depth: int) -> int:
+    def _reach(self, node: Any) -> int:
         if node not in self._keys:
             self._keys[node] = len(self._keys)
             heapq.heappush(self._waiting, (-node._sequence_nr(), self._keys[node], node))
-        key = self._keys[node]
-        self._depths[key] = max(depth, self._depths.get(key, 0))
-        return key
+        return self._keys[node]
 
     def _describe(self, key: int, node: Any) -> Operation:
         operation = Operation(key, node._sequence_nr(), type(node).__name__, list(map(_output, node._input_metadata)))
-        for child, index in node.next_functions:
-            if type(child).__name__ == "AccumulateGrad":
+        for child, index in edges_of(node):
+            if is_leaf(child):
                 operation.leaves += self._held([child.variable])
-            elif child is not None:
-                operation.inputs.append((self._reach(child, self._depths[key] + 1), index))
+            else:
+                operation.inputs.append((self._reach(child), index))
         raw, operation.was_freed = self._saved.of(node)
         for saved in raw:
             if (checkpoint := checkpoint_of(saved)) is None:

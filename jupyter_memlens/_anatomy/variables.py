@@ -7,6 +7,7 @@ from types import FrameType
 from typing import Any
 
 from jupyter_memlens._runtime.frames import frame_variables
+from jupyter_memlens._runtime.graph_links import node_of
 from jupyter_memlens._runtime.tensors import TensorReader
 from jupyter_memlens._runtime.training import tensors_among
 from jupyter_memlens._source.ownership import Owner, is_users, owner_of
@@ -35,8 +36,7 @@ class Surroundings:
 
     def made_since(self, number: int) -> list[Any]:
         """The tensors with history whose node has at least that sequence number, the newest first."""
-        reader = TensorReader()
-        nodes = ((tensor, reader.field(tensor, "grad_fn")) for tensor in self.tensors())
+        nodes = ((tensor, node_of(tensor)) for tensor in self.tensors())
         numbered = [(node._sequence_nr(), tensor) for tensor, node in nodes if node is not None]
         return [tensor for made, tensor in sorted(numbered, key=lambda pair: -pair[0]) if made >= number]
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 import time
 from collections import deque
@@ -14,6 +15,7 @@ from jupyter_memlens._report import Report
 from jupyter_memlens._retention.roots import Root, last_error, variables
 from jupyter_memlens._source.files import Sources
 from jupyter_memlens._views.text import progress_line, render_text
+from jupyter_memlens._views.wording import printable
 
 _SILENT_SECONDS = 1
 _CLEAR_LINE = "\r\x1b[K"
@@ -36,11 +38,26 @@ class TerminalDisplay(NoDisplay):
     """On stderr, which leaves a script's own output alone. The progress line is for a real terminal only."""
 
     def update(self, data: ReportData) -> None:
-        if sys.stderr.isatty():
-            print(_CLEAR_LINE + progress_line(data), end="", file=sys.stderr, flush=True)
+        _redraw_line(progress_line(data))
 
     def close(self, data: ReportData) -> None:
-        print(_CLEAR_LINE * sys.stderr.isatty() + render_text(data), file=sys.stderr, flush=True)
+        _redraw_line("")
+        write_to_stderr(f"{render_text(data)}\n")
+
+
+def write_to_stderr(text: str) -> None:
+    """Writes nothing in a process that has no stderr, where `print` would use stdout."""
+    with contextlib.suppress(OSError, ValueError):
+        if sys.stderr:
+            sys.stderr.write(text)
+            sys.stderr.flush()
+
+
+def _redraw_line(text: str) -> None:
+    """Only on the process's own terminal. What the user has put in its place is their code, and may log."""
+    stream = sys.stderr
+    if stream is sys.__stderr__ and stream and not stream.closed and stream.isatty():
+        write_to_stderr(_CLEAR_LINE + text)
 
 
 class Host:
@@ -62,8 +79,11 @@ class Host:
 
     def show_progress(self, text: str) -> None:
         """An empty text ends it."""
-        if sys.stderr.isatty():
-            print(_CLEAR_LINE + text, end="", file=sys.stderr, flush=True)
+        _redraw_line(text)
+
+    def warn(self, text: str) -> None:
+        """Says what the user must hear even of a quiet run."""
+        write_to_stderr(f"memlens: {printable(text)}\n")
 
 
 class ScanProgress:

@@ -87,7 +87,7 @@ def _answer(
         gc.collect()  # garbage would count as a keeper of whatever it refers to
     roots = [*asked, *(locals_of(frame) if frame else ()), *Process.host.roots(namespace)]
     roots += users_modules(namespace) + open_figures()
-    with contextlib.closing(LimitProbe()) as limits, contextlib.closing(ScanProgress(Process.host)) as progress:
-        report = Inquiry(roots, [namespace], limits.read().headroom, progress, bool(asked)).answer(report_on)
+    with contextlib.closing(ScanProgress(Process.host)) as progress:
+        report = Inquiry(roots, [namespace], LimitProbe().read().headroom, progress, bool(asked)).answer(report_on)
     report.started, report.seconds = started, time.perf_counter() - began
     return as_report(report)

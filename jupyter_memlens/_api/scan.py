@@ -58,9 +58,7 @@ def scan_scope(scope: Scope, name: str | None) -> Report:
         report.status = "interrupted"
     if census.interrupted or census.root.total.partial:
         why = (
-            "was interrupted"
-            if census.interrupted
-            else f"met its budget ({LIMITS.seconds:.0f} s, and the free memory) or a graph too deep to walk safely"
+            "was interrupted" if census.interrupted else f"met its budget ({LIMITS.seconds:.0f} s, and the free memory)"
         )
         report.notes.append(f"The scan {why} after {census.objects:,} objects, so its sizes are lower bounds.")
         if not report.leak:
@@ -81,8 +79,8 @@ def _explained(holding: Holding, facts: SourceFacts) -> Holding:
 
 
 def _take(scope: Scope, faults: Faults) -> Census:
-    with contextlib.closing(LimitProbe()) as limits, contextlib.closing(ScanProgress(Process.host)) as progress:
-        census = take_census(scope, LIMITS.within(limits.read().headroom), faults, progress=progress)
+    with contextlib.closing(ScanProgress(Process.host)) as progress:
+        census = take_census(scope, LIMITS.within(LimitProbe().read().headroom), faults, progress=progress)
     if census.objects > _LARGE:
         trim_heap()  # gives the walk's working memory back
     return census

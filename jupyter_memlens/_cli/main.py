@@ -6,6 +6,7 @@ import argparse
 import contextlib
 import sys
 
+from jupyter_memlens._api.host import write_to_stderr
 from jupyter_memlens._api.reports import compare, last, load
 from jupyter_memlens._cli.arguments import UsageError, parse_arguments
 from jupyter_memlens._cli.running import run
@@ -23,7 +24,7 @@ def main() -> int:
             return run(arguments)
         report = _saved_report(arguments)
     except UsageError as error:
-        print(f"memlens: {printable(str(error))}", file=sys.stderr)
+        write_to_stderr(f"memlens: {printable(str(error))}\n")
         return USAGE_STATUS
     with contextlib.closing(Terminal(sys.stdout)) as terminal:
         terminal.write_report(report)

@@ -11,6 +11,7 @@ from typing import TextIO
 
 from jupyter_memlens._api.host import Display, Host
 from jupyter_memlens._model import ReportData
+from jupyter_memlens._runtime.descriptors import OwnDescriptor
 from jupyter_memlens._views import wording
 from jupyter_memlens._views.text import progress_line, render_text
 
@@ -24,26 +25,36 @@ _LABEL = re.compile(r"(\S+(?: \S+)*) {2,}")
 
 
 class Terminal:
-    """It has its own descriptor, since the script may replace, close or redirect the stream."""
+    """It has its own descriptor, since the script may replace, close or redirect the stream.
 
-    def __init__(self, stream: TextIO) -> None:
-        self._descriptor: int | None = os.dup(stream.fileno())
-        self._encoding = stream.encoding
-        self.is_interactive = stream.isatty()
+    `stream` is None where the command was started without it, and nothing is shown then.
+    """
+
+    def __init__(self, stream: TextIO | None) -> None:
+        self._descriptors: list[OwnDescriptor] = []
+        self._encoding = stream.encoding if stream else None
+        self.is_interactive = stream is not None and stream.isatty()
+        if stream:
+            # The stream's own serves where the script has closed ours, as long as it leads to the same file.
+            self._descriptors = [OwnDescriptor.copy_of(stream.fileno()), OwnDescriptor(stream.fileno())]
 
     def close(self) -> None:
-        descriptor, self._descriptor = self._descriptor, None
-        if descriptor is not None:
-            with contextlib.suppress(OSError):
-                os.close(descriptor)
+        if self._descriptors:
+            self._descriptors[0].close()
+        self._descriptors = []
+
+    def _fileno(self) -> int:
+        """Raises OSError where there is nowhere to write."""
+        for descriptor in self._descriptors:
+            if descriptor.is_open():
+                return descriptor.fileno()
+        raise OSError("the stream is closed")
 
     def write(self, text: str) -> None:
         """In one piece, so that the reports of several ranks do not mix. A reader that has gone is no error."""
-        if self._descriptor is None:
-            return
         with (
             contextlib.suppress(OSError),
-            open(self._descriptor, "w", encoding=self._encoding, errors="backslashreplace", closefd=False) as file,
+            open(self._fileno(), "w", encoding=self._encoding, errors="backslashreplace", closefd=False) as file,
         ):
             file.write(f"{text}\n")
 
@@ -55,7 +66,7 @@ class Terminal:
 
     def _width(self) -> int:
         try:
-            return os.get_terminal_size(self._descriptor or 0).columns
+            return os.get_terminal_size(self._fileno()).columns
         except OSError:
             return 0
 
@@ -133,3 +144,6 @@ class CommandHost(Host):
 
     def display(self) -> Display:
         return CommandDisplay(self._terminal)
+
+    def warn(self, text: str) -> None:
+        self._terminal.write(f"memlens: {wording.printable(text)}")

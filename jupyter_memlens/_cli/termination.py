@@ -15,7 +15,10 @@ from collections.abc import Callable, Iterator
 from types import FrameType
 
 from jupyter_memlens._api.session import Session
-from jupyter_memlens._runtime.signals import start_unlisted_thread
+from jupyter_memlens._runtime.descriptors import OwnDescriptor
+from jupyter_memlens._runtime.main_thread import run_in_main
+from jupyter_memlens._runtime.signals import has_default_action, is_handled_by_python
+from jupyter_memlens._runtime.threads import UnlistedThread
 
 _ANSWER_SECONDS = 1.0  # a main thread that takes longer is inside a C call, such as a collective that hangs
 _REPORT_SECONDS = 8.0  # `docker stop` sends SIGKILL after 10 s
@@ -35,6 +38,39 @@ class _Handler(int):
         self.action()
 
 
+class _WakeupPipe:
+    """Python runs a handler only between bytecodes, but writes the signal's number to this pipe at once."""
+
+    def __init__(self) -> None:
+        ends = os.pipe()
+        try:
+            self._reading, self._writing = map(OwnDescriptor.copy_of, ends)
+        finally:
+            for end in ends:
+                os.close(end)
+        self._number = self._writing.fileno()
+        os.set_blocking(self._number, False)
+        if (scripts_own := signal.set_wakeup_fd(self._number, warn_on_full_buffer=False)) != -1:
+            signal.set_wakeup_fd(scripts_own)
+
+    def read(self) -> bytes:
+        """Waits for signals, and returns their numbers. Returns nothing once the pipe is closed."""
+        try:
+            return os.read(self._reading.fileno(), 256)
+        except OSError:
+            return b""
+
+    def wake_reader(self) -> None:
+        with contextlib.suppress(OSError):
+            os.write(self._writing.fileno(), bytes([_WAKE_UP]))
+
+    def close(self) -> None:
+        if (scripts_own := signal.set_wakeup_fd(-1)) != self._number:
+            signal.set_wakeup_fd(scripts_own)
+        self._reading.close()
+        self._writing.close()
+
+
 class Termination:
     """A script that sets a handler of its own replaces this one, and decides for itself how it ends."""
 
@@ -43,20 +79,26 @@ class Termination:
         self._handler = _Handler(signal.SIG_DFL)
         self._handler.action = self._on_main_thread
         self._reporting = threading.Lock()  # taken once, by whoever writes the report
-        self._watching = threading.Lock()
-        self._is_received = self._is_postponed = False
-        self._pipe: tuple[int, int] | None = None
+        self._is_active = self._is_received = self._is_postponed = False
+        self._pipe: _WakeupPipe | None = None
+        self._watcher: UnlistedThread | None = None
 
     def watch(self) -> None:
-        if sys.platform == "win32" or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
+        if sys.platform == "win32" or not has_default_action(signal.SIGTERM):
             return
-        self._pipe = reading, writing = os.pipe()
-        os.set_blocking(writing, False)
-        signal.set_wakeup_fd(writing, warn_on_full_buffer=False)
+        self._is_active = True
+        self._open_pipe()
         _signal.signal(signal.SIGTERM, self._handler)
         _Forks.guard(self)
-        self._watching.acquire()
-        start_unlisted_thread(lambda: self._watch(reading))
+
+    def _open_pipe(self, frame: FrameType | None = None) -> None:
+        """Also in place of one that the script has closed."""
+        if self._pipe:
+            self._pipe.close()
+        with contextlib.suppress(OSError):  # out of descriptors
+            if self._is_active:
+                self._pipe = pipe = _WakeupPipe()
+                self._watcher = UnlistedThread(lambda: self._watch(pipe))
 
     @contextlib.contextmanager
     def postponed(self) -> Iterator[None]:
@@ -67,53 +109,49 @@ class Termination:
             yield
         finally:
             self._stop_watching()
+            self._is_postponed = False
             if self._is_received:
                 _die()
 
     def _stop_watching(self) -> None:
-        if self._pipe:
-            with contextlib.suppress(OSError):
-                os.write(self._pipe[1], bytes([_WAKE_UP]))
-                self._watching.acquire(timeout=_ANSWER_SECONDS)  # its frame keeps the script's variables alive
+        self._is_active = False
+        if self._pipe and self._watcher:
+            self._pipe.wake_reader()
+            self._watcher.join(timeout=_ANSWER_SECONDS)  # its frame keeps the script's variables alive
         self.restore()
 
     def restore(self) -> None:
         _Forks.guarded = None
-        if self._pipe is None:
-            return
-        if self._is_installed():
+        self._is_active = False
+        if self._is_installed() and is_handled_by_python(signal.SIGTERM):
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        if (scripts_own := signal.set_wakeup_fd(-1)) != self._pipe[1]:
-            signal.set_wakeup_fd(scripts_own)
-        for descriptor in self._pipe:
-            with contextlib.suppress(OSError):
-                os.close(descriptor)
+        if self._pipe:
+            self._pipe.close()
         self._pipe = None
 
     def _is_installed(self) -> bool:
         return _signal.getsignal(signal.SIGTERM) is self._handler
 
     def _on_main_thread(self) -> None:
+        if not (self._is_active or self._is_postponed):  # C code had replaced this handler, and has put it back
+            _die()
         if not self._is_received:
             self._is_received = True
-            start_unlisted_thread(_die_at_deadline)
+            UnlistedThread(_die_at_deadline)
         if not self._is_postponed:
             self._report_and_die(self._session.finish)
 
-    def _watch(self, reading: int) -> None:
-        """Python runs a handler only between bytecodes, but writes the signal's number to this pipe at once."""
-        try:
-            with contextlib.suppress(OSError):
-                while (numbers := os.read(reading, 256)) and _WAKE_UP not in numbers:
-                    if signal.SIGTERM in numbers and self._is_installed():
-                        self._stand_in_for_main_thread()
-        finally:
-            self._watching.release()
+    def _watch(self, pipe: _WakeupPipe) -> None:
+        while (numbers := pipe.read()) and self._is_active:
+            if signal.SIGTERM in numbers and self._is_installed():
+                self._stand_in_for_main_thread()
+        if self._is_active:
+            run_in_main(self._open_pipe)
 
     def _stand_in_for_main_thread(self) -> None:
         time.sleep(_ANSWER_SECONDS)
         if not self._is_received:
-            start_unlisted_thread(_die_at_deadline)
+            UnlistedThread(_die_at_deadline)
             self._report_and_die(self._session.close)
 
     def _report_and_die(self, report: Callable[[BaseException], None]) -> None:

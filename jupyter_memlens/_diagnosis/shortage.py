@@ -138,7 +138,7 @@ def advice_on_step(anatomy: Anatomy) -> str:
     if anatomy.largest_batch:
         return f"Lower the batch size to {anatomy.largest_batch:,} or less."
     if anatomy.largest_batch is None:
-        return "Halve the batch until a step fits: --peak on that run tells the largest batch that does."
+        return "Halve the batch until a step fits. One --peak step at that size gives the exact answer."
     missing = anatomy.peak_bytes - (anatomy.limit_bytes or 0)
     enough = [each for each in anatomy.savings if each.saved_bytes >= missing]
     leaner = [each for each in anatomy.savings if each.kind == "optimizer"]

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from jupyter_memlens._evidence.paths import ITEM, Path, Step
-from jupyter_memlens._heap.graphs import Graph, measure_graphs
+from jupyter_memlens._heap.graphs import Graph, GraphWalk
 from jupyter_memlens._heap.layouts import Layout, layout_of
 from jupyter_memlens._heap.references import references_of
 from jupyter_memlens._heap.roots import USERS_ONLY, Named, Reach, Scope, current_modules, unowned
@@ -317,8 +317,8 @@ class _Walk:
         order = sorted(self._histories, key=lambda node: (node in late, len(self._histories[node]) < 3))
         groups = [list(self._histories[node].values()) for node in order]
         seconds = max(self._deadline - time.thread_time(), self._limits.seconds / 2)
-        graphs = measure_graphs(groups, self._scales.buffers, seconds=seconds, nodes=self._limits.objects // 3)
-        self._record_graphs(graphs, order)
+        walk = GraphWalk(self._scales.buffers, seconds, self._limits.objects // 3)
+        self._record_graphs(list(map(walk.measure, groups)), order)
 
     def _record_graphs(self, graphs: list[Graph], nodes: list[Node]) -> None:
         reader = self._reader

@@ -60,7 +60,7 @@ class GrowthHistory:
         return frozenset(holding.path[0].name for holding in self.holdings.values() if not holding.is_owned)
 
     def has_unmeasured_graph(self) -> bool:
-        """One that grows and is too deep to walk here. It explains any growth, and more looks would add nothing."""
+        """One that grows and is too large to walk whole. It explains any growth, and more looks would add nothing."""
         return any(each.is_graph and each.spans_passes and not each.exact for each in self.holdings.values())
 
     def explained(self) -> float:

@@ -65,10 +65,6 @@ class Meter:
         self.sees_heap = self._heap.at(self.memory.private) is not None
         self.read(fresh=True)
 
-    def close(self) -> None:
-        self._process.close()
-        self._throttle.close()
-
     def read_host(self) -> Memory:
         memory = self._process.read()
         # Where the system charges the process for a device's memory, the two have to be of the same moment.

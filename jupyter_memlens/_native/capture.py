@@ -7,6 +7,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from jupyter_memlens._runtime.signals import signals_blocked
+
 _RARELY = 60_000  # milliseconds between memray's own readings of RSS, which are of no use here
 
 
@@ -32,7 +34,8 @@ class Capture:
             memory_interval_ms=_RARELY,
             file_format=memray.FileFormat.AGGREGATED_ALLOCATIONS,
         )
-        self._tracker.__enter__()
+        with signals_blocked():  # it starts a thread
+            self._tracker.__enter__()
         # Its profile function only gives Python stacks. It slows every call, and makes numpy's `resize` refuse.
         sys.setprofile(None)
 

@@ -8,9 +8,13 @@ extension hides, and which elsewhere takes the HTML's place if it works.
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import os
 import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from concurrent.futures import TimeoutError as FutureTimeout
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -25,6 +29,7 @@ from jupyter_memlens._views.text import progress_line, render_text
 if TYPE_CHECKING:
     from jupyter_memlens._views.widget import ReportWidget
 
+_SENDING_SECONDS = 1  # after which the sampler goes on, and the update is sent when its turn comes
 # The HTML cannot learn that its kernel has died.
 _IF_KILLED = (
     '<div style="color:#80868f;font-size:12px;padding:2px 16px">'
@@ -55,9 +60,13 @@ class CellDisplay:
             self._live.open(data)
 
     def update(self, data: ReportData) -> None:
+        if live := self._live:
+            live.on_kernels_thread(functools.partial(self._send, live.bundle(data)))
+
+    def _send(self, bundle: Bundle) -> None:
         with self._lock:
             if self._live:
-                self._live.update(data)
+                self._live.update(bundle)
 
     def close(self, data: ReportData) -> None:
         with self._lock:
@@ -80,7 +89,7 @@ class _LiveView:
 
     def open(self, data: ReportData) -> None:
         self._outlet.flush_streams()
-        self._outlet.show(self._id, self._bundle(data))
+        self._outlet.show(self._id, self.bundle(data))
         if _wants_widget(self._shell):
             with contextlib.suppress(Exception):  # the HTML does without it
                 self._open_widget()
@@ -93,12 +102,30 @@ class _LiveView:
         bundle, metadata = shown if isinstance(shown, tuple) else (shown, {})
         self._outlet.show(self._widget_id, {**bundle, **BLANK, MIME_TYPE: {}}, metadata)
 
-    def _bundle(self, data: ReportData) -> Bundle:
+    def bundle(self, data: ReportData) -> Bundle:
         html = f'<div class="{self._id}">{render_html(data)}{_IF_KILLED}</div>'
         return {MIME_TYPE: presented(data), "text/html": html, "text/plain": progress_line(data)}
 
-    def update(self, data: ReportData) -> None:
-        bundle = self._bundle(data)
+    def on_kernels_thread(self, send: Callable[[], None]) -> None:
+        """Runs it on the thread that sends the kernel's output. ipykernel would list ours, and keep a socket for it."""
+        loop = getattr(getattr(self._shell.display_pub.pub_socket, "io_thread", None), "io_loop", None)
+        if loop is None:
+            send()
+            return
+        sent: Future[None] = Future()
+
+        def send_and_tell() -> None:
+            try:
+                send()
+                sent.set_result(None)
+            except Exception as error:
+                sent.set_exception(error)
+
+        loop.add_callback(send_and_tell)
+        with contextlib.suppress(FutureTimeout):
+            sent.result(_SENDING_SECONDS)
+
+    def update(self, bundle: Bundle) -> None:
         if self._outlet.shows(self._id) or not self._outlet.is_diverted():
             self._outlet.show(self._id, bundle)
         if self._widget:

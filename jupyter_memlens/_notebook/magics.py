@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -159,10 +158,10 @@ class MemlensMagics(Magics):
         return value
 
     def _release(self) -> str:
-        with contextlib.closing(Meter(Budget())) as meter:
-            before = meter.settle(for_frees=True)
-            self._host.release()
-            freed = before.in_use - meter.settle(for_frees=True).in_use
+        meter = Meter(Budget())
+        before = meter.settle(for_frees=True)
+        self._host.release()
+        freed = before.in_use - meter.settle(for_frees=True).in_use
         return f"Dropped Out, _, printed text and the last traceback: {format_bytes(max(0, freed))} came back."
 
 

@@ -7,7 +7,7 @@ import re
 from pathlib import Path, PurePosixPath
 from typing import Protocol
 
-from jupyter_memlens._probes.procfs import OpenFile, number, read_once
+from jupyter_memlens._probes.procfs import number, read_once, read_status
 
 _UNLIMITED = 2**60  # v1 writes about 2**63 for no limit, and v2 writes "max"
 
@@ -17,8 +17,6 @@ class Cgroup(Protocol):
 
     def headroom(self, free_swap: int) -> int | None:
         """None once the group is gone."""
-
-    def close(self) -> None: ...
 
 
 def open_cgroups(proc: Path, root: Path) -> list[Cgroup]:
@@ -82,12 +80,12 @@ def _v1_limit(folder: Path, *, top: bool) -> int:
 class _V1:
     def __init__(self, folder: Path, total: int) -> None:
         self.total = total
-        self._stat = OpenFile(folder / "memory.stat")
+        self._stat = folder / "memory.stat"
         self._swaps = _setting(folder / "memory.swappiness") > 0
-        self._with_swap = number(self._stat.read(), b"hierarchical_memsw_limit ", _UNLIMITED)
+        self._with_swap = number(read_status(self._stat), b"hierarchical_memsw_limit ", _UNLIMITED)
 
     def headroom(self, free_swap: int) -> int | None:
-        stat = self._stat.read()
+        stat = read_status(self._stat)
         if not stat:
             return None
         # usage_in_bytes would include the kernel's directory caches, which v1 does not list as reclaimable.
@@ -95,32 +93,25 @@ class _V1:
         headroom = self.total - used + (free_swap if self._swaps else 0)
         return min(headroom, self._with_swap - used - number(stat, b"total_swap "))
 
-    def close(self) -> None:
-        self._stat.close()
-
 
 class _V2:
     def __init__(self, folder: Path, hierarchy: list[Path], setting: str = "memory.max") -> None:
         self.total = _setting(folder / setting)
-        self._current = OpenFile(folder / "memory.current")
-        self._stat = OpenFile(folder / "memory.stat")
+        self._current = folder / "memory.current"
+        self._stat = folder / "memory.stat"
         # Swap may be limited at another level than memory.
         self._swap_limits = [
-            (limit, OpenFile(level / "memory.swap.current"))
+            (limit, level / "memory.swap.current")
             for level in hierarchy
             if (limit := _setting(level / "memory.swap.max")) < _UNLIMITED
         ]
 
     def headroom(self, free_swap: int) -> int | None:
-        current, stat = self._current.read(), self._stat.read()
+        current, stat = read_status(self._current), read_status(self._stat)
         if not current or not stat:
             return None
         # "file" would include shared memory, which cannot be dropped.
         reclaimable = sum(number(stat, key) for key in (b"active_file ", b"inactive_file ", b"slab_reclaimable "))
         for limit, swapped in self._swap_limits:
-            free_swap = free_swap and min(free_swap, max(0, limit - number(swapped.read(), b"")))
+            free_swap = free_swap and min(free_swap, max(0, limit - number(read_status(swapped), b"")))
         return self.total - max(0, number(current, b"") - reclaimable) + free_swap
-
-    def close(self) -> None:
-        for file in (self._current, self._stat, *(swapped for _, swapped in self._swap_limits)):
-            file.close()

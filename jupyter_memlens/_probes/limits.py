@@ -8,7 +8,7 @@ from typing import NamedTuple
 import psutil
 
 from jupyter_memlens._probes.cgroups import open_cgroups, open_throttles
-from jupyter_memlens._probes.procfs import KIB, OpenFile, linux_readers, number, read_once
+from jupyter_memlens._probes.procfs import KIB, linux_readers, number, read_once, read_status
 
 _STRICT_OVERCOMMIT = 2
 
@@ -25,7 +25,7 @@ class LimitProbe:
 
     def __init__(self, root: str | Path = "/") -> None:
         proc = Path(root, "proc")
-        self._meminfo = OpenFile(proc / "meminfo") if linux_readers() else None
+        self._meminfo = proc / "meminfo" if linux_readers() else None
         self._cgroups = open_cgroups(proc, Path(root)) if linux_readers() else []
         self._overcommits = number(read_once(proc / "sys/vm/overcommit_memory"), b"") != _STRICT_OVERCOMMIT
         self.machine_bytes = self._read_machine()[0].total
@@ -39,15 +39,9 @@ class LimitProbe:
                 nearest = Limit("the cgroup", cgroup.total, max(0, headroom), kills=True)
         return nearest
 
-    def close(self) -> None:
-        for cgroup in self._cgroups:
-            cgroup.close()
-        if self._meminfo is not None:
-            self._meminfo.close()
-
     def _read_machine(self) -> tuple[Limit, int]:
         """The machine's limit, and its free swap."""
-        text = self._meminfo.read() if self._meminfo else b""
+        text = read_status(self._meminfo) if self._meminfo else b""
         if b"MemAvailable:" not in text:
             return _read_machine_portably(), 0
         free_swap = number(text, b"SwapFree:") * KIB
@@ -65,10 +59,6 @@ class ThrottleProbe:
         """Swap does not count: the crawl begins where the swapping does."""
         sizes = (cgroup.headroom(free_swap=0) for cgroup in self._cgroups)
         return min((max(0, size) for size in sizes if size is not None), default=None)
-
-    def close(self) -> None:
-        for cgroup in self._cgroups:
-            cgroup.close()
 
 
 def _read_machine_portably() -> Limit:

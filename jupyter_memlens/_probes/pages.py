@@ -8,8 +8,10 @@ import re
 import sys
 from bisect import bisect_right
 from collections.abc import Iterator
+from contextlib import closing
 
 from jupyter_memlens._probes.procfs import read_once
+from jupyter_memlens._runtime.descriptors import OwnDescriptor, open_file
 
 _ANONYMOUS = re.compile(rb"^([0-9a-f]+)-([0-9a-f]+) rw-p \S+ 00:00 0 ", re.MULTILINE)
 _ENTRY_BYTES = 8
@@ -57,7 +59,7 @@ class PageMap:
 
 def _read_chunks(pid: int) -> Iterator[tuple[int, bytes]]:
     pages_left = _MOST_PAGES
-    with open(f"/proc/{pid}/pagemap", "rb", buffering=0) as file:
+    with closing(OwnDescriptor(open_file(f"/proc/{pid}/pagemap"))) as file:
         for bounds in _ANONYMOUS.findall(read_once(f"/proc/{pid}/maps")):
             first, end = (int(address, 16) // mmap.PAGESIZE for address in bounds)
             for start in range(first, min(end, first + pages_left), _CHUNK):

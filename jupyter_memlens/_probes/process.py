@@ -13,7 +13,7 @@ import psutil
 
 from jupyter_memlens._probes import darwin
 from jupyter_memlens._probes.devices import DeviceMemory
-from jupyter_memlens._probes.procfs import KIB, OpenFile, linux_readers, number, read_once
+from jupyter_memlens._probes.procfs import KIB, linux_readers, number, read_once, read_status
 
 _STATUS = re.compile(
     rb"\nVmHWM:\s*(\d+).*?\nRssAnon:\s*(\d+) kB\nRssFile:\s*(\d+) kB\nRssShmem:\s*(\d+)"
@@ -41,8 +41,6 @@ class ProcessProbe(Protocol):
     def read(self) -> Memory:
         """The memory now, or the last good reading where there is none."""
 
-    def close(self) -> None: ...
-
 
 def open_process_probe(folder: str = "/proc/self") -> ProcessProbe:
     if linux_readers():
@@ -50,7 +48,6 @@ def open_process_probe(folder: str = "/proc/self") -> ProcessProbe:
             probe = kind(folder)
             if probe.read().private:
                 return probe
-            probe.close()
     return _PortableProbe()
 
 
@@ -93,19 +90,16 @@ class _LinuxProbe:
     blind_spots: str | None = None
 
     def __init__(self, folder: str) -> None:
-        self._status = OpenFile(f"{folder}/status")
+        self._status = f"{folder}/status"
         self._last = Memory(0, 0, 0, 0)
 
     def read(self) -> Memory:
-        match = _STATUS.search(self._status.read())
+        match = _STATUS.search(read_status(self._status))
         if match is None:
             return self._last
         high_water, anonymous, file_backed, shared, data, swapped = (int(size) * KIB for size in match.groups())
         self._last = memory = Memory(anonymous + swapped, shared, file_backed, high_water, data)
         return memory
-
-    def close(self) -> None:
-        self._status.close()
 
 
 class _SandboxProbe:
@@ -117,12 +111,12 @@ class _SandboxProbe:
     )
 
     def __init__(self, folder: str) -> None:
-        self._status, self._smaps = OpenFile(f"{folder}/status"), f"{folder}/smaps"
+        self._status, self._smaps = f"{folder}/status", f"{folder}/smaps"
         self._split = 0, 0, False  # resident and anonymous bytes, and whether files had most of the last change
         self._due_at = 0.0
 
     def read(self) -> Memory:
-        resident = number(self._status.read(), b"VmRSS:") * KIB or self._split[0]
+        resident = number(read_status(self._status), b"VmRSS:") * KIB or self._split[0]
         moved = abs(resident - self._split[0])
         if moved > _SMAPS_LEAP or (moved > _SMAPS_STEP and perf_counter() > self._due_at):
             self._read_smaps(resident)
@@ -138,9 +132,6 @@ class _SandboxProbe:
         files_are_moving = resident_then > 0 and 2 * abs(anonymous - anonymous_then) < abs(resident - resident_then)
         self._split = resident, anonymous, files_are_moving
         self._due_at = began + (perf_counter() - began) / _SMAPS_SHARE
-
-    def close(self) -> None:
-        self._status.close()
 
 
 class _PortableProbe:
@@ -158,6 +149,3 @@ class _PortableProbe:
             info = self._process.memory_info()
             self._last = split_memory(info, darwin.footprint(self._process.pid), darwin.file_backed())
         return self._last
-
-    def close(self) -> None:
-        """psutil keeps nothing open."""

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import ctypes
 import io
 import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
+
+from jupyter_memlens._runtime import descriptors
 
 KIB = 1024
 
@@ -17,11 +21,52 @@ def linux_readers() -> bool:
 
 def read_once(path: str | Path) -> bytes:
     """The file's content, or nothing where it has vanished or is forbidden."""
+    return _read(path, _to_the_end)
+
+
+def read_status(path: str | Path) -> bytes:
+    """The same for a file that comes whole in one read. A sampler waits for the GIL after each."""
+    return _read(path, _in_one_piece)
+
+
+def _read(path: str | Path, read: Callable[[int], bytes]) -> bytes:
     try:
-        with open(path, "rb", buffering=0) as file:
-            return file.readall()
+        descriptor = descriptors.open_file(path)
     except OSError:
         return b""
+    try:
+        return read(descriptor)
+    except OSError:
+        return b""
+    finally:
+        descriptors.close(descriptor)
+
+
+def _to_the_end(descriptor: int) -> bytes:
+    return io.FileIO(descriptor, closefd=False).readall()
+
+
+def _in_one_piece(descriptor: int) -> bytes:
+    size = 4096
+    while len(text := os.pread(descriptor, size, 0)) == size:
+        size *= 2
+    return text
+
+
+class _Matches(ctypes.Structure):
+    """`glob_t`, with room for the fields that are not read."""
+
+    _fields_ = (("count", ctypes.c_size_t), ("paths", ctypes.POINTER(ctypes.c_char_p)), ("rest", ctypes.c_char * 128))
+
+
+def matching(pattern: str) -> list[str]:
+    """The paths that match a shell pattern. `os.listdir` would let other threads run while it has a low descriptor."""
+    matches = _Matches()
+    try:
+        descriptors.libc.glob(os.fsencode(pattern), 0, None, ctypes.byref(matches))
+        return [os.fsdecode(matches.paths[index]) for index in range(matches.count)]
+    finally:
+        descriptors.libc.globfree(ctypes.byref(matches))
 
 
 def number(text: bytes, key: bytes, default: int = 0) -> int:
@@ -29,30 +74,3 @@ def number(text: bytes, key: bytes, default: int = 0) -> int:
     start = (b"\n" + text).find(b"\n" + key)
     words = text[start + len(key) : start + len(key) + 40].split(None, 1) if start >= 0 else []
     return int(words[0]) if words and words[0].isdigit() else default
-
-
-class OpenFile:
-    """A file that is read again and again. It has no position, so threads need no lock."""
-
-    def __init__(self, path: str | Path) -> None:
-        self._size = 4096
-        try:
-            self._file: io.FileIO | None = io.FileIO(path)
-        except OSError:
-            self._file = None
-
-    def read(self) -> bytes:
-        """The content now, or nothing once the file is closed or gone."""
-        if sys.platform == "win32" or self._file is None:
-            return b""
-        size = self._size
-        try:
-            while len(text := os.pread(self._file.fileno(), size, 0)) == size:
-                self._size = size = size * 2
-        except (OSError, ValueError):
-            return b""
-        return text
-
-    def close(self) -> None:
-        if self._file is not None:
-            self._file.close()

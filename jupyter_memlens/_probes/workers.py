@@ -12,7 +12,7 @@ import psutil
 
 from jupyter_memlens._probes import darwin
 from jupyter_memlens._probes.process import split_memory, unique_bytes
-from jupyter_memlens._probes.procfs import KIB, linux_readers, number, read_once
+from jupyter_memlens._probes.procfs import KIB, linux_readers, matching, number, read_once
 
 
 class Worker(NamedTuple):
@@ -68,11 +68,7 @@ def _descendants_by_procfs() -> list[int]:
 
 
 def _children(pid: int) -> set[int]:
-    try:
-        threads = os.listdir(f"/proc/{pid}/task")
-    except OSError:
-        return set()
-    return {int(child) for thread in threads for child in read_once(f"/proc/{pid}/task/{thread}/children").split()}
+    return {int(child) for path in matching(f"/proc/{pid}/task/*/children") for child in read_once(path).split()}
 
 
 def _descendants_by_psutil() -> list[int]:

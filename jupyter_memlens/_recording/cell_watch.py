@@ -21,6 +21,7 @@ from jupyter_memlens._recording.supplements import Options
 from jupyter_memlens._runtime.faults import Faults
 from jupyter_memlens._runtime.frames import frames_from, is_import, places_of, users_lines
 from jupyter_memlens._runtime.main_thread import run_in_main
+from jupyter_memlens._runtime.threads import UnlistedThread
 from jupyter_memlens._source.identity import identified
 from jupyter_memlens._source.ownership import Owner, is_users, owner_of
 from jupyter_memlens._storage.journal import Journal
@@ -66,8 +67,7 @@ class CellWatch:
         self.cell: WatchedCell | None = None
         self._has_cell = threading.Event()
         self._closed = threading.Event()
-        self._thread = threading.Thread(target=self._run, name="memlens-auto", daemon=True)
-        self._thread.start()
+        self._thread = UnlistedThread(self._run)
 
     def begin(self, label: str, cell_id: str | None, first_line: str) -> None:
         started, now = datetime.datetime.now().astimezone().isoformat(timespec="seconds"), perf_counter()
@@ -101,8 +101,6 @@ class CellWatch:
         self._closed.set()
         self._has_cell.set()
         self._thread.join(timeout=5)
-        self.guard.close()
-        self.meter.close()
 
     def _run(self) -> None:
         while self._has_cell.wait() and not self._closed.wait(self._wait()):

@@ -33,19 +33,12 @@ class Guard:
         self.machine_bytes = self._probe.machine_bytes
         self._real = self._probe.read(), meter.used, perf_counter()
         real = self._real[0]
-        try:
-            self._limit = None if limit is None else _checked(limit, real.total, meter.used)
-        except ValueError:
-            self.close()
-            raise
+        self._limit = None if limit is None else _checked(limit, real.total, meter.used)
         self._guards_real = real.kills and (limit is None or self._limit is not None)
         # The reserves leave room for the diagnosis. A run that begins inside one may still use half of what is left.
         self._real_reserve = min(max(48 * MB, real.total // 50), 400 * MB, real.headroom // 2)
         self._reserve = min(max(32 * MB, self._limit // 50), (self._limit - meter.used) // 2) if self._limit else 0
         self._used_at_stop: int | None = None
-
-    def close(self) -> None:
-        self._probe.close()
 
     def _real_headroom(self) -> int:
         real, used_then, read_at = self._real

@@ -72,11 +72,9 @@ class Recorder:
         self.holdings: list[Holding] = []
         self._budget, self._events = Budget(), open_events()
         self.tracker = LoopTracker(self.faults)
-        with contextlib.ExitStack() as stack:
-            self._meter = stack.enter_context(contextlib.closing(Meter(self._budget)))
-            self._guard = stack.enter_context(contextlib.closing(Guard(self._meter, options.limit)))
-            self._assemble(options)
-            self._probes = stack.pop_all()
+        self._meter = Meter(self._budget)
+        self._guard = Guard(self._meter, options.limit)
+        self._assemble(options)
         if not interpreter.IS_KNOWN:
             self.faults.note(interpreter.UNKNOWN_NOTE)
 
@@ -175,7 +173,7 @@ class Recorder:
         """Always gives a report, and leaves nothing behind."""
         Recorder.current = None
         status, report = status_of(error), self._concluded
-        with contextlib.closing(self._probes), self.faults.noted("writing the report"):
+        with self.faults.noted("writing the report"):
             self._halt()
             report = report or self.so_far(status)
         self._tell_supplements(lambda each: each.close())

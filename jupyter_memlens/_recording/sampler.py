@@ -29,6 +29,7 @@ from jupyter_memlens._runtime.faults import Faults
 from jupyter_memlens._runtime.frames import places_of, users_lines
 from jupyter_memlens._runtime.main_thread import forget_pending_calls, run_in_main
 from jupyter_memlens._runtime.tensors import tensor_class
+from jupyter_memlens._runtime.threads import UnlistedThread
 from jupyter_memlens._source.ownership import is_ours
 from jupyter_memlens._units import GB
 
@@ -67,12 +68,12 @@ class Sampler:
         self.timeline = BoundedTimeline()  # over time, for a run with no loop
         self.called_loops: CalledLoops | None = None
         self._watched_thread = threading.get_ident()
-        self._is_main = threading.current_thread() is threading.main_thread()
+        self._is_main = self._watched_thread == threading.main_thread().ident
         self._opened: list[Window] = []
         self._window = self._meter.open_window()
         self._stopping = threading.Lock()  # lighter to wait on than an Event
         self._stopping.acquire()
-        self._thread = threading.Thread(target=self._run, name="memlens-sampler", daemon=True)
+        self._thread: UnlistedThread | None = None
         self._stack_sampled_at = self._published_at = 0.0
         self._activity = perf_counter(), process_time(), True  # when it was last judged, and whether it was busy
         self.add_row()
@@ -80,12 +81,12 @@ class Sampler:
     def start(self) -> None:
         mark_callbacks()
         self._stack_sampled_at = self._published_at = perf_counter()
-        self._thread.start()
+        self._thread = UnlistedThread(self._run)
 
     def stop(self) -> None:
         if self._stopping.locked():
             self._stopping.release()
-        if self._thread.is_alive():
+        if self._thread:
             self._thread.join(timeout=5)
         forget_pending_calls()
 

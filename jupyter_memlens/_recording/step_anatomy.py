@@ -7,7 +7,6 @@ from dataclasses import replace
 from itertools import dropwhile
 from types import FrameType
 
-from jupyter_memlens._anatomy.dry_run import dry_run
 from jupyter_memlens._anatomy.failure import FailedStep
 from jupyter_memlens._anatomy.parts import PassAnalysis
 from jupyter_memlens._anatomy.shortage import identities, measure_shortage, with_card_named
@@ -15,8 +14,9 @@ from jupyter_memlens._anatomy.steps import Steps
 from jupyter_memlens._anatomy.watcher import ACTIVITY, StepWatcher
 from jupyter_memlens._evidence.readings import HOST
 from jupyter_memlens._evidence.run import Evidence
-from jupyter_memlens._evidence.steps import Refusal, Shortage, StepParts
+from jupyter_memlens._evidence.steps import Refusal, Shortage, StepMoment, StepParts
 from jupyter_memlens._loops.loop import Loop
+from jupyter_memlens._model import Phase
 from jupyter_memlens._recording.guard import MemoryLimitExceeded
 from jupyter_memlens._recording.supplements import Run, Supplement
 from jupyter_memlens._runtime.collector import collector_paused
@@ -25,10 +25,8 @@ from jupyter_memlens._runtime.main_thread import run_in_main
 from jupyter_memlens._runtime.out_of_memory import refusal_in
 from jupyter_memlens._runtime.tensors import plain_tensors, tensor_class
 from jupyter_memlens._runtime.training import phase_of
-from jupyter_memlens._units import MB
 
 _MOST_RESTARTS = 4
-_ROOM_FOR_CHILD = 300 * MB  # a dry run copies the pages that it touches, and imports a part of torch
 _NO_EVENTS = "--peak measured no step, since a debugger or coverage tracer is installed and was left alone."
 _NO_STEP = "--peak found no step to measure: this thread called neither a torch module with parameters nor backward."
 _MISSED_TRAINING = (
@@ -127,23 +125,18 @@ class StepAnatomy(Supplement):
             step = FailedStep(self._steps, frames, self._run.setting.namespace, self._watcher.current)
             if refusal:
                 self._shortage = measure_shortage(refusal, step, frames, self._variables_before, instruments)
-            call = step.model_call(device)
-        dry = dry_run(call, self._steps.models) if call and self._has_room_for_child() else None
-        with plain_tensors():
-            analysis = step.analyse(dry, keeps_gradients=self._watcher.will_keep_gradients)
+            analysis = step.analyse(keeps_gradients=self._watcher.will_keep_gradients)
         self._keep_parts(analysis)
         is_watched = analysis is None or bool(analysis.seen.at_start)
         self._parts = [
             self._as_it_ran_out(each, is_watched=is_watched) if each.device == device else each for each in self._parts
         ]
 
-    def _has_room_for_child(self) -> bool:
-        headroom = self._run.guard.headroom()
-        return headroom.limit == "--limit" or headroom.size > _ROOM_FOR_CHILD
-
     def _as_it_ran_out(self, parts: StepParts, *, is_watched: bool) -> StepParts:
         """The error knows the device better than any reading."""
         shortage, parts = self._shortage, replace(parts, ran_out=True)
+        if shortage and shortage.phase and parts.basis == "partial":
+            parts = replace(parts, moments=[*parts.moments, _moment_of_refusal(parts, shortage, shortage.phase)])
         if shortage is None or (parts.device == HOST and is_watched):
             return parts
         parts = replace(parts, other=shortage.allocated - shortage.step)
@@ -168,3 +161,9 @@ class StepAnatomy(Supplement):
 
     def close(self) -> None:
         self._watcher.stop()
+
+
+def _moment_of_refusal(parts: StepParts, shortage: Shortage, phase: Phase) -> StepMoment:
+    """What the step held as it ran out, with what it was refused. Its peak is at least that."""
+    beside_weights = max(0, shortage.step - parts.parameters - parts.optimizer)
+    return StepMoment(phase, None, 0, 0, 0, beside_weights + (shortage.refusal.requested or 0))

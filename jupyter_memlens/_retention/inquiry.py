@@ -87,7 +87,7 @@ def _notes(regions: Regions) -> list[str]:
     if regions.is_partial:
         notes.append(
             f"The walk was cut short, at {regions.objects:,} objects: by an interrupt, its {SECONDS} s, another "
-            "thread's changes or a graph too deep to walk safely. Sizes are lower bounds, and keepers may be missing."
+            "thread's changes or the size of a graph. Sizes are lower bounds, and keepers may be missing."
         )
     if regions.is_sampled:
         notes.append("There are so many shared small objects that they were sampled, so sizes are estimates.")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -26,8 +25,7 @@ class Totals:
 
 
 def read_totals() -> Totals:
-    with contextlib.closing(open_process_probe()) as probe:
-        memory = probe.read()
+    memory = open_process_probe().read()
     found = read_devices()
     memory, devices = (
         without_devices(memory, found),

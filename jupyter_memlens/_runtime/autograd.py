@@ -7,7 +7,7 @@ from types import CodeType
 from typing import Any
 
 from jupyter_memlens._runtime.dynamo import never_compiled
-from jupyter_memlens._runtime.tensors import TensorReader
+from jupyter_memlens._runtime.graph_links import node_of
 from jupyter_memlens._source.ownership import package_of
 
 
@@ -35,11 +35,11 @@ class SavedValues:
 
 
 class BackwardHook:
-    """Reading `grad_fn` counts toward the depth at which freeing a graph crashes, so callers make few of these."""
+    """Calls a function when a backward pass reaches a tensor. It keeps neither the tensor nor its graph alive."""
 
     def __init__(self, tensor: Any, on_backward: Callable[[], None]) -> None:
         self._on_backward = on_backward
-        node = TensorReader().field(tensor, "grad_fn")
+        node = node_of(tensor)
         self._handle = None if node is None else node.register_prehook(self._fire)
 
     @never_compiled

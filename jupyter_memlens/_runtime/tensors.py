@@ -42,13 +42,20 @@ def is_module_call(code: CodeType) -> bool:
 
 @contextlib.contextmanager
 def plain_tensors() -> Iterator[None]:
-    """Keeps subclasses and modes from seeing what is read."""
+    """Keeps subclasses, modes and `torch.jit.trace` from seeing what is read."""
     if tensor_class() is None:
         yield
         return
     core = sys.modules["torch._C"]
-    with core.DisableTorchFunction(), core._DisableTorchDispatch():
-        yield
+    trace = core._get_tracing_state()
+    try:
+        if trace:  # it would record each reading of a shape in the traced graph
+            core._set_tracing_state(None)
+        with core.DisableTorchFunction(), core._DisableTorchDispatch():
+            yield
+    finally:
+        if trace:
+            core._set_tracing_state(trace)
 
 
 class TensorReader:
@@ -65,7 +72,7 @@ class TensorReader:
             return None
 
     def has_history(self, tensor: Any) -> bool:
-        """Told without reading `grad_fn`, which is not free of consequences: see `graphs`."""
+        """Told without reading `grad_fn`, which is not free of consequences: see `graph_links`."""
         return self.field(tensor, "is_leaf") is False
 
     def shape(self, tensor: Any) -> list[int] | None:

@@ -8,9 +8,10 @@ import stat
 import sys
 import zlib
 from collections import Counter
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
+from jupyter_memlens._runtime.descriptors import OwnDescriptor, open_file
 from jupyter_memlens._units import MB
 
 MAX_RECORD_BYTES = 1 * MB
@@ -37,9 +38,9 @@ def write_record(path: Path, record: bytes) -> None:
     """Overwrite in place, behind a checksum: truncating or renaming would make ext4 flush to the disk each time."""
     if not _is_own_folder(path.parent):
         path.parent.mkdir(mode=0o700, parents=True)  # refuses where something else has the name
-    with open(os.open(path, os.O_WRONLY | os.O_CREAT | _FLAGS, 0o600), "wb") as file:
+    with closing(OwnDescriptor(open_file(path, os.O_WRONLY | os.O_CREAT | _FLAGS))) as file:
         if _is_own_file(file.fileno()):
-            file.write(b"%08x %b\n" % (zlib.crc32(record), record))
+            os.write(file.fileno(), b"%08x %b\n" % (zlib.crc32(record), record))
 
 
 def read_record(path: Path) -> bytes | None:

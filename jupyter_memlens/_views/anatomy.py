@@ -12,8 +12,11 @@ from jupyter_memlens._views.breakdown import Breakdown, Segment
 _Path = tuple[str, ...]
 _PHASES = {"forward": "the forward pass", "backward": "the backward pass", "optimizer": "the optimizer's update"}
 _BASES = {
-    "estimated": "The step ran out before its end, so the rest of it is worked out from the shapes of its tensors.",
-    "partial": "Only a part of the step could be seen, so the activations and the peak are lower bounds.",
+    "estimated": "The step ran out before its end, so the rest of it is estimated from the part that finished.",
+    "partial": (
+        "Only a part of the step could be seen, so the activations and the peak are lower bounds. "
+        "One --peak step at a smaller batch gives the exact answer."
+    ),
 }
 
 

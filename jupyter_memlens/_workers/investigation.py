@@ -6,7 +6,6 @@ import contextlib
 import math
 import os
 import pickle
-import select
 import socket
 from collections.abc import Container
 from dataclasses import replace
@@ -23,7 +22,7 @@ from jupyter_memlens._runtime.faults import Faults
 from jupyter_memlens._runtime.main_thread import run_in_main
 from jupyter_memlens._runtime.signals import DeferredSignals
 from jupyter_memlens._source.ownership import is_ours
-from jupyter_memlens._workers.messages import News
+from jupyter_memlens._workers.messages import Channel, News
 from jupyter_memlens._workers.own_size import OwnSize
 from jupyter_memlens._workers.scope import scope_in_worker
 from jupyter_memlens._workers.store_watch import StoreWatch
@@ -41,7 +40,7 @@ _MOST_HOLDINGS = 4
 class WorkerInvestigation:
     """`follow` only reads the worker's size. Its objects are read on its main thread, between two bytecodes."""
 
-    def __init__(self, connection: socket.socket) -> None:
+    def __init__(self, connection: Channel) -> None:
         self._connection, self._pid = connection, os.getpid()
         self._news = News()
         self._first: Census | None = None
@@ -53,11 +52,10 @@ class WorkerInvestigation:
 
     def follow(self) -> None:
         """Until the parent hangs up."""
-        hang_up, began = select.poll(), perf_counter()
-        hang_up.register(self._connection, select.POLLIN)
+        began = perf_counter()
         wait = _SHORTEST_WAIT
         try:
-            while not (self._news.fault or hang_up.poll(1000 * wait)):
+            while not (self._news.fault or self._connection.wait(wait)):
                 self._check_growth()
                 wait = max(_SHORTEST_WAIT, min(_LONGEST_WAIT, _WAIT_SHARE * (perf_counter() - began)))
         finally:
@@ -137,8 +135,9 @@ class WorkerInvestigation:
 
     def _send(self) -> None:
         """A message that does not fit is dropped: the next one has it all."""
-        with contextlib.suppress(OSError, RuntimeError):  # the other thread has changed it meanwhile
-            self._connection.send(pickle.dumps(self._news), socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)
+        # RuntimeError where the other thread has changed it meanwhile.
+        with contextlib.suppress(OSError, RuntimeError), self._connection.as_socket() as connection:
+            connection.send(pickle.dumps(self._news), socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)
 
 
 def _scaled_up(holding: Holding, census: Census) -> Holding:

@@ -12,7 +12,7 @@ import psutil
 
 from jupyter_memlens._evidence.workers import Obstacle
 from jupyter_memlens._workers.listener import can_listen
-from jupyter_memlens._workers.messages import LARGEST_MESSAGE, News, address_of, new_socket, peer_of
+from jupyter_memlens._workers.messages import LARGEST_MESSAGE, Channel, News, address_of
 
 _LATELY = 0.2  # of the time that the worker has been followed
 _SLOWEST_PACE = 0.5  # of its average; one late message may only tell of noise on top of earlier growth
@@ -21,7 +21,7 @@ _SLOWEST_PACE = 0.5  # of its average; one late message may only tell of noise o
 class WorkerLink:
     """Connecting is the request to look, and hanging up the request to stop. Nothing here waits."""
 
-    def __init__(self, pid: int, connection: socket.socket) -> None:
+    def __init__(self, pid: int, connection: Channel) -> None:
         self.pid, self._connection = pid, connection
         self.news = News()
         self.is_open = True
@@ -36,7 +36,7 @@ class WorkerLink:
     def receive(self) -> None:
         while self.is_open:
             try:
-                message = self._connection.recv(LARGEST_MESSAGE)
+                message = os.read(self._connection.fileno(), LARGEST_MESSAGE)
             except BlockingIOError:
                 return
             except OSError:
@@ -50,19 +50,21 @@ class WorkerLink:
 
     def close(self) -> None:
         self.is_open = False
-        with contextlib.suppress(OSError), self._connection:
-            self._connection.shutdown(socket.SHUT_RDWR)  # workers forked since then have the descriptor too
+        with contextlib.suppress(OSError), self._connection.as_socket() as connection:
+            connection.shutdown(socket.SHUT_RDWR)  # workers forked since then have the descriptor too
+        self._connection.close()
 
 
 def connect_to(pid: int) -> WorkerLink | Obstacle | None:
     """None for a worker that has ended."""
     if not can_listen():
         return _obstacle_in(pid)
-    connection = new_socket()
-    connection.setblocking(False)
-    if connection.connect_ex(address_of(pid, os.getpid())) == 0 and peer_of(connection) == pid:
-        return WorkerLink(pid, connection)
-    connection.close()
+    channel = Channel.create()
+    with contextlib.suppress(OSError), channel.as_socket() as connection:
+        connection.connect(address_of(pid, os.getpid()))
+        if channel.peer() == pid:
+            return WorkerLink(pid, channel)
+    channel.close()
     return _obstacle_in(pid)
 
 

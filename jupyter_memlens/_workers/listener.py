@@ -7,19 +7,17 @@ from __future__ import annotations
 
 import contextlib
 import os
-import socket
 import sys
 
 from jupyter_memlens._runtime import interpreter
-from jupyter_memlens._runtime.forking import can_fork
 from jupyter_memlens._runtime.main_thread import forget_pending_calls
-from jupyter_memlens._runtime.signals import start_unlisted_thread
+from jupyter_memlens._runtime.threads import UnlistedThread
 from jupyter_memlens._workers.investigation import WorkerInvestigation
-from jupyter_memlens._workers.messages import address_of, new_socket, peer_of
+from jupyter_memlens._workers.messages import Channel, address_of
 
 
 def can_listen() -> bool:
-    return can_fork() and interpreter.IS_KNOWN
+    return sys.platform == "linux" and interpreter.IS_KNOWN
 
 
 def listen_in_future_workers() -> None:
@@ -35,18 +33,17 @@ def _start() -> None:
     forget_pending_calls()
     parent = os.getppid()
     with contextlib.suppress(OSError, RuntimeError):  # out of descriptors or threads: the worker goes without
-        server = new_socket()
-        server.settimeout(None)
-        server.bind(address_of(os.getpid(), parent))
-        server.listen()
-        start_unlisted_thread(lambda: _serve(server, parent))
+        server = Channel.create()
+        with server.as_socket() as listening:
+            listening.bind(address_of(os.getpid(), parent))
+            listening.listen()
+        UnlistedThread(lambda: _serve(server, parent))
 
 
-def _serve(server: socket.socket, parent: int) -> None:
+def _serve(server: Channel, parent: int) -> None:
     """Nothing that goes wrong here may show in the worker's output."""
     with contextlib.suppress(Exception):
-        while True:
-            connection, _ = server.accept()
-            with connection:
-                if peer_of(connection) == parent:
+        while server.wait():
+            with contextlib.closing(server.accept()) as connection:
+                if connection.peer() == parent:
                     WorkerInvestigation(connection).follow()

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
+import select
 import socket
 import struct
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from jupyter_memlens._evidence.holdings import Holding
 from jupyter_memlens._evidence.paths import Path
 from jupyter_memlens._evidence.traces import CodeLine
+from jupyter_memlens._runtime import descriptors
+from jupyter_memlens._runtime.descriptors import OwnDescriptor, made_by
 from jupyter_memlens._units import format_bytes
 
 LARGEST_MESSAGE = 1 << 17  # below the default size of a socket's buffer
@@ -45,17 +50,39 @@ class News:
         return min(kept, holding.capacity or kept)
 
 
-def new_socket() -> socket.socket:
-    """A message on it arrives whole or not at all, so neither side ever has to wait for the other."""
-    return socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+class Channel(OwnDescriptor):
+    """One end of a local socket. A message arrives whole or not at all, so neither side has to wait for the other."""
+
+    @classmethod
+    def create(cls) -> Channel:
+        return cls(made_by(descriptors.libc.socket, socket.AF_UNIX, socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK, 0))
+
+    @contextlib.contextmanager
+    def as_socket(self) -> Iterator[socket.socket]:
+        """Lends it to a socket object. One that was kept would close its number in the end, whoever had it then."""
+        borrower = socket.socket(fileno=self.fileno())
+        try:
+            borrower.setblocking(False)
+            yield borrower
+        finally:
+            borrower.detach()
+
+    def accept(self) -> Channel:
+        return Channel(made_by(descriptors.libc.accept, self.fileno(), None, None))
+
+    def wait(self, seconds: float | None = None) -> bool:
+        """Waits for a message, a caller or a hang-up, and tells whether there is one."""
+        poller = select.poll()
+        poller.register(self, select.POLLIN)
+        return bool(poller.poll(None if seconds is None else 1000 * seconds))
+
+    def peer(self) -> int:
+        """The pid at the other end. Anyone can bind or connect to our addresses, so each side asks the kernel."""
+        with self.as_socket() as connection:
+            credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
+        return int(_CREDENTIALS.unpack(credentials)[0])
 
 
 def address_of(pid: int, parent: int) -> str:
     """In Linux's abstract namespace, where it leaves no file behind."""
     return f"\0memlens-{parent}-{pid}"
-
-
-def peer_of(connection: socket.socket) -> int:
-    """Anyone can bind or connect to such an address, so each side checks the other's pid with the kernel."""
-    credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
-    return int(_CREDENTIALS.unpack(credentials)[0])

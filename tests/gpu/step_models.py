@@ -32,6 +32,51 @@ class Transformer(nn.Module):
         return torch.randint(500, (size, 32), device=device), torch.randint(500, (size * 32,), device=device)
 
 
+class Block(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first_norm, self.second_norm = nn.LayerNorm(64), nn.LayerNorm(64)
+        self.attention, self.projection = nn.Linear(64, 192), nn.Linear(64, 64)
+        self.mlp = nn.Sequential(nn.Linear(64, 256), nn.GELU(), nn.Linear(256, 64))
+
+    def forward(self, hidden):
+        heads = self.attention(self.first_norm(hidden)).unflatten(-1, (3, 4, 16)).permute(2, 0, 3, 1, 4)
+        mixed = F.scaled_dot_product_attention(*heads, is_causal=True).transpose(1, 2).flatten(2)
+        hidden = hidden + self.projection(mixed)
+        return hidden + self.mlp(self.second_norm(hidden))
+
+
+class Decoder(nn.Module):
+    """A language model whose blocks are all alike, with a last norm and a head of its own."""
+
+    def __init__(self, vocabulary=500):
+        super().__init__()
+        self.embedding = nn.Embedding(vocabulary, 64)
+        self.blocks = nn.Sequential(*(Block() for _ in range(8)))
+        self.norm, self.head = nn.LayerNorm(64), nn.Linear(64, vocabulary)
+
+    def forward(self, tokens):
+        return self.head(self.norm(self.blocks(self.embedding(tokens)))).flatten(0, 1)
+
+    def with_frozen_layers(self):
+        for block in self.blocks:
+            block.mlp.requires_grad_(False)
+        return self
+
+    batch = Transformer.batch
+
+
+class Deep(nn.Sequential):
+    """Its repeated layers have others between them."""
+
+    def __init__(self):
+        layers = [module for _ in range(16) for module in (nn.Linear(128, 128), nn.ReLU())]
+        super().__init__(nn.Linear(8, 128), nn.ReLU(), *layers, nn.Linear(128, 10), nn.Flatten(0, 1))
+
+    def batch(self, size, device="cpu"):
+        return torch.randn(size, 32, 8, device=device), torch.randint(10, (size * 32,), device=device)
+
+
 class ConvNet(nn.Sequential):
     def __init__(self):
         layers = []

@@ -5,6 +5,7 @@ from support.cells import MB
 from support.kernel import profiled
 
 SETUP = "model = {model}.to(DEVICE); optimizer = torch.optim.Adam(model.parameters())"
+REPEATING = "Transformer(widths=[256] * 6)"
 
 
 def run_out(kernel, cell, flags=""):
@@ -27,14 +28,14 @@ def held(report):
 @pytest.mark.parametrize(
     ("model", "size", "options", "flags", "phase"),
     [
-        ("Transformer()", 400, "", "--peak", "forward"),
-        ("Transformer()", 200, ", autocast=True", "", "forward"),
-        ("Transformer(reentrant=True)", 400, "", "", "forward"),
-        ("Transformer(widths=[64] * 12)", 100, "", "", "forward"),
-        ("ConvNet()", 2000, "", "", "forward"),
+        (REPEATING, 60, "", "--peak", "forward"),
+        (REPEATING, 100, ", autocast=True", "", "forward"),
+        ("Transformer(widths=[64] * 12)", 60, "", "", "forward"),
+        ("Decoder()", 100, "", "", "forward"),
+        ("Decoder(vocabulary=8000)", 100, "", "", "forward"),
         ("ConvNet()", 122, "", "--peak", None),
     ],
-    ids=["transformer", "autocast", "checkpointed", "more layers than a verdict needs", "conv net", "only just"],
+    ids=["transformer", "autocast", "more layers than a verdict needs", "decoder", "large vocabulary", "only just"],
 )
 def test_the_advised_batch_fits_and_half_as_much_again_does_not(cuda, model, size, options, flags, phase):
     cuda.run(SETUP.format(model=model) + "; leave_room(60_000_000)")
@@ -57,18 +58,23 @@ def test_a_small_step_tells_the_largest_batch(cuda, model, size):
     assert not fits(cuda, round(1.5 * anatomy["largest_batch"]))
 
 
-def test_a_step_that_ran_out_has_the_parts_of_a_whole_one(cuda):
-    cuda.run(SETUP.format(model="Transformer()") + "; leave_room(20_000_000)")
-    [anatomy] = run_out(cuda, "train(model, optimizer, 64)")["anatomy"]
-    cuda.run("leave_room(10**12); truth = count_parts(model, optimizer, lambda: train(model, optimizer, 64))")
+@pytest.mark.parametrize("options", ["", ", autocast=True"], ids=["float32", "autocast"])
+@pytest.mark.parametrize("model", [REPEATING, "Decoder()", "Decoder().with_frozen_layers()", "Deep()"])
+def test_a_step_that_ran_out_has_the_parts_of_a_whole_one(cuda, model, options):
+    step = f"train(model, optimizer, 128{options})"
+    cuda.run(SETUP.format(model=model) + f"; truth = count_parts(model, optimizer, lambda: {step})")
+    cuda.run(SETUP.format(model=model) + "; leave_room(truth['activations'] * 0.55)")
+    [anatomy] = run_out(cuda, step)["anatomy"]
     truth = cuda.value("truth")
     for part in ("parameters", "gradients", "optimizer", "activations"):
         assert anatomy[part] == pytest.approx(truth[part], rel=0.1), part
     assert anatomy["basis"] == "estimated"
-    assert truth["modules"][anatomy["modules"][0]["name"]] == max(truth["modules"].values())
+    first = anatomy["modules"][0]
+    inside = [size for name, size in truth["modules"].items() if f"{name}.".startswith(f"{first['name']}.")]
+    assert first["activations"] == pytest.approx(sum(inside), rel=0.1) or model == "Deep()"  # its ReLUs are siblings
 
 
-def test_finishing_the_step_runs_none_of_its_side_effects_again(cuda):
+def test_a_forward_pass_that_ran_out_is_not_run_again(cuda):
     cuda.run("""
         log = open("log.txt", "w", buffering=1)
         class Chatty(ConvNet):
@@ -80,7 +86,7 @@ def test_finishing_the_step_runs_none_of_its_side_effects_again(cuda):
         model = Chatty().to(DEVICE); optimizer = torch.optim.Adam(model.parameters()); leave_room(20_000_000)
     """)
     outcome = cuda.attempt(profiled("train(model, optimizer, 500)"))
-    assert cuda.report()["anatomy"][0]["basis"] == "estimated"
+    assert cuda.report()["anatomy"][0]["batch_size"] == 500
     assert (outcome.stream("stdout"), cuda.value("[model.calls, open('log.txt').read()]")) == (
         "forward\n",
         [1, "forward\n"],
@@ -96,7 +102,7 @@ def test_finishing_the_step_runs_none_of_its_side_effects_again(cuda):
     ],
     ids=["mapped file", "shared value", "pipe"],
 )
-def test_finishing_the_step_writes_to_nothing_that_a_fork_shares(cuda, setup, effect, count):
+def test_a_forward_pass_that_ran_out_has_its_effects_once(cuda, setup, effect, count):
     cuda.run(f"""
         import multiprocessing, numpy, os
         {setup}
@@ -110,17 +116,22 @@ def test_finishing_the_step_writes_to_nothing_that_a_fork_shares(cuda, setup, ef
     assert cuda.value(count) == 1
 
 
-def test_a_model_whose_shapes_depend_on_its_data_gets_lower_bounds(cuda):
-    cuda.run("""
-        class Ragged(Transformer):
-            def forward(self, tokens):
-                return super().forward(tokens[:, : 32 + tokens.max().item()])
-        model = Ragged().to(DEVICE); optimizer = torch.optim.Adam(model.parameters()); leave_room(20_000_000)
-    """)
-    report = run_out(cuda, "train(model, optimizer, 200)")
-    assert (report["anatomy"][0]["basis"], report["anatomy"][0]["largest_batch"]) == ("partial", None)
+@pytest.mark.parametrize(
+    ("model", "size"),
+    [("Transformer()", 60), ("Transformer(reentrant=True)", 400), ("ConvNet()", 2000), (REPEATING, 2000)],
+    ids=["layers that differ", "reentrant checkpoints", "conv net", "no layer finished"],
+)
+def test_a_step_whose_rest_cannot_be_told_gets_lower_bounds_and_a_way_to_the_answer(cuda, model, size):
+    cuda.run(SETUP.format(model=model) + "; leave_room(60_000_000)")
+    report = run_out(cuda, f"train(model, optimizer, {size})")
+    [anatomy] = report["anatomy"]
+    assert (anatomy["basis"], anatomy["batch_size"], anatomy["largest_batch"]) == ("partial", size, None)
     assert "needs at least" in report["summary"]
-    assert report["findings"][0]["advice"].startswith("Halve the batch")
+    assert "One --peak step" in report["findings"][0]["advice"]
+    cuda.run("%memlens release")
+    largest = cuda.profile("train(model, optimizer, 8, 2)", "--peak")["anatomy"][0]["largest_batch"]
+    assert fits(cuda, largest)
+    assert not fits(cuda, round(1.5 * largest))
 
 
 def test_where_no_batch_is_small_enough_the_optimizer_is_blamed(cuda):
@@ -133,12 +144,14 @@ def test_where_no_batch_is_small_enough_the_optimizer_is_blamed(cuda):
     assert fits(cuda, 4)
 
 
-def test_inference_that_runs_out_gets_a_batch_that_fits(cuda):
+def test_inference_that_runs_out_gets_a_batch_that_fits_from_a_smaller_step(cuda):
     cuda.run("model = ConvNet().to(DEVICE).eval(); leave_room(60_000_000)")
     cell = "with torch.no_grad():\n    model(model.batch({}, DEVICE)[0])"
     [anatomy] = run_out(cuda, cell.format(1000))["anatomy"]
-    assert (anatomy["activations"], anatomy["gradients"]) == (0, 0)
+    assert (anatomy["activations"], anatomy["gradients"], anatomy["basis"]) == (0, 0, "partial")
+    assert anatomy["peak_bytes"] > anatomy["limit_bytes"]
     cuda.run("%memlens release")
+    [anatomy] = cuda.profile(cell.format(125), "--peak")["anatomy"]
     cuda.run(cell.format(anatomy["largest_batch"]))
     assert cuda.attempt(cell.format(round(1.5 * anatomy["largest_batch"]))).error == "OutOfMemoryError"
 

@@ -7,7 +7,6 @@ import platform
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 
 import pytest
 
@@ -39,11 +38,11 @@ def test_in_use_follows_live_allocations(heap):
 def test_trim_returns_the_holes_between_live_blocks(heap):
     blocks = [b"x" * size for size in [40_000] * 2000]
     del blocks[::2]
-    with closing(open_process_probe()) as probe:
-        assert read_heap().free > 30e6
-        before = probe.read().private
-        trim_heap()
-        assert before - probe.read().private > 20e6
+    probe = open_process_probe()
+    assert read_heap().free > 30e6
+    before = probe.read().private
+    trim_heap()
+    assert before - probe.read().private > 20e6
 
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc")

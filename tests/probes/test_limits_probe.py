@@ -1,5 +1,3 @@
-from contextlib import closing
-
 import psutil
 import pytest
 
@@ -53,8 +51,8 @@ class Machine:
         self.write(f"sys/fs/cgroup/memory/{group}", files)
 
     def read(self):
-        with closing(LimitProbe(self.root)) as probe:
-            return probe.read()
+        probe = LimitProbe(self.root)
+        return probe.read()
 
 
 @pytest.fixture
@@ -67,9 +65,9 @@ def cgroup(total, headroom):
 
 
 def test_the_real_limit_is_plausible():
-    with closing(LimitProbe()) as probe:
-        assert probe.machine_bytes == psutil.virtual_memory().total
-        assert probe.read().headroom > 0
+    probe = LimitProbe()
+    assert probe.machine_bytes == psutil.virtual_memory().total
+    assert probe.read().headroom > 0
 
 
 def test_portable_limit_is_the_machines_and_does_not_kill(monkeypatch):
@@ -114,19 +112,19 @@ class TestLinux:
         machine.v2("user", limit=32, anon=7)
         machine.v2("user/kernel", anon=7, cache=1)
         machine.write("sys/fs/cgroup/user/kernel", {"memory.high": 8 * GIB})
-        with closing(ThrottleProbe(machine.root)) as probe:
-            assert probe.headroom() == GIB
+        probe = ThrottleProbe(machine.root)
+        assert probe.headroom() == GIB
         assert machine.read() == cgroup(32, 29)
 
     def test_the_nearest_limit_can_change_during_a_run(self, machine):
         machine.join("0::/", V2_MOUNT)
         machine.v2("", limit=8, anon=2)
-        with closing(LimitProbe(machine.root)) as probe:
-            machine.v2("", limit=8, anon=9)
-            assert probe.read() == cgroup(8, 0)
-            machine.v2("", limit=8, anon=2)
-            machine.meminfo(available=1)
-            assert probe.read().name == "the machine"
+        probe = LimitProbe(machine.root)
+        machine.v2("", limit=8, anon=9)
+        assert probe.read() == cgroup(8, 0)
+        machine.v2("", limit=8, anon=2)
+        machine.meminfo(available=1)
+        assert probe.read().name == "the machine"
 
     def test_v1_beside_a_v2_mount_that_has_no_memory_controller(self, machine):
         machine.join("4:cpu,cpuacct:/\n3:memory:/slurm/job 1/step\n0::/", V2_MOUNT + V1_MOUNT.format("/"))

@@ -2,7 +2,6 @@ import ctypes
 import mmap
 from collections import namedtuple
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from types import SimpleNamespace
 
 import psutil
@@ -12,7 +11,7 @@ from jupyter_memlens._probes import darwin
 from jupyter_memlens._probes.devices import DeviceMemory
 from jupyter_memlens._probes.limits import LimitProbe
 from jupyter_memlens._probes.process import Memory, open_process_probe, split_memory, unique_bytes, without_devices
-from jupyter_memlens._probes.procfs import OpenFile
+from jupyter_memlens._probes.procfs import read_status
 
 SIZE = 64 * 2**20
 NOTHING = pytest.approx(0, abs=SIZE / 8)
@@ -23,8 +22,8 @@ ALL = pytest.approx(SIZE, abs=SIZE / 8)
 def probe(request, monkeypatch):
     if request.param == "portable":
         monkeypatch.setenv("MEMLENS_PROBES", "portable")
-    with closing(open_process_probe()) as probe:
-        yield probe
+    probe = open_process_probe()
+    yield probe
 
 
 def growth(probe, before):
@@ -53,7 +52,8 @@ def test_mapped_pages_are_not_private(probe, tmp_path):
 
 @pytest.mark.linux_probes
 def test_shared_memory_is_told_apart():
-    with closing(open_process_probe()) as probe, mmap.mmap(-1, SIZE) as pages:
+    probe = open_process_probe()
+    with mmap.mmap(-1, SIZE) as pages:
         before = probe.read()
         pages[:: mmap.PAGESIZE] = b"x" * (SIZE // mmap.PAGESIZE)
         assert growth(probe, before)[:3] == (NOTHING, ALL, NOTHING)
@@ -62,11 +62,11 @@ def test_shared_memory_is_told_apart():
 
 @pytest.mark.linux_probes
 def test_high_water_remembers_memory_that_is_gone():
-    with closing(open_process_probe()) as probe:
-        spike = b"x" * SIZE
-        resident = sum(probe.read()[:3])
-        del spike
-        assert probe.read().high_water > resident - SIZE / 8
+    probe = open_process_probe()
+    spike = b"x" * SIZE
+    resident = sum(probe.read()[:3])
+    del spike
+    assert probe.read().high_water > resident - SIZE / 8
 
 
 def test_portable_probe_says_what_it_cannot_see(monkeypatch):
@@ -145,32 +145,28 @@ class Sandbox:
 def test_under_gvisor_a_mapped_file_is_not_private_and_a_leak_still_is(tmp_path):
     sandbox, mib = Sandbox(tmp_path), 2**20
     sandbox.has(anonymous=100, mapped=10)
-    with closing(open_process_probe(str(tmp_path))) as probe:
-        for mapped in range(10, 500, 4):
-            sandbox.has(anonymous=100, mapped=mapped)
-            assert probe.read().private == pytest.approx(100 * mib, abs=16 * mib)
-        assert probe.read()[:3] == (100 * mib, 0, 498 * mib)
-        for anonymous in range(100, 300, 4):
-            sandbox.has(anonymous=anonymous, mapped=498)
-            assert probe.read().private == pytest.approx(anonymous * mib, abs=16 * mib)
-        assert "forked worker" in probe.blind_spots
+    probe = open_process_probe(str(tmp_path))
+    for mapped in range(10, 500, 4):
+        sandbox.has(anonymous=100, mapped=mapped)
+        assert probe.read().private == pytest.approx(100 * mib, abs=16 * mib)
+    assert probe.read()[:3] == (100 * mib, 0, 498 * mib)
+    for anonymous in range(100, 300, 4):
+        sandbox.has(anonymous=anonymous, mapped=498)
+        assert probe.read().private == pytest.approx(anonymous * mib, abs=16 * mib)
+    assert "forked worker" in probe.blind_spots
 
 
-def test_threads_can_read_while_the_probe_closes(probe):
+def test_threads_can_read_at_once(probe):
     with ThreadPoolExecutor(2) as pool:
         readings = [pool.submit(probe.read) for _ in range(200)]
-        readings[50].result()
-        probe.close()
     assert all(reading.result().private > 0 for reading in readings)
 
 
 @pytest.mark.linux_probes
-def test_closing_leaves_no_file_open():
+def test_probes_keep_no_file_open():
     before = open_descriptors()
     probes = [open_process_probe(), LimitProbe()]
-    assert open_descriptors() > before
-    for probe in probes:
-        probe.close()
+    assert all(probe.read() for probe in probes)
     assert open_descriptors() <= before
 
 
@@ -178,5 +174,4 @@ def test_closing_leaves_no_file_open():
 def test_a_long_status_file_is_read_whole(tmp_path):
     """A user in thousands of groups has one."""
     (tmp_path / "status").write_bytes(b"7" * 16384)
-    with closing(OpenFile(tmp_path / "status")) as file:
-        assert file.read() == b"7" * 16384
+    assert read_status(tmp_path / "status") == b"7" * 16384

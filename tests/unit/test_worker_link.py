@@ -6,7 +6,7 @@ import socket
 import pytest
 
 from jupyter_memlens._workers import link
-from jupyter_memlens._workers.messages import News
+from jupyter_memlens._workers.messages import Channel, News
 
 pytestmark = pytest.mark.linux_probes
 
@@ -29,7 +29,7 @@ def test_growth_in_the_last_of_100_seconds(monkeypatch, told, is_growing):
     with ours, theirs:
         ours.setblocking(False)
         monkeypatch.setattr(link, "perf_counter", lambda: 0)
-        worker = link.WorkerLink(1, ours)
+        worker = link.WorkerLink(1, Channel(ours.fileno()))
         for second, grown in told:
             monkeypatch.setattr(link, "perf_counter", lambda second=second: second)
             theirs.send(pickle.dumps(News(grown=grown)))
