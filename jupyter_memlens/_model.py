@@ -33,6 +33,7 @@ class Fix:
     old: str
     new: str
     afterwards: str = ""  # what to run, once the edit is made, for it to take effect
+    condition: str = ""  # when the edit must not be made, where the run cannot tell
 
 
 @dataclass
@@ -44,7 +45,8 @@ class SourceFile:
     aliases: list[str] = field(default_factory=list)  # the same file through links and "~", as a server may know it
     module: str | None = None  # the name that the file was imported under
     cell_id: str | None = None
-    text: str | None = None  # of a cell that has a fix, as it was typed
+    text: str | None = None  # of a cell that has a fix, as it was typed; it is never written to a file
+    digest: str | None = None  # the SHA-256 of that text
 
 
 @dataclass
@@ -255,7 +257,7 @@ class ReportData:
     leak: bool | None = None
     cause: Cause = "none"
     summary: str = ""  # the verdict as a plain sentence, without the LEAK label
-    ending: str | None = None  # why the run ended early: "ValueError: bad batch"
+    ending: str | None = None  # why the run ended early: "ValueError"
     iterations: int = 0
     total_iterations: int | None = None
     loop: Location | None = None

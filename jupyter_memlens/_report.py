@@ -7,6 +7,7 @@ import os
 from typing import Any
 
 from jupyter_memlens._model import ReportData
+from jupyter_memlens._source.identity import without_cell_texts
 from jupyter_memlens._storage.codec import to_dict
 from jupyter_memlens._storage.files import check_writable, write_text
 from jupyter_memlens._views.bundle import mime_bundle
@@ -27,10 +28,14 @@ class Report(ReportData):
         return to_dict(self)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a `.json` file, or one self-contained `.html` page. `load` reads both."""
+        """Write a `.json` file, or one self-contained `.html` page. `load` reads both.
+
+        It replaces only an earlier report or an empty file, and raises ValueError for any other.
+        """
         check_writable(path)
         is_page = os.fspath(path).lower().endswith(".html")
-        write_text(path, render_page(self) if is_page else json.dumps(self.to_dict()))
+        stored = without_cell_texts(self)
+        write_text(path, render_page(stored) if is_page else json.dumps(to_dict(stored)))
 
     def widget(self) -> Any:
         """The interactive view, for anywhere that ipywidgets runs."""

@@ -24,6 +24,7 @@ from jupyter_memlens._retention.reading import Kinds
 from jupyter_memlens._retention.regions import Regions
 from jupyter_memlens._retention.remainder import read_totals
 from jupyter_memlens._retention.roots import Root, locals_of, open_figures, users_modules
+from jupyter_memlens._runtime.arrays import items_of, listed, sparing_arrays
 from jupyter_memlens._runtime.frames import frame_variables
 from jupyter_memlens._runtime.interpreter import CALLER_KEEPS_ARGUMENTS
 
@@ -42,9 +43,10 @@ def top(name: str | None = None) -> Report:
 def why(obj: object) -> Report:
     """Every path that keeps this object's memory alive, and the statements that free it."""
     frame = sys._getframe(1)
-    target = Root("", "member", [obj], passing=int(CALLER_KEEPS_ARGUMENTS))
-    del obj
-    return _answer(frame.f_globals, frame, [target], lambda regions: why_report(regions, 0))
+    with sparing_arrays():
+        target = Root("", "member", listed([obj]), passing=int(CALLER_KEEPS_ARGUMENTS))
+        del obj
+        return _answer(frame.f_globals, frame, [target], lambda regions: why_report(regions, 0))
 
 
 def cells() -> Report:
@@ -54,13 +56,14 @@ def cells() -> Report:
     return as_report(Process.cells())
 
 
+@sparing_arrays()
 def top_in(namespace: Mapping[str, Any], name: str | None, frame: FrameType | None = None) -> Report:
     if name is None:
         gc.collect()
         totals = read_totals()
         report = _answer(namespace, frame, [], lambda regions: top_report(regions, totals))
     else:
-        values = [evaluate(name, _visible(namespace, frame))]
+        values = listed([evaluate(name, _visible(namespace, frame))])
         name = spelled(name)
         members = member_roots(name, values.pop(), Kinds(current_modules()))
         report = _answer(namespace, frame, members, lambda regions: variable_report(regions, 0))
@@ -68,14 +71,15 @@ def top_in(namespace: Mapping[str, Any], name: str | None, frame: FrameType | No
     return report
 
 
+@sparing_arrays()
 def why_in(namespace: Mapping[str, Any], expression: str) -> Report:
-    values = [evaluate(expression, namespace)]
+    values = listed([evaluate(expression, namespace)])
     target = Root(spelled(expression), "member", values)
     return _answer(namespace, None, [target], lambda regions: why_report(regions, 0))
 
 
 def _visible(namespace: Mapping[str, Any], frame: FrameType | None) -> Mapping[str, Any]:
-    return {**namespace, **frame_variables(frame)} if frame else namespace
+    return dict(items_of(namespace)) | frame_variables(frame) if frame else namespace
 
 
 def _answer(

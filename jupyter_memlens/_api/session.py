@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import os
-import pathlib
 
 from jupyter_memlens._api.host import NoDisplay, Process
+from jupyter_memlens._api.saving import Destination
 from jupyter_memlens._investigation.inspector import Setting
-from jupyter_memlens._recording.recorder import Recorder, rank_of_process
+from jupyter_memlens._recording.recorder import Recorder
 from jupyter_memlens._recording.supplements import Options
 from jupyter_memlens._report import Report, as_report
 from jupyter_memlens._runtime.signals import DeferredSignals
-from jupyter_memlens._storage.files import check_writable
 
 
 class Session:
@@ -22,9 +21,8 @@ class Session:
             raise ValueError(
                 "a run is being recorded already. Use one of %%memlens, `memlens run` and record(): they do not nest."
             )
-        self._path = None if save is None else _path_for_this_rank(save)
-        if self._path:
-            check_writable(self._path)
+        self._destination = None if save is None else Destination(save)
+        self._is_quiet = quiet
         self._display = NoDisplay() if quiet else Process.host.display()
         self.recorder = Recorder(setting, options, self._display.update)
         self.report: Report | None = None
@@ -56,19 +54,12 @@ class Session:
         Process.scan_since_run = None
         Process.holdings = self.recorder.holdings
         Process.earlier_cells = set(self.recorder.setting.sources.cells())
-        try:
-            if self._path:
-                report.save(self._path)
-        except (OSError, ValueError) as problem:
-            report.notes.append(f"The report was not saved: {problem} It is still there as jupyter_memlens.last().")
+        if self._destination and (problem := self._destination.save(report)):
+            report.notes.append(problem)
+            if self._is_quiet:
+                Process.host.warn(problem)
         try:
             self._display.close(report)
         except Exception as problem:
             self.recorder.faults.record("showing the report", problem)
             report.notes.append(self.recorder.faults.notes[-1])
-
-
-def _path_for_this_rank(save: str | os.PathLike[str]) -> pathlib.Path:
-    """Absolute, since the run may change the working folder."""
-    path, rank = pathlib.Path(save).expanduser().absolute(), rank_of_process()
-    return path if rank is None else path.with_suffix(f".rank{rank}{path.suffix}")

@@ -13,12 +13,16 @@ from types import CodeType, ModuleType
 from typing import Any, NamedTuple
 
 from jupyter_memlens._cli.arguments import UsageError
+from jupyter_memlens._runtime.interpreter import C_CALLS_COUNT_AS_RECURSION
 from jupyter_memlens._source.ownership import mark_as_launcher
+
+_RUNPY_FRAMES = 2
 
 
 class Program(NamedTuple):
     code: CodeType
     source: str | bytes | None
+    depth: int  # the calls below its first frame under `python`, as the recursion limit counts them
 
 
 def replace_main_module() -> ModuleType:
@@ -45,7 +49,7 @@ def load_script(main: ModuleType, words: list[str]) -> Program:
     source = _read(name)
     _set_first_path(os.path.dirname(os.path.realpath(path)))
     vars(main).update(__file__=path, __cached__=None, __loader__=SourceFileLoader("__main__", path))
-    return Program(compile(source, path, "exec", dont_inherit=True), source)
+    return Program(compile(source, path, "exec", dont_inherit=True), source, depth=0)
 
 
 def load_module(main: ModuleType, words: list[str]) -> Program:
@@ -92,7 +96,7 @@ def _load_spec(main: ModuleType, spec: ModuleSpec) -> Program:
     vars(main).update(
         __file__=spec.origin, __cached__=spec.cached, __loader__=loader, __package__=spec.parent, __spec__=spec
     )
-    return Program(code, loader.get_source(spec.name))
+    return Program(code, loader.get_source(spec.name), depth=_RUNPY_FRAMES + C_CALLS_COUNT_AS_RECURSION)
 
 
 def _set_arguments(argv: list[str], as_typed: list[str]) -> None:

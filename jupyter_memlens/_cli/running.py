@@ -25,7 +25,9 @@ from jupyter_memlens._recording.guard import MemoryLimitExceeded
 from jupyter_memlens._recording.supplements import Options
 from jupyter_memlens._report import Report
 from jupyter_memlens._runtime.frames import end_traceback_before_our_frames
+from jupyter_memlens._runtime.interpreter import C_CALLS_COUNT_AS_RECURSION
 from jupyter_memlens._runtime.signals import DeferredSignals
+from jupyter_memlens._runtime.thread_state import RecursionRoom
 from jupyter_memlens._source.ownership import is_launcher, is_ours, is_users
 
 
@@ -76,11 +78,13 @@ class ProfiledScript:
 
     def run(self, program: Program) -> Report | None:
         """None in a copy that the script has forked, and that has run to the script's end."""
-        code = self._prepare(program)
+        code, room = self._prepare(program), RecursionRoom()
+        in_launcher = room.depth() + C_CALLS_COUNT_AS_RECURSION - program.depth
         try:
             with DeferredSignals(interrupts=True):
                 self._begin()
-            exec(code, self._namespace)
+            with room.widened(in_launcher):  # the script may recurse exactly as deep as under `python`
+                exec(code, self._namespace)
         except BaseException as error:
             is_success = _is_success(error)
             self._finish(None if is_success else error)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]  # `signal` would turn our handler into SIG_DFL
-import _thread
 import contextlib
 import ctypes
 import os
@@ -15,6 +14,7 @@ from collections.abc import Callable, Iterator
 from types import FrameType
 
 from jupyter_memlens._api.session import Session
+from jupyter_memlens._recording.endings import Terminated
 from jupyter_memlens._runtime.descriptors import OwnDescriptor
 from jupyter_memlens._runtime.main_thread import run_in_main
 from jupyter_memlens._runtime.signals import has_default_action, is_handled_by_python
@@ -23,10 +23,6 @@ from jupyter_memlens._runtime.threads import UnlistedThread
 _ANSWER_SECONDS = 1.0  # a main thread that takes longer is inside a C call, such as a collective that hangs
 _REPORT_SECONDS = 8.0  # `docker stop` sends SIGKILL after 10 s
 _WAKE_UP = 0  # no signal has this number
-
-
-class Terminated(KeyboardInterrupt):
-    """It is never raised: like `python`, the process ends without running `finally` blocks."""
 
 
 class _Handler(int):
@@ -177,11 +173,11 @@ class _Forks:
     @classmethod
     def _block(cls) -> None:
         if cls.guarded:
-            cls._masks[_thread.get_ident()] = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+            cls._masks[threading.get_ident()] = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
 
     @classmethod
     def _unblock(cls) -> None:
-        if (mask := cls._masks.pop(_thread.get_ident(), None)) is not None:
+        if (mask := cls._masks.pop(threading.get_ident(), None)) is not None:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     @classmethod

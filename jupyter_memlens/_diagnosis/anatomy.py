@@ -18,10 +18,15 @@ _SLIGHT = 100 * KB  # beside a GPU, the host has a few scalars of the step
 
 def anatomies_of(evidence: Evidence) -> list[Anatomy]:
     """The one that ran out first, and then the fullest."""
-    largest = max(map(peak_of, evidence.step_parts), default=0)
-    shown = [each for each in evidence.step_parts if peak_of(each) >= min(_SLIGHT, largest)]
+    largest = max(map(_tensor_bytes, evidence.step_parts), default=0)
+    shown = [each for each in evidence.step_parts if _tensor_bytes(each) >= min(_SLIGHT, largest)]
     anatomies = [(parts.ran_out, _anatomy(parts)) for parts in shown]
     return [each for _, each in sorted(anatomies, key=lambda pair: (not pair[0], -_fullness(pair[1])))]
+
+
+def _tensor_bytes(parts: StepParts) -> int:
+    """Without temporaries: on the host, those include what a GPU's libraries take as they load."""
+    return parts.parameters + parts.gradients + parts.optimizer + parts.activations
 
 
 def _fullness(anatomy: Anatomy) -> float:

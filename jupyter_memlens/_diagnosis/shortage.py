@@ -30,7 +30,7 @@ def explain_shortage(report: ReportData, evidence: Evidence, shortage: Shortage)
     refusal, device = shortage.refusal, shortage.refusal.device
     leaks = [each for each in report.findings if each.leak and each.device == device]
     held = _holders(shortage, leaks)
-    report.out_of_memory = OutOfMemory(device, refusal.requested, refusal.total or shortage.capacity, held)
+    report.out_of_memory = OutOfMemory(device, refusal.requested, refusal.limit or shortage.capacity, held)
     finding = Finding("none", False, _summary(shortage), shortage.allocated, device=device)
     place_at(finding, evidence.error_stack)
     finding.evidence.append(f"Held by: {'; '.join(map(_described, held))}.")
@@ -77,7 +77,7 @@ def _holders(shortage: Shortage, leaks: list[Finding]) -> list[Part]:
 def _outside_torch(shortage: Shortage) -> list[Part]:
     """Only where the driver lists the card's processes can they be told from this one's context."""
     refusal, reserved = shortage.refusal, shortage.allocated + shortage.cached
-    if refusal.total is None or refusal.free is None:
+    if refusal.total is None or refusal.free is None or refusal.is_capped:
         return []
     outside = max(0, refusal.total - refusal.free - reserved)
     if refusal.in_process is None:
@@ -88,7 +88,7 @@ def _outside_torch(shortage: Shortage) -> list[Part]:
 
 def _next_step(shortage: Shortage, anatomy: Anatomy | None) -> str:
     """What costs nothing comes first, where it would be enough."""
-    missing, capacity = _missing(shortage, anatomy), shortage.refusal.total or shortage.allocated
+    missing, capacity = _missing(shortage, anatomy), shortage.refusal.limit or shortage.allocated
     considerable = max(missing, thresholds.A_GOOD_PART * capacity)
     history = sum(each.size for each in shortage.variables if each.origin == "history")
     if history >= missing:

@@ -41,6 +41,7 @@ class Usage:
     saw_stores: bool = False  # tensors were watched from the moment that they were stored
     aliases: frozenset[str] = frozenset()  # the variables that were the holder itself
     changes_in_place: bool = False  # tensors change after they are stored, which a copy would miss
+    shares_containers: bool = False  # other code could reach a list or dict that was stored, and fill it later
 
     @property
     def needs_history(self) -> bool:

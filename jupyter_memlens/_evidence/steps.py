@@ -76,6 +76,15 @@ class Refusal:
     cached: int | None = None
     in_process: int | None = None  # with the context
 
+    @property
+    def is_capped(self) -> bool:
+        """Whether the card had the room, and the process was not allowed to take it."""
+        return self.allowed is not None and (self.free or 0) > (self.requested or 0)
+
+    @property
+    def limit(self) -> int | None:
+        return self.allowed if self.is_capped else self.total
+
 
 @dataclass(frozen=True)
 class Shortage:

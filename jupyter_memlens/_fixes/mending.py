@@ -16,6 +16,10 @@ from jupyter_memlens._stores.facts import SourceFacts
 from jupyter_memlens._stores.held import find_store
 
 PROPOSERS: tuple[Callable[[Request], Iterator[Edit]], ...] = (detach_states, detach_value, without_grad)
+_IF_NO_LATER_BACKWARD = (
+    "Make this edit only if no later code calls backward() on these values. Their graphs are still whole, and after "
+    "the edit such a call would fail, or silently leave out their gradients."
+)
 
 
 def store_of(holding: Holding, facts: SourceFacts) -> Store | None:
@@ -33,4 +37,8 @@ def store_of(holding: Holding, facts: SourceFacts) -> Store | None:
         return store
     request = Request(holding, site, site.place, facts, uses)
     edits = (edit for propose in PROPOSERS for edit in propose(request) if is_safe(edit, request))
-    return next((replace(store, fix=edit.fix) for edit in edits), store)
+    edit = next(edits, None)
+    if edit is None:
+        return store
+    are_whole = holding.is_whole or any(state.is_whole for state in edit.states)
+    return replace(store, fix=replace(edit.fix, condition=_IF_NO_LATER_BACKWARD if are_whole else ""))

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import ast
+
 from jupyter_memlens._evidence.holdings import BackwardUse, Holding
 from jupyter_memlens._fixes.dataflow import Uses
 from jupyter_memlens._fixes.edit import Edit, Request
 from jupyter_memlens._source.ownership import is_users
 from jupyter_memlens._stores.assignments import written_by
-from jupyter_memlens._stores.late_fills import is_unfinished
+from jupyter_memlens._stores.late_fills import is_named_by_a_function, is_unfinished
 from jupyter_memlens._stores.slicing import Origin
 
+_MADE_ON_THE_SPOT = (ast.List, ast.Dict, ast.ListComp, ast.DictComp)
 NEEDED = "A backward pass uses these tensors, so detaching them would change training."
 
 
@@ -44,6 +47,8 @@ def is_safe(edit: Edit, request: Request) -> bool:
     others = [*edit.states, *(each for each in request.facts.graphs if each.path in served)]
     if any(objection_to_detaching(other, uses) for other in others):
         return False
+    if any(state.usage.shares_containers for state in edit.states):
+        return False
     return not any(_loses_later_items(each, request) or _serves_training(each, uses) for each in edit.origins)
 
 
@@ -51,8 +56,19 @@ def _loses_later_items(origin: Origin, request: Request) -> bool:
     """A container is detached by copying it, and the copy misses whatever the original gets afterwards."""
     if not origin.steps:
         return False
-    statement, tree = origin.place.statement, request.facts.sources[origin.place.filename].tree
-    return request.site.is_filled_later or is_unfinished(origin.expression, statement, tree)
+    if request.site.is_filled_later or request.holding.usage.shares_containers:
+        return True
+    statement, sources = origin.place.statement, request.facts.sources
+    tree = sources[origin.place.filename].tree
+    if is_unfinished(origin.expression, statement, tree):
+        return True
+    if not _copies_mutable(origin, request.holding) or isinstance(origin.expression, _MADE_ON_THE_SPOT):
+        return False
+    return not request.holding.usage.saw_stores or is_named_by_a_function(origin.expression, statement, tree, sources)
+
+
+def _copies_mutable(origin: Origin, holding: Holding) -> bool:
+    return any(name != "tuple" for leaf in holding.leaves for name in leaf.types[-len(origin.steps) - 1 : -1])
 
 
 def _serves_training(origin: Origin, uses: Uses) -> bool:

@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 from jupyter_memlens._evidence.paths import ITEM, Path, Step
@@ -18,6 +19,7 @@ from jupyter_memlens._heap.samples import item_count, sample_of
 from jupyter_memlens._heap.sizes import Scales
 from jupyter_memlens._heap.suspects import HeldBack, Suspects
 from jupyter_memlens._heap.tree import Node, Tensors
+from jupyter_memlens._runtime.arrays import listed, sparing_arrays
 from jupyter_memlens._runtime.collector import collector_paused
 from jupyter_memlens._runtime.faults import Faults
 from jupyter_memlens._runtime.objects import ONE_OWNER, reference_counts
@@ -46,7 +48,8 @@ class _LongList:
 
     def take(self, count: int) -> list[Any]:
         self._left -= count
-        return list.__getitem__(self._items, slice(self._left, self._left + count))
+        piece = slice(self._left, self._left + count)
+        return listed(chain.from_iterable(map(list.__getitem__, [self._items], [piece])))
 
 
 @dataclass(frozen=True)
@@ -86,7 +89,7 @@ def take_census(
 
     With `progress`, the census is a command of its own, and an interrupt ends it with lower bounds.
     """
-    with collector_paused(), plain_tensors():
+    with collector_paused(), plain_tensors(), sparing_arrays():
         walk = _Walk(scope, limits, reach, last or {}, faults, progress)
         try:
             return walk.run()

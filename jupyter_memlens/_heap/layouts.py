@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from itertools import tee
 from typing import Any, Literal
 
+from jupyter_memlens._runtime.arrays import ArrayOutline
 from jupyter_memlens._runtime.objects import (
     bases_of,
     basic_size,
@@ -30,7 +31,19 @@ from jupyter_memlens._runtime.objects import (
 from jupyter_memlens._runtime.tensors import tensor_class
 
 Shape = Literal[
-    "atom", "tuple", "sequence", "dict", "function", "method", "class", "module", "array", "tensor", "plain", "foreign"
+    "atom",
+    "tuple",
+    "sequence",
+    "dict",
+    "function",
+    "method",
+    "class",
+    "module",
+    "array",
+    "outline",
+    "tensor",
+    "plain",
+    "foreign",
 ]
 
 _GC_HEADER = 16
@@ -68,6 +81,8 @@ class Layout:
 def layout_of(cls: type) -> Layout:
     bases = bases_of(cls)
     shape, base = _shape_of(bases)
+    if cls is ArrayOutline:
+        return Layout(class_name(cls), "outline", object, object.__sizeof__, 0, False, {}, (), False)
     if class_module(cls).startswith(_KERNEL_MODULES):
         return Layout(class_name(cls), "atom", object, object.__sizeof__, 0, False, {}, (), False)
     has_dict = dict_offset(cls) != 0 and shape not in ("function", "class", "module")

@@ -8,6 +8,7 @@ from jupyter_memlens._evidence.paths import Path, Step
 from jupyter_memlens._heap.tree import Node
 from jupyter_memlens._model import Hop
 from jupyter_memlens._runtime.tensors import MODULE_TABLES
+from jupyter_memlens._source.privacy import key_text
 
 _PANDAS_INSIDES = ("_mgr", "blocks", "values", "base", "_ndarray")
 _MOST_ALTERNATIVES = 4
@@ -18,7 +19,7 @@ def step_text(step: Step) -> str:
         case "attribute":
             return f".{step.name}"
         case "key":
-            return f"[{step.name!r}]"
+            return f"[{key_text(step.name)}]"
         case "index":
             return f"[{step.position}]"
         case "item":

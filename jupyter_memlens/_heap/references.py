@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import collections
 import contextlib
-import gc
 import types
 from collections.abc import Iterator
 from itertools import chain
@@ -12,6 +11,7 @@ from typing import Any
 
 from jupyter_memlens._evidence.paths import ITEM, Step
 from jupyter_memlens._heap.layouts import Layout
+from jupyter_memlens._runtime.arrays import items_of, listed, referents_of
 from jupyter_memlens._runtime.objects import class_name, class_variables, instance_variables
 from jupyter_memlens._runtime.tensors import TensorReader
 
@@ -28,14 +28,20 @@ _LONGEST_KEY = 60
 def references_of(group: list[Any], layout: Layout, name_attributes: bool = True) -> References:
     """Naming attributes gives each instance a dict that it may not have had, so a huge group goes without."""
     if not name_attributes and layout.shape == "plain":
-        yield UNNAMED, gc.get_referents(*group)
+        yield UNNAMED, referents_of(*group)
         return
     if layout.has_dict:
         yield from _by_name([instance_variables(instance) for instance in group], layout.fields)
-    for name, slot in layout.slots.items():
-        yield _attribute(name, layout.fields), _slot_values(group, slot)
+    for name, values in slots_of(group, layout):
+        yield _attribute(name, layout.fields), values
     if reader := _READERS.get(layout.shape):
         yield from reader(group, layout)
+
+
+def slots_of(group: list[Any], layout: Layout) -> Iterator[tuple[str, list[Any]]]:
+    """The names in `__slots__`, each with its values."""
+    for name, slot in layout.slots.items():
+        yield name, _slot_values(group, slot)
 
 
 def _attribute(name: str, fields: tuple[str, ...] = ()) -> Step:
@@ -45,7 +51,7 @@ def _attribute(name: str, fields: tuple[str, ...] = ()) -> Step:
 def _by_name(tables: list[Any], fields: tuple[str, ...] = ()) -> References:
     columns: dict[str, list[Any]] = collections.defaultdict(list)
     for table in tables:
-        for name, value in list(table.items()):
+        for name, value in items_of(table):
             columns[name if type(name) is str else UNNAMED.name].append(value)
     for name in list(columns):
         yield _attribute(name, fields), columns.pop(name)
@@ -55,19 +61,19 @@ def _slot_values(group: list[Any], slot: Any) -> list[Any]:
     values = []
     for instance in group:
         with contextlib.suppress(AttributeError, TypeError):
-            values.append(slot.__get__(instance))
+            values += listed(map(slot.__get__, [instance]))
     return values
 
 
 def _of_sequences(group: list[Any], layout: Layout) -> References:
     # One C call, so no other thread can change the container under it.
-    yield ITEM, list(chain.from_iterable(map(layout.base.__iter__, group)))
+    yield ITEM, listed(chain.from_iterable(map(layout.base.__iter__, group)))
 
 
 def _of_tuples(group: list[Any], layout: Layout) -> References:
     lengths = set(map(tuple.__len__, group))
     width = lengths.pop()
-    items = list(chain.from_iterable(map(tuple.__iter__, group)))
+    items = listed(chain.from_iterable(map(tuple.__iter__, group)))
     if lengths or (width > _MOST_NUMBERED and width != len(layout.fields)):
         yield ITEM, items
         return
@@ -80,12 +86,12 @@ def _of_dicts(group: list[Any], layout: Layout) -> References:
     keys = list(chain.from_iterable(map(dict.keys, group)))
     if _are_field_names(keys, len(group)):
         columns: dict[str, list[Any]] = collections.defaultdict(list)
-        for key, value in list(chain.from_iterable(map(dict.items, group))):
+        for key, value in chain.from_iterable(items_of(table, dict) for table in group):
             columns[key if type(key) is str else "?"].append(value)
         for key in list(columns):
             yield Step("key", key), columns.pop(key)
     elif keys:
-        yield ITEM, list(chain.from_iterable(map(dict.values, group)))
+        yield ITEM, listed(chain.from_iterable(map(dict.values, group)))
         yield KEYS, keys
 
 
@@ -101,7 +107,7 @@ def _of_functions(group: list[Any], layout: Layout) -> References:
         yield _attribute(name), [value for function in group if (value := getattr(function, name))]
     for function in group:
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=False):
-            yield Step("inner", f"closure {name}"), gc.get_referents(cell)
+            yield Step("inner", f"closure {name}"), referents_of(cell)
     yield from _by_name([function.__dict__ for function in group])
 
 
@@ -125,7 +131,7 @@ def _of_arrays(group: list[Any], layout: Layout) -> References:
     yield BASE, [base for base in bases if base is not None]
     owners = [each for each, base in zip(group, bases, strict=True) if base is None]
     of_objects = [each for each in owners if array.dtype.__get__(each).kind == "O"]
-    yield ITEM, list(chain.from_iterable(map(array.flat.__get__, of_objects)))
+    yield ITEM, listed(chain.from_iterable(map(array.flat.__get__, of_objects)))
 
 
 def _of_tensors(group: list[Any], layout: Layout) -> References:
@@ -148,7 +154,7 @@ def _of_foreign(group: list[Any], layout: Layout) -> References:
             id(variables),
             *(id(value) for slot in layout.slots.values() for value in _slot_values([instance], slot)),
         }
-        for value in gc.get_referents(instance):
+        for value in referents_of(instance):
             if id(value) not in named and not issubclass(type(value), type | types.CodeType):
                 by_type[class_name(type(value))].append(value)
     for name in list(by_type):

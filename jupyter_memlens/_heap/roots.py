@@ -12,6 +12,7 @@ from types import FrameType
 from typing import Any
 
 from jupyter_memlens._evidence.paths import Step
+from jupyter_memlens._runtime.arrays import items_of
 from jupyter_memlens._runtime.collector import all_classes, tracked_objects
 from jupyter_memlens._runtime.frames import frame_variables, function_of, is_top_level
 from jupyter_memlens._runtime.objects import class_module, class_name, instance_variables, is_a
@@ -75,7 +76,7 @@ class Scope:
     def globals(self) -> Named:
         variables: dict[str, Any] = {}
         for namespace in self.namespaces():
-            variables.update(namespace)
+            variables.update(items_of(namespace))
         return {
             Step("global", name): [value]
             for name, value in variables.items()

@@ -6,12 +6,13 @@ Even to list an item writes its reference count, and so copies its page where th
 from __future__ import annotations
 
 import math
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 from jupyter_memlens._evidence.paths import ITEM
 from jupyter_memlens._heap.layouts import Layout
 from jupyter_memlens._heap.references import KEYS, References
+from jupyter_memlens._runtime.arrays import listed
 
 
 def item_count(container: Any, layout: Layout) -> int:
@@ -29,11 +30,11 @@ def sample_of(container: Any, layout: Layout, count: int, offset: float = 0) -> 
     stride = max(1, math.ceil(item_count(container, layout) / count))
     spread = slice(int(offset * stride), None, stride)
     if base is list or base is tuple:
-        yield ITEM, list(base.__getitem__(container, spread))
+        yield ITEM, listed(chain.from_iterable(map(base.__getitem__, [container], [spread])))
     elif layout.shape == "array":
         yield ITEM, list(base.flat.__get__(container)[spread])
     elif base is dict:
-        yield ITEM, list(islice(reversed(dict.values(container)), count))
+        yield ITEM, listed(islice(reversed(dict.values(container)), count))
         yield KEYS, list(islice(reversed(dict.keys(container)), count))
     else:
-        yield ITEM, list(islice(getattr(base, "__reversed__", base.__iter__)(container), count))
+        yield ITEM, listed(islice(getattr(base, "__reversed__", base.__iter__)(container), count))

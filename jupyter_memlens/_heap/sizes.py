@@ -38,6 +38,8 @@ class Scales:
         if layout.shape == "array":
             for array in group:
                 self._weigh_array(node, array, layout.base)
+        elif layout.shape == "outline":
+            node.own.size += sum(array.size for array in group if self._is_new(node, array.address, array.size, HOST))
         elif layout.unsized:
             node.own.unsized += len(group)
         elif layout.base is collections.deque or layout.base is LRU_CACHE:

@@ -19,6 +19,7 @@ from operator import not_
 from typing import Any
 
 from jupyter_memlens._heap.roots import Modules, Reach
+from jupyter_memlens._runtime.arrays import referents_of
 from jupyter_memlens._runtime.collector import all_classes, is_whole, population, referrers_of, tracked_objects
 from jupyter_memlens._runtime.objects import class_module, class_name, class_variables, has_gc
 from jupyter_memlens._source.files import loaded_modules
@@ -48,9 +49,7 @@ def _containers(counts: Counter[int]) -> list[Any]:
     if sum(counts[kind] for kind in _CONTAINERS) > _MOST_LISTED:
         return list(filter(len, _containers_of_libraries()))
     found = tracked_objects(_CONTAINERS)
-    variables = gc.get_referents(
-        *loaded_modules().values(), *gc.get_referents(*map(class_variables, all_classes().values()))
-    )
+    variables = referents_of(*loaded_modules().values(), *referents_of(*map(class_variables, all_classes().values())))
     dicts = list(compress(variables, map(id(dict).__eq__, map(id, map(type, variables)))))
     found += compress(dicts, map(not_, map(gc.is_tracked, dicts)))
     return list(filter(len, found))
@@ -65,7 +64,7 @@ def _containers_of_libraries() -> Iterator[Any]:
     while level and len(seen) < _MOST_LISTED:
         owners, level = level, []
         for at in range(0, len(owners), _CHUNK):
-            for value in gc.get_referents(*owners[at : at + _CHUNK]):
+            for value in referents_of(*owners[at : at + _CHUNK]):
                 if id(type(value)) not in ends and id(value) not in seen and len(seen) < _MOST_LISTED:
                     seen.add(id(value))
                     is_container = id(type(value)) in _CONTAINERS

@@ -39,6 +39,7 @@ class _Watched:
     fresh: list[_Batch] = field(default_factory=list)
     has_hooks: bool = False
     changes_in_place: bool = False
+    shares_containers: bool = False
     stores: int = 0
     leavings: int = 0
 
@@ -66,10 +67,14 @@ class BackwardObserver:
             saw_stores=any(each.stores for each in related),
             aliases=frozenset().union(*(each.aliases.copy() for each in related)),
             changes_in_place=any(each.changes_in_place for each in related),
+            shares_containers=any(each.shares_containers for each in related),
         )
 
     def note_change_in_place(self, path: Path) -> None:
         self._of(path).changes_in_place = True
+
+    def note_shared_container(self, path: Path) -> None:
+        self._of(path).shares_containers = True
 
     def note_aliases(self, path: Path, names: Iterable[str]) -> None:
         self._of(path).aliases.update(names)

@@ -12,6 +12,7 @@ from jupyter_memlens._heap.holders import HolderReader
 from jupyter_memlens._heap.roots import Scope
 from jupyter_memlens._investigation.inspector import Instruments
 from jupyter_memlens._investigation.reads import HolderReads
+from jupyter_memlens._investigation.sharing import has_shared_container
 from jupyter_memlens._loops.loop import Loop
 from jupyter_memlens._runtime.frames import frame_variables
 from jupyter_memlens._runtime.tensors import TensorReader, plain_tensors
@@ -32,6 +33,7 @@ class HolderWatch:
         self._reader, self._reads = HolderReader(), HolderReads(instruments.sources)
         self._fingerprints: dict[Path, Hashable] = {}
         self._tensors: dict[Path, dict[int, int]] = {}  # their versions, by id
+        self._records: dict[Path, set[int]] = {}  # ids
 
     @property
     def has_graphs(self) -> bool:
@@ -41,17 +43,34 @@ class HolderWatch:
         with plain_tensors():
             self._fingerprints = {path: self._reader.fingerprint(scope, path) for path in self._paths}
             self._tensors = {each.path: _versions(self._reader.tensors_in(scope, each)) for each in self._graphs}
+            self._records = {each.path: set(map(id, self._records_in(scope, each))) for each in self._graphs}
             self._bulk = {each.path: self._bulk_of(scope, each) for each in self._objects}
 
-    def changes(self, scope: Scope) -> tuple[list[Path], list[Path]]:
+    def changes(self, scope: Scope, frame: FrameType) -> tuple[list[Path], list[Path]]:
         """The holders that are not as they were, and those that have gained tensors or other bulk at any depth."""
         with plain_tensors():
             earlier = self._fingerprints
             self._fingerprints = {path: self._reader.fingerprint(scope, path) for path in self._paths}
             gained = {each.path for each in self._graphs if self._watch_new_tensors(scope, each)}
+            for holding in self._graphs:
+                self._check_new_records(scope, holding, frame)
             gained |= {each.path for each in self._objects if self._has_new_bulk(scope, each)}
         changed = [path for path in self._paths if self._fingerprints[path] != earlier[path]]
         return changed, list(gained)
+
+    def _records_in(self, scope: Scope, holding: Holding) -> list[Any]:
+        """The containers between a holder and its tensors, which an edit might copy."""
+        depth = int(holding.new_items > 0)  # a state is itself what is stored
+        ways = {leaf.steps[:depth] for leaf in holding.leaves if len(leaf.steps) > depth}
+        found = {id(value): value for way in ways for value in self._reader.values_at(scope, (*holding.path, *way))}
+        return list(found.values())
+
+    def _check_new_records(self, scope: Scope, holding: Holding, frame: FrameType) -> None:
+        records, earlier = self._records_in(scope, holding), self._records[holding.path]
+        self._records[holding.path] = set(map(id, records))
+        records = [record for record in records if id(record) not in earlier]
+        if records and has_shared_container(records, frame):
+            self._backward.note_shared_container(holding.path)
 
     def _bulk_of(self, scope: Scope, holding: Holding) -> set[int]:
         return set(map(id, self._reader.values_at(scope, (*holding.path, *holding.bulk))))

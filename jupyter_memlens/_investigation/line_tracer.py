@@ -212,7 +212,7 @@ class LineTracer:
         top = self._stack[-1]
         change = self._read_change()
         self._change_since_sizing += change
-        changed, gained_graphs = self._holders.changes(self._scope(frame))
+        changed, gained_graphs = self._holders.changes(self._scope(frame), frame)
         for paths, stores in ((changed, self._trace.stores), (gained_graphs, self._trace.gains)):
             for path in () if top.is_hot else paths:
                 stores.setdefault(path, []).append(top.moment)

@@ -15,6 +15,7 @@ from jupyter_memlens._metering.loop_meter import LoopMeter
 from jupyter_memlens._metering.meter import Meter
 from jupyter_memlens._metering.peaks import PeakLog
 from jupyter_memlens._runtime.frames import frame_variables
+from jupyter_memlens._runtime.objects import class_name
 
 _SLOW_LOOP_SECONDS = 0.02  # a library has many small loops, and describing an iteration costs more than they do
 
@@ -56,7 +57,7 @@ class PeakRecorder(Subscriber):
             try:
                 found = measure(text, eval(code, dict(variables)))
             except Exception as error:  # the user's expression has failed
-                self._watch_errors.setdefault(text, f"{type(error).__name__}: {error}")
+                self._watch_errors.setdefault(text, f"it raised {class_name(type(error))}")
             else:
                 quantities |= found
                 self._watch_errors[text] = None if found else "its value has no number, length or shape"

@@ -11,8 +11,11 @@ from typing import Any
 from jupyter_memlens._runtime.objects import class_name, instance_variables, is_a, loaded_class
 from jupyter_memlens._runtime.tensors import TensorReader, plain_tensors
 from jupyter_memlens._source.loops import LoopSite
+from jupyter_memlens._source.privacy import key_text, may_be_shown
 
 _NAMES_A_SAMPLE = re.compile(r"(^|_)(u?u?ids?|idx|index|key|name|path|file|filename|fname|url)s?$", re.IGNORECASE)
+_NAMES_AN_ID_OR_PATH = re.compile(r"(^|_)(u?u?id|path|file|filename|fname)s?$", re.IGNORECASE)
+_FILE_NAME = re.compile(r"(?!.*://)[^?=\n]*\.[A-Za-z][A-Za-z0-9]{0,7}")  # with a suffix, and no address
 _MOST_VARIABLES = 24
 _MOST_PARTS = 12
 _LONGEST_LABEL = 120
@@ -50,7 +53,7 @@ def _parts(path: str, last: str, value: Any, depth: int) -> Iterator[tuple[str, 
         return
     inner: list[tuple[str, str, Any]] = []
     if is_a(value, dict) and dict.__len__(value) <= _MOST_PARTS:
-        inner = [(f"{path}[{key!r}]", key, part) for key, part in list(dict.items(value)) if type(key) is str]
+        inner = [(f"{path}[{key_text(key)}]", key, part) for key, part in list(dict.items(value)) if type(key) is str]
     elif (is_a(value, tuple) and tuple.__len__(value) <= _MOST_PARTS) or (type(value) is list and len(value) <= 4):
         parts = value if type(value) is list else tuple.__iter__(value)
         inner = [(f"{path}[{at}]", "", part) for at, part in enumerate(parts)]
@@ -88,11 +91,21 @@ _SIZED = {id(cls) for cls in (list, tuple, dict, set, str, bytes, bytearray)}
 
 
 def _rank_as_label(name: str, value: Any, is_target: bool) -> int:
+    """How well a value names the sample, or 0 where it does not, or may be a secret."""
     is_path = is_a(value, pathlib.PurePath) and class_name(type(value)).endswith(("PosixPath", "WindowsPath"))
     is_text = is_path or (type(value) is str and len(value) < 4 * _LONGEST_LABEL)
     if _NAMES_A_SAMPLE.search(name) and (is_text or (type(value) is int and abs(value) < 2**64)):
-        return 3 + is_text
-    return 2 if is_path else int(is_text and is_target)
+        rank = 3 + is_text
+    else:
+        rank = 2 if is_path else int(is_text and is_target)
+    if rank and type(value) is str and not _is_no_secret(name, value):
+        return 0
+    return rank
+
+
+def _is_no_secret(name: str, text: str) -> bool:
+    """A loop may also run over keys, tokens and signed addresses."""
+    return bool(_NAMES_AN_ID_OR_PATH.search(name) or _FILE_NAME.fullmatch(text)) or may_be_shown(text)
 
 
 def _quoted(value: Any) -> str:

@@ -14,6 +14,7 @@ from typing import Any
 from jupyter_memlens._loops.loop import Loop, Unnamed
 from jupyter_memlens._loops.tracker import LoopTracker
 from jupyter_memlens._runtime.frames import calling_frame
+from jupyter_memlens._runtime.thread_state import untraced
 
 _PLAIN_ITERATORS = {id(type(iter(items))) for items in (range(1), [0], (0,))}
 
@@ -103,7 +104,7 @@ class IterationCounter:
         self.unnamed.iterator = self.unnamed.result = None
 
     def _all_passes(self) -> Iterator[Any]:
-        return chain.from_iterable(iter(self._begin_stride, None))
+        return chain.from_iterable(iter(untraced(self._begin_stride), None))
 
     def _begin_stride(self, frame: FrameType | None = None) -> Iterator[Any]:
         __tracebackhide__ = True

@@ -12,6 +12,7 @@ from jupyter_memlens._loops.lengths import length_of
 from jupyter_memlens._loops.loop import Loop
 from jupyter_memlens._loops.tracker import LoopTracker
 from jupyter_memlens._runtime.frames import calling_frame
+from jupyter_memlens._runtime.thread_state import untraced
 from jupyter_memlens._source.files import Sources
 from jupyter_memlens._source.loops import LoopSite, loops_around
 
@@ -64,7 +65,7 @@ class _Tracked(chain):  # type: ignore[type-arg]
 
     @classmethod
     def of(cls, counter: IterationCounter, iterator: Iterator[T]) -> _Tracked:
-        tracked = cls(counter.around(iterator), iter(counter.close_as_exhausted, None))
+        tracked = cls(counter.around(iterator), iter(untraced(counter.close_as_exhausted), None))
         tracked._counter = counter
         return tracked
 

@@ -6,7 +6,8 @@ import builtins
 import functools
 import sys
 from collections.abc import Callable, Iterator
-from types import FrameType, GeneratorType
+from operator import attrgetter
+from types import FrameType, GeneratorType, SimpleNamespace
 from typing import Any
 
 from jupyter_memlens._loops.counter import IterationCounter
@@ -14,6 +15,7 @@ from jupyter_memlens._loops.lengths import length_of
 from jupyter_memlens._loops.loop import Loop
 from jupyter_memlens._loops.rewriting import HOOKS, Rewriter, add_name, count_name, switch_name
 from jupyter_memlens._loops.tracker import LoopTracker
+from jupyter_memlens._runtime.thread_state import untraced
 from jupyter_memlens._source.syntax import DRAINS
 
 _LAZY = {id(cls) for cls in (GeneratorType, map, filter)}
@@ -25,21 +27,21 @@ _CONTAINERS: dict[str, tuple[type, str]] = {
 }
 
 
+_HOOK_NAMES = ("begin", "end", "statement", "measure", "around", "drain", "open", "forever", "finish", "leaving")
+
+
 class _Exit:
-    def __init__(self, leave: Callable[[FrameType], None]) -> None:
-        self._leave = leave
+    """A context manager that calls `leave` as it is left, and gives a debugger nothing to step into."""
 
-    def __enter__(self) -> None:
-        pass
+    __enter__ = staticmethod(int)
+    __exit__ = property(attrgetter("_leave"))
 
-    def __exit__(self, *_: object) -> None:
-        self._leave(sys._getframe(1))
+    def __init__(self, leave: Callable[..., None]) -> None:
+        self._leave = untraced(leave)
 
 
 class RewrittenLoops:
     """`begin` and `end` are called by the cell's first and last statements, and `statement` before each."""
-
-    iter = iter
 
     def __init__(
         self,
@@ -53,10 +55,11 @@ class RewrittenLoops:
         self._rewriter, self._tracker, self._begin, self._end = rewriter, tracker, begin, end
         self._loops: dict[int, Loop] = {}
         self._counters: dict[int, IterationCounter] = {}
+        self._hooks = SimpleNamespace(iter=iter, **{name: untraced(getattr(self, name)) for name in _HOOK_NAMES})
         tracker.observers.append(self)
 
     def install(self) -> None:
-        vars(builtins)[HOOKS] = self
+        vars(builtins)[HOOKS] = self._hooks
         self.review()
 
     def remove(self) -> None:
@@ -64,7 +67,7 @@ class RewrittenLoops:
             del vars(builtins)[name]
 
     def review(self) -> None:
-        if vars(builtins).get(HOOKS) is self:
+        if vars(builtins).get(HOOKS) is self._hooks:
             names = map(switch_name, range(len(self._rewriter.loops)))
             vars(builtins).update(dict.fromkeys(names, self._tracker.wants_inner_loops))
 
@@ -114,7 +117,10 @@ class RewrittenLoops:
         return result
 
     def leaving(self, index: int) -> _Exit:
-        return _Exit(functools.partial(self._leave, index))
+        return _Exit(functools.partial(self._exit, index))
+
+    def _exit(self, index: int, *error: object) -> None:
+        self._leave(index, sys._getframe(1))
 
     def _leave(self, index: int, frame: FrameType | None) -> None:
         """Comprehensions inside it that an exception has cut short are left too."""

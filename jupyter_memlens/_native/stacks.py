@@ -51,6 +51,7 @@ def _read(memray: Any, capture: Path) -> tuple[Counter[_Frames], Counter[_Frames
         env=environment,
         stdin=subprocess.DEVNULL,
         capture_output=True,
+        close_fds=False,  # so that `subprocess` uses posix_spawn, and does not fork
         timeout=_READING_SECONDS,
     )
     if done.returncode:

@@ -21,6 +21,7 @@ from jupyter_memlens._notebook.cell import ProfiledCell
 from jupyter_memlens._notebook.display import preload
 from jupyter_memlens._notebook.host import NotebookHost
 from jupyter_memlens._notebook.magics import MemlensMagics
+from jupyter_memlens._runtime.faults import describe_fault
 from jupyter_memlens._runtime.signals import DeferredSignals
 from jupyter_memlens._source.files import Source
 from jupyter_memlens._storage.owner import remember_owner
@@ -98,7 +99,18 @@ class _Extension:
         return ["\n"] * (len(body) - len(cleaned)) + cleaned
 
     def visit(self, tree: ast.Module) -> ast.Module:
-        """IPython's AST transformers are called by this name. One that raises is unregistered."""
+        """IPython's AST transformers are called by this name. One that raises is unregistered, so the cell raises."""
+        try:
+            return self._instrumented(tree)
+        except UsageError as error:
+            return _refusal(str(error))
+        except Exception as error:
+            fault = describe_fault("preparing the cell", error)
+            return _refusal(f"{fault} The cell was not run. It will run without %%memlens.")
+        except KeyboardInterrupt:  # from here it would make IPython 7 give the next cell this one's number
+            return ast.parse("raise KeyboardInterrupt")
+
+    def _instrumented(self, tree: ast.Module) -> ast.Module:
         marker = getattr(getattr(tree.body[0], "value", None), "value", None) if tree.body else None
         magic = _MAGIC.fullmatch(marker) if isinstance(marker, str) and isinstance(tree.body[0], ast.Expr) else None
         if magic is None:
@@ -106,16 +118,11 @@ class _Extension:
                 self._cell.adopt(tree)
             return tree
         del tree.body[0]
-        try:
-            if self._cell:
-                raise UsageError("%%memlens: this cell is being profiled already. Use the magic once.")
-            with DeferredSignals(interrupts=True):
-                self._cell, self._depth = ProfiledCell(self._host, magic[1] or "", tree, self._source(marker)), 0
-                self._thread = threading.get_ident()
-        except UsageError as error:
-            return ast.parse(f"raise __import__('IPython').core.error.UsageError({str(error)!r})")
-        except KeyboardInterrupt:  # from here it would make IPython 7 give the next cell this one's number
-            return ast.parse("raise KeyboardInterrupt")
+        if self._cell:
+            raise UsageError("%%memlens: this cell is being profiled already. Use the magic once.")
+        with DeferredSignals(interrupts=True):
+            self._cell, self._depth = ProfiledCell(self._host, magic[1] or "", tree, self._source(marker)), 0
+            self._thread = threading.get_ident()
         return tree
 
     def _source(self, marker: Any) -> Source:
@@ -176,3 +183,8 @@ class _Extension:
             if not was_running:
                 self._finish(error)
             del error
+
+
+def _refusal(message: str) -> ast.Module:
+    """A cell that only shows the message as its error."""
+    return ast.parse(f"raise __import__('IPython').core.error.UsageError({message!r})")

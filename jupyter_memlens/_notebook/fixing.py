@@ -18,7 +18,7 @@ def apply_last_fix(host: NotebookHost) -> str:
     if not offered:
         return _printable([_why_no_edit(report)])
     fixes = _made_together(offered)
-    diff = [line for fix in fixes for line in (f"{fix.file}:{fix.line}", *wording.diff(fix), "")]
+    diff = [line for fix in fixes for line in (f"{fix.file}:{fix.line}", *_with_condition(fix), "")]
     try:
         outcome = _apply(host, report, fixes)
     except ValueError as error:
@@ -27,6 +27,10 @@ def apply_last_fix(host: NotebookHost) -> str:
     afterwards = dict.fromkeys(fix.afterwards for fix in fixes)
     others = [f"The edit at {fix.file}:{fix.line} is still to be made." for fix in offered if fix not in fixes]
     return _printable([*diff, " ".join([outcome, *afterwards, *others])])
+
+
+def _with_condition(fix: Fix) -> list[str]:
+    return [fix.condition, *wording.diff(fix)] if fix.condition else wording.diff(fix)
 
 
 def _made_together(offered: list[Fix]) -> list[Fix]:
@@ -47,9 +51,10 @@ def _apply(host: NotebookHost, report: ReportData, fixes: list[Fix]) -> str:
         except OSError as error:
             raise ValueError(f"{source.path} cannot be edited ({error.strerror})") from None
         return f"Applied to {source.path}."
-    if source is None or source.text is None:
-        raise ValueError(f"the report does not have the path or the text of {label}")
-    host.shell.set_next_input(edited_text(source.text, fixes))
+    text = source and (source.text or host.cell_with(source.digest))
+    if not text:
+        raise ValueError(f"neither the report nor IPython's history has the text of {label}")
+    host.shell.set_next_input(edited_text(text, fixes))
     return f"The next input is {label} with the edit, to take its place."
 
 

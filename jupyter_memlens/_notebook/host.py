@@ -8,6 +8,7 @@ import re
 import sys
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 from IPython.display import DisplayHandle, Pretty
@@ -20,9 +21,11 @@ from jupyter_memlens._probes.heap import trim_heap
 from jupyter_memlens._retention.roots import Root
 from jupyter_memlens._runtime.frames import frames_from
 from jupyter_memlens._source.files import Source, Sources, TypedCell
+from jupyter_memlens._source.identity import digest_of
 
 _RESULT = re.compile(r"_{1,3}|_\d+")
 _MOST_REMEMBERED = 100
+_SEARCHED_CELLS = 5000
 
 
 class NotebookHost(Host):
@@ -69,6 +72,12 @@ class NotebookHost(Host):
         if history.input_hist_parsed[number].strip() not in compiled:
             return None
         return TypedCell(self._cell_ids.get(number), history.input_hist_raw[number])
+
+    def cell_with(self, digest: str | None) -> str | None:
+        """The text of a cell that this kernel or an earlier one has run, from IPython's history."""
+        history = self.shell.history_manager
+        earlier = (text for *_, text in history.get_tail(_SEARCHED_CELLS, include_latest=True))
+        return next((text for text in chain(history.input_hist_raw, earlier) if digest_of(text) == digest), None)
 
     def remember(self, filename: str, source: Source) -> None:
         self._profiled[filename] = replace(source)  # without its syntax tree

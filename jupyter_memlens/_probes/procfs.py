@@ -31,15 +31,9 @@ def read_status(path: str | Path) -> bytes:
 
 def _read(path: str | Path, read: Callable[[int], bytes]) -> bytes:
     try:
-        descriptor = descriptors.open_file(path)
+        return descriptors.read_file(path, read)
     except OSError:
         return b""
-    try:
-        return read(descriptor)
-    except OSError:
-        return b""
-    finally:
-        descriptors.close(descriptor)
 
 
 def _to_the_end(descriptor: int) -> bytes:

@@ -28,9 +28,18 @@ def read_workers() -> list[Worker]:
         return []
     if not linux_readers():
         return [worker for pid in _descendants_by_psutil() if (worker := _read_portably(pid))]
-    pids = _descendants_by_procfs() if _kernel_lists_children() else _descendants_by_psutil()
     own_status = read_once("/proc/self/status")
-    return [worker for pid in pids if (worker := _read_on_linux(pid, own_status))]
+    return [worker for pid in descendants() if (worker := _read_on_linux(pid, own_status))]
+
+
+def descendants() -> list[int]:
+    """The pids of this process's children, and of theirs, on Linux."""
+    return _descendants_by_procfs() if _kernel_lists_children() else _descendants_by_psutil()
+
+
+def name_in(status: bytes) -> str:
+    """A process's name, from its status file."""
+    return status.partition(b"\n")[0].removeprefix(b"Name:").strip().decode(errors="replace")
 
 
 def read_anonymous(pid: int) -> int:
@@ -87,8 +96,7 @@ def _read_on_linux(pid: int, own_status: bytes) -> Worker | None:
     rollup = read_once(f"/proc/{pid}/smaps_rollup")
     if not rollup:
         return _read_portably(pid)
-    name = status.partition(b"\n")[0].removeprefix(b"Name:").strip().decode(errors="replace")
-    return Worker(pid, name, _private_kib(status, rollup) * KIB, number(status, b"RssAnon:") * KIB)
+    return Worker(pid, name_in(status), _private_kib(status, rollup) * KIB, number(status, b"RssAnon:") * KIB)
 
 
 def _private_kib(status: bytes, rollup: bytes) -> int:

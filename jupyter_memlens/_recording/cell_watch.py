@@ -15,12 +15,14 @@ from jupyter_memlens._investigation.inspector import Setting
 from jupyter_memlens._metering.meter import Meter
 from jupyter_memlens._metering.windows import Window
 from jupyter_memlens._model import Finding, ReportData, SourceFile
+from jupyter_memlens._recording.endings import status_of
 from jupyter_memlens._recording.guard import Guard
-from jupyter_memlens._recording.recorder import Recorder, status_of
+from jupyter_memlens._recording.recorder import Recorder
 from jupyter_memlens._recording.supplements import Options
 from jupyter_memlens._runtime.faults import Faults
-from jupyter_memlens._runtime.frames import frames_from, is_import, places_of, users_lines
+from jupyter_memlens._runtime.frames import frames_from, is_import, users_lines
 from jupyter_memlens._runtime.main_thread import run_in_main
+from jupyter_memlens._runtime.stacks import places_of
 from jupyter_memlens._runtime.threads import UnlistedThread
 from jupyter_memlens._source.identity import identified
 from jupyter_memlens._source.ownership import Owner, is_users, owner_of
@@ -116,6 +118,7 @@ class CellWatch:
             return
         self.meter.workers.refresh_if_due(False)
         rise = max(cell.window.rise_at(self.meter.sense()), self.meter.used - cell.held)
+        self.guard.follow_room()
         is_in_danger = self.guard.slack() < max(_GROWN, 2 * rise) and rise > MB
         if not (is_in_danger or rise > _GROWN) or cell.recorder:
             return

@@ -117,7 +117,7 @@ class Gatherer:
         )
 
     def _notes(self) -> list[str]:
-        notes = [*self._instruments.faults.notes, *self._watched.peaks.notes()]
+        notes = [*self._instruments.faults.notes, *self._watched.peaks.notes(), *self._watched.guard.notes()]
         if self._meter.blind_spots:
             notes.append(self._meter.blind_spots)
         if self._instruments.events.was_refused:

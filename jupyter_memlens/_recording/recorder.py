@@ -27,8 +27,9 @@ from jupyter_memlens._loops.tracker import LoopTracker
 from jupyter_memlens._metering.loop_meter import LoopMeter
 from jupyter_memlens._metering.meter import Meter
 from jupyter_memlens._model import ReportData, Status
+from jupyter_memlens._recording.endings import ending_of, status_of
 from jupyter_memlens._recording.gathering import Gatherer
-from jupyter_memlens._recording.guard import Guard, MemoryLimitExceeded
+from jupyter_memlens._recording.guard import Guard
 from jupyter_memlens._recording.native_stacks import NativeStacks
 from jupyter_memlens._recording.sampler import Sampler, Watched
 from jupyter_memlens._recording.statements import StatementMeter
@@ -40,14 +41,11 @@ from jupyter_memlens._runtime import debug, interpreter
 from jupyter_memlens._runtime.event_sources import open_events
 from jupyter_memlens._runtime.faults import Faults
 from jupyter_memlens._runtime.frames import users_lines
-from jupyter_memlens._runtime.objects import class_name
 from jupyter_memlens._source.identity import identified
 from jupyter_memlens._storage.journal import Journal
 from jupyter_memlens._storage.owner import current_owner
 
-_LONGEST_ENDING = 600
 _JOURNAL_SECONDS = 0.9
-_TORCH_OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "not enough memory")
 SUPPLEMENTS: tuple[type[Supplement], ...] = (StepAnatomy, NativeStacks, WorkerHolders)
 
 
@@ -88,7 +86,7 @@ class Recorder:
         loop_meter = LoopMeter(meter, tracker, self._budget.readings)
         peaks = PeakRecorder(meter, loop_meter, options.watches)
         self._investigator = Investigator(tracker, loop_meter, instruments)
-        stopper = LimitStopper(guard, tracker, loop_meter, self._investigator, self._events)
+        stopper = LimitStopper(guard, tracker, loop_meter, self._investigator, instruments)
         run = Run(options, self.setting, instruments, tracker, loop_meter, self._investigator, guard)
         self.statements = StatementMeter(run)
         self._supplements = [self.statements, *(kind(run) for kind in SUPPLEMENTS)]
@@ -178,7 +176,7 @@ class Recorder:
             report = report or self.so_far(status)
         self._tell_supplements(lambda each: each.close())
         report = report or self._headed(ReportData(status=status, summary="No verdict.", notes=self.faults.notes))
-        report.ending = _ending_of(error)
+        report.ending = ending_of(error)
         if self._journal:
             self._journal.write(report)
         debug.log(f"spent on {self._budget.statement()}")
@@ -197,36 +195,3 @@ def rank_of_process() -> int | None:
     """Under torchrun."""
     rank = os.environ.get("RANK", "")
     return int(rank) if rank.isdecimal() and "WORLD_SIZE" in os.environ else None
-
-
-def _behind_exit(error: BaseException | None) -> BaseException | None:
-    """Lightning answers an interrupt by exiting."""
-    if isinstance(error, SystemExit) and isinstance(error.__context__, KeyboardInterrupt):
-        return error.__context__
-    return error
-
-
-def status_of(error: BaseException | None) -> Status:
-    error = _behind_exit(error)
-    if error is None:
-        return "finished"
-    if isinstance(error, MemoryLimitExceeded):
-        return "limit"
-    if isinstance(error, KeyboardInterrupt) or class_name(type(error)) == "CancelledError":
-        return "interrupted"
-    is_torchs = isinstance(error, RuntimeError) and any(words in _text_of(error) for words in _TORCH_OUT_OF_MEMORY)
-    return "out-of-memory" if isinstance(error, MemoryError) or is_torchs else "error"
-
-
-def _ending_of(error: BaseException | None) -> str | None:
-    error = _behind_exit(error)
-    if error is None:
-        return None
-    return ": ".join(filter(None, (class_name(type(error)), _text_of(error))))[:_LONGEST_ENDING]
-
-
-def _text_of(error: BaseException) -> str:
-    try:
-        return str(error)
-    except Exception:  # its own `__str__` has failed
-        return ""

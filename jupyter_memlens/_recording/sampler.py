@@ -26,8 +26,9 @@ from jupyter_memlens._recording.guard import Guard
 from jupyter_memlens._recording.stopper import LimitStopper
 from jupyter_memlens._runtime.dynamo import mark_callbacks
 from jupyter_memlens._runtime.faults import Faults
-from jupyter_memlens._runtime.frames import places_of, users_lines
+from jupyter_memlens._runtime.frames import users_lines
 from jupyter_memlens._runtime.main_thread import forget_pending_calls, run_in_main
+from jupyter_memlens._runtime.stacks import places_of
 from jupyter_memlens._runtime.tensors import tensor_class
 from jupyter_memlens._runtime.threads import UnlistedThread
 from jupyter_memlens._source.ownership import is_ours

@@ -8,12 +8,14 @@ from collections import defaultdict, deque
 from types import FrameType
 from typing import Any, NoReturn
 
+from jupyter_memlens._investigation.inspector import Instruments
 from jupyter_memlens._investigation.investigator import Investigator
 from jupyter_memlens._loops.loop import Loop
 from jupyter_memlens._loops.tracker import LONGEST_STRIDE, LoopTracker, Subscriber
 from jupyter_memlens._metering.loop_meter import LoopMeter
+from jupyter_memlens._recording.clean_up import CleanUpDetector, is_writing_file
 from jupyter_memlens._recording.guard import Guard
-from jupyter_memlens._runtime.events import CALLEES, LINES, NOTHING, Events
+from jupyter_memlens._runtime.events import CALLEES, LINES, NOTHING
 from jupyter_memlens._runtime.frames import frames_from
 from jupyter_memlens._runtime.main_thread import run_in_main
 from jupyter_memlens._source.ownership import is_ours, is_users
@@ -42,15 +44,25 @@ class NextRise:
 
 
 class LimitStopper(Subscriber):
-    """It waits for the user's line to end, so that an optimiser's step is not left half done, unless it cannot."""
+    """It waits for the user's line to end, so that an optimiser's step is not left half done, unless it cannot.
+
+    Until the real limit is near it leaves clean-up alone, and while a file is being written it waits for the end of
+    the iteration.
+    """
 
     activity = "guarding the limit"
 
     def __init__(
-        self, guard: Guard, tracker: LoopTracker, loop_meter: LoopMeter, investigator: Investigator, events: Events
+        self,
+        guard: Guard,
+        tracker: LoopTracker,
+        loop_meter: LoopMeter,
+        investigator: Investigator,
+        instruments: Instruments,
     ) -> None:
         self._guard, self._tracker, self._loop_meter = guard, tracker, loop_meter
-        self._investigator, self._events = investigator, events
+        self._investigator, self._events = investigator, instruments.events
+        self._clean_up = CleanUpDetector(instruments.sources)
         self._rises: defaultdict[Loop, NextRise] = defaultdict(NextRise)
 
     def next_stride(self, loop: Loop, frame: FrameType) -> int:
@@ -60,13 +72,13 @@ class LimitStopper(Subscriber):
         if readings.just_read and readings.window:
             ended, begun = readings.just_read.window, readings.window
             rise = self._rises[loop].after(ended.start.resident, ended.resident, begun.start.resident)
-            if self._guard.must_stop(rise):
-                self._stop(frame)
+            if self._guard.must_stop(rise) or self._guard.has_ignored_stop():
+                self._stop_if_allowed(frame, is_saving=self._clean_up.is_cleaning_up(frame))
         return LONGEST_STRIDE
 
     def stop_if_due(self) -> None:
         """From the sampler's thread."""
-        if not self._guard.must_stop():
+        if not (self._guard.must_stop() or self._guard.has_ignored_stop()):
             return
         for loop in tuple(self._tracker.active):
             self._tracker.wake(loop)
@@ -81,7 +93,9 @@ class LimitStopper(Subscriber):
         users = [each for each in frames_from(frame) if is_users(each.f_code.co_filename)]
         if self._tracker.is_busy or is_ours(frame.f_code.co_filename) or not users or not self._is_due():
             return
-        if self._guard.is_past_reserve() or not self._events.add(self, users):
+        if self._is_saving(frame):
+            self._stop_if_allowed(frame, is_saving=True)
+        elif self._guard.is_past_reserve() or not self._events.add(self, users):
             self._stop(frame)
 
     def on_call(self, frame: FrameType) -> int:
@@ -94,13 +108,23 @@ class LimitStopper(Subscriber):
         if is_users(frame.f_code.co_filename) and not self._tracker.is_busy:
             self._events.remove(self)
             if self._is_due():
-                self._stop(frame)
+                self._stop_if_allowed(frame, is_saving=self._is_saving(frame))
 
     def on_return(self, frame: FrameType, value: Any, *, is_suspended: bool) -> None:
         pass
 
-    def _stop(self, frame: FrameType) -> NoReturn:
+    def _is_saving(self, frame: FrameType) -> bool:
+        return self._clean_up.is_cleaning_up(frame) or is_writing_file(frame)
+
+    def _stop_if_allowed(self, frame: FrameType, *, is_saving: bool) -> None:
         __tracebackhide__ = True
-        error = self._guard.trip()
+        if not is_saving:
+            self._stop(frame)
+        if self._guard.must_cut_clean_up():
+            self._stop(frame, cuts_clean_up=True)
+
+    def _stop(self, frame: FrameType, *, cuts_clean_up: bool = False) -> NoReturn:
+        __tracebackhide__ = True
+        error = self._guard.trip(cuts_clean_up=cuts_clean_up)
         self._investigator.close_active(frame)
         raise error

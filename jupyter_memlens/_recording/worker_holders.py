@@ -93,9 +93,7 @@ class WorkerHolders(Supplement):
                 debug.log(f"worker {link.pid}: {link.news}")
             self._gauge.leave_out(link.pid, link.news.taken_by_us, is_taking_more=link.news.is_looking and link.is_open)
             if link.news.fault:
-                self._run.instruments.faults.note(
-                    f"memlens failed while looking inside a worker ({link.news.fault}). The worker was not affected."
-                )
+                self._run.instruments.faults.note(f"{link.news.fault} The worker was not affected.")
         if links and _weight(links) >= _weight(self._fullest):
             self._fullest = links
         self._links = {link.pid: link for link in links if link.is_open}

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 from jupyter_memlens._evidence.readings import HOST
 from jupyter_memlens._model import Finding, Hop, ReportData
+from jupyter_memlens._retention.freeing import statements_of
 from jupyter_memlens._retention.keepers import Keeper, KeeperSearch
 from jupyter_memlens._retention.owners import Owners
 from jupyter_memlens._retention.ranking import Ranking
@@ -20,7 +21,7 @@ from jupyter_memlens._units import format_bytes, plural
 _MOST_KEEPERS = 40
 _NEARLY_ALL = 0.99
 _WORTH_TELLING = 0.05  # of an object, where its keeper cannot be named
-_COLLECT = "import gc; gc.collect()"
+_MOST_NAMED = 6
 
 
 def top_report(regions: Regions, totals: Totals) -> ReportData:
@@ -65,11 +66,12 @@ def why_report(regions: Regions, position: int) -> ReportData:
     kept_by_others = outside.union(*(keeper.regions for keeper in keepers if keeper is not own))
     freed = target.size - _size(kept_by_others, regions)
     sizes = _sizes(target.regions(), regions)
-    report = ReportData(kind="why", title=name, findings=findings, statements=_statements(keepers))
+    report = ReportData(kind="why", title=name, findings=findings, statements=statements_of(keepers, regions.roots))
     report.summary = _why_summary(name, sizes, own, freed, len(findings) - bool(own))
+    report.notes += _note_on_what_is_left(keepers, regions)
     if len(keepers) > _MOST_KEEPERS:
         report.notes.append(f"{plural(len(keepers) - _MOST_KEEPERS, 'more path')} are only in the statements.")
-    if any(each.holder == OUTSIDE for each in findings) or not all(keeper.statement for keeper in keepers):
+    if any(each.holder == OUTSIDE for each in findings) or any(keeper.root.kind == "library" for keeper in keepers):
         report.notes.append("A library keeps it too, so look there for a way to close, clear or unregister it.")
     if any(device.startswith("cuda") for device in sizes):
         report.notes.append("torch keeps freed memory for later tensors. `torch.cuda.empty_cache()` returns it.")
@@ -82,7 +84,8 @@ def _holds_nothing(name: str) -> str:
 
 def _why_summary(name: str, sizes: Counter[str], own: Keeper | None, freed: int, others: int) -> str:
     opening = f"{f'`{name}`' if name else 'It'} takes {_sizes_text(sizes)}"
-    if own is None:
+    if own is None or not own.statement:
+        others += bool(own)
         return f"{opening}, kept by {plural(others, 'path')}." if others else f"{opening}, and no variable keeps it."
     if not others:
         return f"{opening}, and `{own.statement}` frees it: nothing else keeps it."
@@ -125,12 +128,17 @@ def _outside_finding(kept: set[int], regions: Regions) -> Finding:
     )
 
 
-def _statements(keepers: list[Keeper]) -> list[str]:
-    """Entries go before the variables that lead to them. Models and optimizers have cycles, hence the collection."""
-    statements = list(dict.fromkeys(keeper.statement for keeper in keepers if keeper.statement))
-    names = [each.removeprefix("del ") for each in statements if each.removeprefix("del ").isidentifier()]
-    others = [each for each in statements if each.removeprefix("del ") not in names]
-    return [*others, *[f"del {', '.join(names)}"] * bool(names), *[_COLLECT] * bool(statements)]
+def _note_on_what_is_left(keepers: list[Keeper], regions: Regions) -> list[str]:
+    left = [keeper for keeper in keepers if not keeper.statement and keeper.root.kind != "library"]
+    if not left:
+        return []
+    names = list(dict.fromkeys(f"`{keeper.root.name}`" for keeper in left))
+    listed = ", ".join(names[:_MOST_NAMED]) + (f" and {len(names) - _MOST_NAMED:,} more" * (len(names) > _MOST_NAMED))
+    staying = _sizes(set().union(*(keeper.regions for keeper in left)), regions)
+    return [
+        f"{_sizes_text(staying)} of it stays in use by {listed}. No statement here drops that, since it may be of use "
+        "for something else. Delete it yourself if it is not."
+    ]
 
 
 def _size(some: Iterable[int], regions: Regions) -> int:

@@ -2,27 +2,33 @@
 
 from __future__ import annotations
 
-import collections
-import types
+from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
-from jupyter_memlens._heap.layouts import Layout
-from jupyter_memlens._retention.members import literal
 from jupyter_memlens._retention.regions import Regions
+from jupyter_memlens._retention.remedies import Remedies, Remedy
 from jupyter_memlens._retention.roots import Root
+from jupyter_memlens._retention.slots import (
+    Slot,
+    entries_of,
+    has_writable_keys,
+    is_collection,
+    is_editable,
+    is_table,
+    is_tuple,
+    key_expression,
+    slot_in,
+)
 from jupyter_memlens._retention.trails import Target, Trail
-from jupyter_memlens._runtime.objects import class_attribute, class_variables, instance_variables, owner_of_class
-from jupyter_memlens._source.ownership import Owner
 from jupyter_memlens._units import KB
 
-_MOST_IN_A_CONTAINER = 6  # with more, the whole container is the keeper
+LOOP_VARIABLE = "_memlens_key"
+_MOST_LISTED = 6  # entries of one container; more that are alike get one statement
 _DEEPEST = 8
 _SMALLEST_PART = KB
 _SMALLEST_SHARE = 0.01
-_TABLES = {id(cls) for cls in (dict, collections.OrderedDict, collections.defaultdict)}
-_NO_KEY = object()
 
 
 @dataclass
@@ -30,131 +36,126 @@ class Keeper:
     root: Root
     trail: Trail  # from the root's value
     regions: set[int]  # of the target, that it keeps
-    statement: str
+    statement: str  # empty where it is left
 
 
 @dataclass
 class _Cut:
-    """A reference to drop, below the containers that `steps` lead through."""
+    """References that one statement drops, or that are left. `containers` lead to the first of them."""
 
     containers: list[Any]
-    steps: str
-    value: Any
-    form: str = ""  # of its statement: "del {}"
+    values: list[Any]
+    statement: str
+    is_drop: bool = False
+
+
+class _Entry(NamedTuple):
+    position: int
+    slot: Slot
+    cuts: list[_Cut]
 
 
 class KeeperSearch:
-    """It drops as little as it can: an entry rather than the dict, but never anything inside a library's object."""
+    """It goes into containers as far as they are the user's to change, and cuts at the smallest entry."""
 
     def __init__(self, regions: Regions, target: Target) -> None:
         self._regions, self._target = regions, target
-        self._must_go: dict[int, bool] = {}  # of the shared containers that have been looked into
+        self._remedies = Remedies(regions, target)
+        self._edited: set[int] = set()  # the regions of the shared containers that have been looked into
 
     def keepers(self) -> Iterator[Keeper]:
         """Variables come first, so that a container is edited under the user's name for it."""
         roots = zip(self._regions.roots, self._regions.entries, strict=True)
-        for root, entries in sorted(roots, key=lambda pair: pair[0].kind != "variable"):
-            if root.kind == "member" or not any(map(self._target.is_near, entries)):
-                continue
-            for cut in self._cuts_of(root):
-                starts = self._target.starts_of(cut.value)
-                regions = self._target.kept_from(starts if cut.form else entries)
-                trail = self._target.trail_from(cut.value)
-                statement = cut.form.format(root.name + cut.steps) if cut.form else root.statement
-                if self._matters(regions):
-                    yield Keeper(root, Trail([*cut.containers, *trail.objects], trail.ending), regions, statement)
+        near = [pair for pair in roots if pair[0].kind != "member" and any(map(self._target.is_near, pair[1]))]
+        near.sort(key=lambda pair: pair[0].kind != "variable")
+        cuts = [(root, cut) for root, entries in near for cut in self._cuts_of(root, entries)]
+        for root, cut in cuts:
+            values = [value for value in cut.values if self._target.is_reached(value, self._edited.__contains__)]
+            regions = self._target.kept_from(start for value in values for start in self._target.starts_of(value))
+            if self._matters(regions):
+                trail = self._target.trail_from(values[0])
+                yield Keeper(root, Trail([*cut.containers, *trail.objects], trail.ending), regions, cut.statement)
 
     def _matters(self, regions: set[int]) -> bool:
         size = sum(self._regions.sizes[region] for region in regions)
         return self._target.region in regions or size >= max(_SMALLEST_PART, _SMALLEST_SHARE * self._target.size)
 
-    def _is_edited(self, region: int) -> bool:
-        """A way through such a container ends with the cuts inside it."""
-        heads = self._regions.heads
-        return region < len(heads) and not self._must_go.get(id(heads[region]), True)
+    def _cuts_of(self, root: Root, entries: list[int]) -> list[_Cut]:
+        if root.kind in ("variable", "local"):
+            return self._cuts(root.values[0], Slot.assignable(root.expression, may_be_deleted=True), 0)
+        if root.kind == "module":
+            return self._cuts(root.values[0], Slot.assignable(root.expression), 0)
+        statement = root.statement if any(map(self._target.leads_to_own, entries)) else ""
+        return [_Cut([], list(root.values), statement)]
 
-    def _cuts_of(self, root: Root) -> list[_Cut]:
-        if root.kind == "variable":
-            return self._cuts(root.values[0], 0)
-        near = [each for each in root.values if self._target.is_reached(each, self._is_edited)]
-        return [_Cut([], "", each) for each in near[:1]]
-
-    def _cuts(self, value: Any, depth: int) -> list[_Cut]:
-        """A cut with no steps is of the reference to `value` itself."""
-        region, whole = self._regions.region_of(value), [_Cut([], "", value)]
-        if region is not None and not self._target.is_near(region):
+    def _cuts(self, value: Any, slot: Slot, depth: int) -> list[_Cut]:
+        region, layout = self._regions.region_of(value), self._regions.kinds.of(value).layout
+        if region is not None and (region in self._edited or not self._target.is_near(region)):
             return []
-        if id(value) in self._must_go:
-            return whole if self._must_go[id(value)] else []
-        is_editable = _is_editable(value, self._regions.kinds.of(value).layout)
-        if self._target.is_part(value) or depth > _DEEPEST or not is_editable:
-            return whole if self._target.is_reached(value, self._is_edited) else []
-        if region is not None:
-            self._must_go[id(value)] = False
-        cuts = self._cuts_inside(value, depth)
-        if cuts is None and region is not None:
-            self._must_go[id(value)] = True
-        return whole if cuts is None else cuts
+        if self._target.is_part(value) or depth > _DEEPEST or not is_editable(value, layout):
+            if not self._target.starts_of(value):
+                return []
+            remedy = self._remedies.for_value(value, is_entry=depth > 0)
+            statement = slot.statement_for(remedy)
+            return [_Cut([], [value], statement, is_drop=remedy is Remedy.DROP and bool(statement))]
+        if region is not None and not is_tuple(value, layout):  # each holder of a tuple needs a new one
+            self._edited.add(region)
+        return [replace(cut, containers=[value, *cut.containers]) for cut in self._cuts_inside(value, slot, depth)]
 
-    def _cuts_inside(self, container: Any, depth: int) -> list[_Cut] | None:
-        """None where the container has to go as a whole, or would be left with little."""
-        known = len(self._must_go)
-        cuts = self._cuts_of_entries(container, depth)
-        if cuts is not None and not self._is_mostly_parts(container, cuts):
-            return cuts
-        for looked_into in list(self._must_go)[known:]:  # their cuts are dropped with these
-            del self._must_go[looked_into]
-        return None
+    def _cuts_inside(self, container: Any, holder: Slot, depth: int) -> list[_Cut]:
+        layout, entries, of_keys = self._regions.kinds.of(container).layout, [], []
+        may_delete = is_table(container) and has_writable_keys(container)
+        for position, (key, member) in enumerate(entries_of(container, layout)):
+            if is_table(container) and self._may_lead_there(key):
+                of_keys += self._cuts(key, Slot(""), depth + 1)
+            if self._may_lead_there(member):
+                slot = replace(slot_in(holder, container, layout, key, position), may_be_deleted=may_delete)
+                if cuts := self._cuts(member, slot, depth + 1):
+                    entries.append(_Entry(position, slot, cuts))
+        if is_collection(container) and holder.expression:
+            return of_keys + _joined(container, holder.expression, entries)
+        return of_keys + [cut for entry in entries for cut in entry.cuts]
 
-    def _is_mostly_parts(self, container: Any, cuts: list[_Cut]) -> bool:
-        """As a `state_dict()` is of its model."""
-        if not (type(container) is list or id(type(container)) in _TABLES):
-            return False
-        parts = [cut for cut in cuts if self._regions.region_of(cut.value) != self._target.region]
-        return len(parts) >= max(2, len(container) / 2)
-
-    def _cuts_of_entries(self, container: Any, depth: int) -> list[_Cut] | None:
-        cuts: list[_Cut] = []
-        for key, member in _entries(container):
-            if self._regions.leads_everywhere(member) or not (found := self._cuts(member, depth + 1)):
-                continue
-            step, form = _step_to(container, key)
-            if step is None or len(cuts) + len(found) > _MOST_IN_A_CONTAINER:
-                return None
-            cuts += [_Cut([container, *cut.containers], step + cut.steps, cut.value, cut.form or form) for cut in found]
-        return cuts
+    def _may_lead_there(self, value: object) -> bool:
+        """A quick answer for the many numbers and strings in a large container."""
+        if (region := self._regions.region_of(value)) is not None:
+            return self._target.is_near(region)
+        kind = self._regions.kinds.of(value)
+        return bool(kind.references or kind.insides) and not self._regions.leads_everywhere(value)
 
 
-def _is_editable(value: object, layout: Layout) -> bool:
-    cls = type(value)
-    if id(cls) in _TABLES or cls is list or cls is types.SimpleNamespace:
-        return True
-    if cls is type:
-        return owner_of_class(value) is Owner.USER  # type: ignore[arg-type]
-    if layout.shape != "plain" or layout.slots:
-        return False
-    return class_attribute(cls, "__setattr__") is object.__setattr__ and owner_of_class(cls) is Owner.USER
+def _joined(container: Any, expression: str, entries: list[_Entry]) -> list[_Cut]:
+    """The cuts in a dict or a list, with one statement for many that are alike."""
+    cuts = [cut for entry in entries for cut in entry.cuts]
+    has_nothing_else = len(cuts) == len(container) and all(cut.is_drop and not cut.containers for cut in cuts)
+    if has_nothing_else and len(cuts) > 1:
+        return [_as_one(cuts, f"{expression}.clear()")]
+    alike: defaultdict[str, list[tuple[int, _Cut]]] = defaultdict(list)
+    for entry in entries:
+        for cut in entry.cuts:
+            is_loop = LOOP_VARIABLE in cut.statement
+            body = cut.statement.replace(entry.slot.expression, f"{expression}[{LOOP_VARIABLE}]")
+            alike[cut.statement if is_loop else body].append((entry.position, cut))
+    joined = []
+    for body, found in alike.items():
+        group = [cut for _, cut in found]
+        if len(group) <= _MOST_LISTED:
+            joined += group
+        else:
+            keys = _keys_text(container, expression, [position for position, _ in found])
+            joined.append(_as_one(group, body and f"for {LOOP_VARIABLE} in {keys}: {body}"))
+    return joined
 
 
-def _entries(container: Any) -> Iterator[tuple[Any, Any]]:
-    if type(container) is list:
-        yield from enumerate(container)
-    elif id(type(container)) in _TABLES:
-        yield from ((_NO_KEY, key) for key in dict.keys(container))
-        yield from dict.items(container)
-    elif type(container) is type:
-        yield from list(class_variables(container).items())
-    else:
-        yield from list(instance_variables(container).items())
-        yield "__class__", type(container)
+def _as_one(cuts: list[_Cut], statement: str) -> _Cut:
+    return _Cut(cuts[0].containers, [value for cut in cuts for value in cut.values], statement)
 
 
-def _step_to(container: Any, key: Any) -> tuple[str | None, str]:
-    """A list's item is replaced, since deleting it would move the others."""
-    if type(container) is list:
-        return f"[{key}]", "{} = None"
-    if id(type(container)) in _TABLES:
-        text = literal(key)
-        return text and f"[{text}]", "del {}"
-    is_plain_name = type(key) is str and key.isidentifier() and not key.startswith("__")
-    return f".{key}" if is_plain_name else None, "{} = None"
+def _keys_text(container: Any, expression: str, positions: list[int]) -> str:
+    """An expression for the keys or indexes at these positions."""
+    if not is_table(container):
+        return f"range(len({expression}))" if len(positions) == len(container) else str(positions)
+    if len(positions) == len(container):
+        return f"list({expression})"
+    keys = list(container)
+    return f"[{', '.join(key_expression(expression, keys[position], position) for position in positions)}]"

@@ -8,6 +8,7 @@ from typing import Any
 
 from jupyter_memlens._heap.roots import current_modules
 from jupyter_memlens._heap.survey import reach_for
+from jupyter_memlens._runtime.arrays import referents_of
 from jupyter_memlens._runtime.objects import class_variables
 from jupyter_memlens._source.files import loaded_modules
 
@@ -26,9 +27,9 @@ def libraries_keeping(objects: list[Any]) -> frozenset[tuple[str, str]]:
 
 def _untracked_holders(wanted: set[int]) -> list[Any]:
     """The collector does not know a dict or a tuple of arrays as a referrer, so those are searched from above."""
-    values = gc.get_referents(*loaded_modules().values())
+    values = referents_of(*loaded_modules().values())
     classes = [each for each in values if type(each) is type]
-    values += gc.get_referents(*gc.get_referents(*map(class_variables, classes)))
+    values += referents_of(*referents_of(*map(class_variables, classes)))
     tables = {id(each): each for each in values if id(type(each)) in _TABLES and len(each) < _LONGEST}
     return [table for table in tables.values() if _leads_to(table, wanted)]
 
@@ -36,7 +37,7 @@ def _untracked_holders(wanted: set[int]) -> list[Any]:
 def _leads_to(table: object, wanted: set[int]) -> bool:
     level = [table]
     for _ in range(_DEEPEST):
-        level = list(filterfalse(gc.is_tracked, gc.get_referents(*level)))
+        level = list(filterfalse(gc.is_tracked, referents_of(*level)))
         if not wanted.isdisjoint(map(id, level)):
             return True
     return False

@@ -31,7 +31,7 @@ def member_roots(name: str, value: object, kinds: Kinds) -> list[Root]:
     layout = kinds.of(value).layout
     for step, values in members_of([value], layout) if item_count(value, layout) <= LONG else ():
         if len(values) == 1 and "*" not in step:
-            roots.append(Root(name + step, "member", values, f"del {name}{step}"))
+            roots.append(Root(name + step, "member", values, "" if "<" in step else f"del {name}{step}"))
     return roots
 
 

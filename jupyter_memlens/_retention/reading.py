@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import gc
 import types
 import weakref
 from collections.abc import Callable, Iterable
@@ -16,6 +15,7 @@ from jupyter_memlens._heap.layouts import Layout, layout_of
 from jupyter_memlens._heap.roots import Modules
 from jupyter_memlens._retention.buffers import Buffer
 from jupyter_memlens._retention.columns import BufferReader, column_reader
+from jupyter_memlens._runtime.arrays import referents_of
 from jupyter_memlens._runtime.interpreter import HAS_SPLIT_FRAMES
 from jupyter_memlens._runtime.objects import class_module, class_name, is_a, loaded_class
 from jupyter_memlens._runtime.tensors import TensorReader
@@ -87,6 +87,8 @@ class Kinds(dict[int, Kind]):
             return self._inside_tensor
         if layout.shape == "array":
             return self._inside_array
+        if layout.shape == "outline":
+            return lambda array: Insides(buffers=[Buffer(HOST, array.address, array.size)])
         if layout.shape != "foreign":
             return None
         if reader := column_reader(layout.base):
@@ -154,7 +156,7 @@ def _references_of(example: object, layout: Layout) -> Callable[[Any], Iterable[
     """Huge built-in containers are read in place: a copy of one could take all the memory that is left."""
     # Elsewhere a walk ends at these. Here every reference has to be found, such as one to a callback or an error.
     refers_onward = layout.base is weakref.ref or layout.name == "ExecutionResult"
-    if layout.shape == "atom" and not (layout.has_dict or refers_onward):
+    if layout.shape in ("atom", "outline") and not (layout.has_dict or refers_onward):
         return None
     if id(type(example)) in _OF_ITEMS:
         return iter
@@ -169,7 +171,7 @@ def _drained(values: list[Any]) -> Iterable[Any]:
 
 
 def _referents(value: object) -> Iterable[Any]:
-    return _drained(gc.get_referents(value))
+    return _drained(referents_of(value))
 
 
 def _of_dict_subclass(table: Any) -> Iterable[Any]:

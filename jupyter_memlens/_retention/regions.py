@@ -21,6 +21,7 @@ from jupyter_memlens._retention.autograd import map_graphs
 from jupyter_memlens._retention.buffers import MAY_BE_UNTOUCHED, Buffer, merged
 from jupyter_memlens._retention.reading import Insides, Kind, Kinds, address_of
 from jupyter_memlens._retention.roots import Root
+from jupyter_memlens._runtime.arrays import listed
 from jupyter_memlens._runtime.objects import ONE_OWNER, reference_counts
 
 REGION_BYTES = 220  # of our own memory
@@ -54,6 +55,7 @@ class Regions:
         self.entries: list[list[int]] = []  # the regions of each root
         self.held_outside: set[int] = set()  # regions with a reference that the walk did not find
         self.histories: dict[int, int] = {}  # the head node of a tensor, by its id
+        self.graph_nodes = range(0)  # the regions that are nodes of autograd graphs
         self.blocks: dict[tuple[str, int], Placed] = {}  # by the device and address of each buffer
         self.objects = self.small_objects = self.in_malloc = 0
         self.is_partial = False
@@ -189,7 +191,7 @@ class Regions:
                 else:
                     references = unread.pop()
                 try:
-                    children = list(islice(references, _CHUNK))
+                    children = listed(islice(references, _CHUNK))
                 except RuntimeError:  # another thread has changed it meanwhile
                     self.is_partial = True
                     continue
@@ -240,6 +242,7 @@ class Regions:
         tensors, self._with_history = self._with_history, []
         graphs, first = map_graphs([tensor for tensor, _ in tensors], seconds), len(self)
         self.is_partial |= graphs.is_partial
+        self.graph_nodes = range(first, first + graphs.nodes)
         self.sizes.extend([NODE_BYTES] * graphs.nodes)
         self.in_malloc += NODE_BYTES * graphs.nodes
         for (tensor, region), head in zip(tensors, graphs.heads, strict=False):
@@ -298,7 +301,7 @@ class Regions:
 
 def _chunks(references: Any) -> Iterator[list[Any]]:
     references = iter(references)
-    while chunk := list(islice(references, _CHUNK)):
+    while chunk := listed(islice(references, _CHUNK)):
         yield chunk
 
 

@@ -9,6 +9,7 @@ from types import FrameType
 from typing import Any, Literal
 
 from jupyter_memlens._heap.roots import current_modules
+from jupyter_memlens._runtime.arrays import items_of, listed
 from jupyter_memlens._runtime.frames import frame_variables, function_of, is_top_level
 from jupyter_memlens._runtime.objects import instance_variables, loaded_class
 
@@ -31,11 +32,12 @@ class Root:
     values: list[Any]
     statement: str = ""
     passing: int = 0  # references that only the call which is asking has
+    expression: str = ""  # of a variable, as it is written where its statement is run
 
 
 def variables(namespace: Mapping[str, Any], but: Collection[str] = ()) -> list[Root]:
     named = _by_name(namespace)
-    return [Root(name, "variable", [value], f"del {name}") for name, value in named if name not in but]
+    return [Root(name, "variable", [value], f"del {name}", expression=name) for name, value in named if name not in but]
 
 
 def locals_of(frame: FrameType) -> list[Root]:
@@ -43,7 +45,7 @@ def locals_of(frame: FrameType) -> list[Root]:
         return []
     function = function_of(frame.f_code)
     named = _by_name(frame_variables(frame))
-    return [Root(f"{name} in {function}()", "local", [value], f"del {name}") for name, value in named]
+    return [Root(f"{name} in {function}()", "local", [value], f"del {name}", expression=name) for name, value in named]
 
 
 def last_error(others: Iterable[Any] = (), statement: str = "") -> Root:
@@ -79,13 +81,13 @@ def open_figures() -> list[Root]:
 
 
 def _in_module(module: str, name: str, kind: RootKind) -> Root:
-    value = instance_variables(sys.modules.get(module)).get(name)
+    [value] = listed(map(instance_variables(sys.modules.get(module)).get, [name]))
     statement = f"import {module}; {module}.{name} = None" if kind == "module" else ""
-    return Root(f"{module}.{name}", kind, [value], statement)
+    return Root(f"{module}.{name}", kind, [value], statement, expression=f"{module}.{name}")
 
 
 def _by_name(namespace: Mapping[str, Any]) -> list[tuple[str, Any]]:
-    items = list(namespace.items())
+    items = items_of(namespace)
     return [(name, value) for name, value in items if type(name) is str and not _is_special(name)]
 
 

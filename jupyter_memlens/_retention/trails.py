@@ -45,6 +45,10 @@ class Target:
         self._to_object = _distances([region], sources)
         bulk = _distances(self._bulk(), sources)
         self._to_part = _distances([region, *(each for each in bulk if self._is_inside[each])], sources)
+        # A graph leads on to the weights and the data that went into it, which are not the object's to give up.
+        self._is_own = spread(regions, {region: 1}, self._may_be_own)
+        own_bulk = [each for each, distance in self._to_part.items() if distance == 0 and self._is_own[each]]
+        self._to_own = _distances(own_bulk, sources)
 
     def regions(self) -> Iterator[int]:
         return (region for region, is_inside in enumerate(self._is_inside) if is_inside)
@@ -61,6 +65,9 @@ class Target:
             return False
         return not (region in self._regions.held_outside and self._is_constant(region))
 
+    def _may_be_own(self, region: int) -> bool:
+        return region not in self._regions.graph_nodes and self._may_be_part(region)
+
     def _bulk(self) -> list[int]:
         """The regions that make up nearly all of it. Whoever shares a setting with a model does not keep the model."""
         sizes, covered, smallest = self._regions.sizes, 0, 0
@@ -73,6 +80,18 @@ class Target:
     def is_near(self, region: int) -> bool:
         """It leads to the object, or to its bulk."""
         return region in self._to_part
+
+    @property
+    def value(self) -> Any:
+        return self._regions.heads[self.region]
+
+    def owns(self, region: int | None) -> bool:
+        """Whether a region is the object's memory other than through an autograd graph."""
+        return region is not None and bool(self._is_own[region])
+
+    def leads_to_own(self, region: int | None) -> bool:
+        """Whether a region keeps the object, or much of the memory that it owns."""
+        return region in self._to_own
 
     def is_part(self, value: object) -> bool:
         region = self._regions.region_of(value)

@@ -16,6 +16,7 @@ from collections.abc import Callable
 from itertools import repeat, starmap, tee
 from typing import Any
 
+_PRIVATE = 0o600
 _USUAL_LIMIT = 1024  # the kernel's table of descriptors is as long as the highest number
 
 if sys.platform == "linux":
@@ -25,24 +26,47 @@ if sys.platform == "linux":
     libc = ctypes.PyDLL(None, use_errno=True)  # its functions keep the GIL
 
 
-def open_file(path: str | os.PathLike[str], flags: int = os.O_RDONLY, mode: int = 0o600) -> int:
-    """Like `os.open`. The caller closes the descriptor at once, or hands it to an `OwnDescriptor`."""
-    if sys.platform != "linux":
-        return os.open(path, flags, mode)
-    return made_by(libc.open, os.fsencode(path), flags | os.O_CLOEXEC, mode)
+def read_file(path: str | os.PathLike[str], read: Callable[[int], bytes]) -> bytes:
+    """Calls `read` with a descriptor of the file, and closes that wherever an interrupt comes."""
+    opened: list[int] = []
+    closing = map(libc.close if sys.platform == "linux" else os.close, opened)
+    try:
+        _open_into(opened, path, os.O_RDONLY)
+        return read(opened[0])
+    finally:
+        list(closing)  # one C call, so no signal handler runs before it
+
+
+def open_file(path: str | os.PathLike[str], flags: int = os.O_RDONLY) -> int:
+    """Like `os.open`, for a file that is the user's alone. The caller hands the descriptor to an `OwnDescriptor`."""
+    opened: list[int] = []
+    _open_into(opened, path, flags)
+    return opened[0]
+
+
+def _open_into(opened: list[int], path: str | os.PathLike[str], flags: int) -> None:
+    if sys.platform == "linux":
+        _make_into(opened, libc.open, os.fsencode(path), flags | os.O_CLOEXEC, _PRIVATE)
+    else:
+        opened.extend(map(os.open, [path], [flags], [_PRIVATE]))
 
 
 def made_by(function: Callable[..., int], *arguments: Any) -> int:
     """Calls a function of `libc` that makes a descriptor, and returns a high number for it. Linux only."""
+    opened: list[int] = []
+    _make_into(opened, function, *arguments)
+    return opened[0]
+
+
+def _make_into(opened: list[int], function: Callable[..., int], *arguments: Any) -> None:
     made, to_move, to_close = tee(starmap(function, [arguments]), 3)
     errors = starmap(ctypes.get_errno, [()])
     moved = map(libc.fcntl, to_move, repeat(fcntl.F_DUPFD_CLOEXEC), repeat(_first_high_number()))
     # One C call does it all, so that no other thread runs while we have the low number.
-    low, error, high, _ = next(zip(made, errors, moved, map(libc.close, to_close), strict=False))
-    if high < 0:
+    low, error, *_ = next(zip(made, errors, map(opened.append, moved), map(libc.close, to_close), strict=False))
+    if opened[0] < 0:
         error = error if low < 0 else errno.EMFILE
         raise OSError(error, os.strerror(error))
-    return int(high)
 
 
 def _first_high_number() -> int:
@@ -50,8 +74,8 @@ def _first_high_number() -> int:
     return min(limit, _USUAL_LIMIT) * 3 // 4
 
 
-def close(number: int) -> None:
-    """Closes a descriptor from `open_file`, which the user may have closed already."""
+def _close(number: int) -> None:
+    """The user may have closed it already."""
     if sys.platform == "linux":
         libc.close(number)
         return
@@ -96,4 +120,4 @@ class OwnDescriptor:
     def close(self) -> None:
         if self.is_open():
             self._identity = None
-            close(self._number)
+            _close(self._number)

@@ -7,6 +7,8 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from types import FrameType
 from typing import Any, Protocol
 
+from jupyter_memlens._runtime.thread_state import RecursionRoom
+
 # What a listener wants of a call. They are bits of a plain int, since enum flags are too slow for every call.
 NOTHING = 0
 STARTS = 1  # later calls of the same code
@@ -30,6 +32,7 @@ class Events:
     def __init__(self) -> None:
         self.listeners: tuple[Listener, ...] = ()
         self.thread = threading.get_ident()
+        self.room = RecursionRoom()
         self.was_refused = False  # a debugger or a coverage tool has the place
         self.gaps = 0  # how often events may have gone unreported
         self.vital_frames: Collection[int] = ()  # the ids of those in which a gap does harm

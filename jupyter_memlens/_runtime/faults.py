@@ -28,16 +28,21 @@ class Faults:
         return _Noted(self, activity, then)
 
     def record(self, activity: str, error: Exception) -> None:
-        frame, line = list(traceback.walk_tb(error.__traceback__))[-1]
-        where = f"{os.path.basename(frame.f_code.co_filename)}:{line}"
         self.note(
-            f"memlens failed while {activity} ({type(error).__name__}: {error}, at {where}). Your code was not "
-            "affected, but this report may be incomplete. MEMLENS_DEBUG=1 shows the traceback."
+            f"{describe_fault(activity, error)} Your code was not affected, but this report may be incomplete. "
+            "MEMLENS_DEBUG=1 shows the traceback."
         )
         if debug.is_on():
             debug.log(f"failed while {activity}:\n{''.join(traceback.format_exception(error))}")
         if os.environ.get("MEMLENS_STRICT") == "1":
             raise error
+
+
+def describe_fault(activity: str, error: Exception) -> str:
+    """A sentence with the error's type and place. Its text may quote the user's data."""
+    frame, line = list(traceback.walk_tb(error.__traceback__))[-1]
+    where = f"{os.path.basename(frame.f_code.co_filename)}:{line}"
+    return f"memlens failed while {activity} ({type(error).__name__} at {where})."
 
 
 class _Noted(DeferredSignals):

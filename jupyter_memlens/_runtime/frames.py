@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import ctypes
 import dis
-import gc
 import inspect
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from itertools import accumulate, chain, compress, count, repeat, starmap, takewhile
-from operator import attrgetter, methodcaller
+from itertools import count
 from types import CellType, CodeType, FrameType, TracebackType
 from typing import Any
 
 from jupyter_memlens._evidence.traces import CodeLine
 from jupyter_memlens._runtime import interpreter
+from jupyter_memlens._runtime.arrays import items_of, referents_of
 from jupyter_memlens._runtime.dynamo import never_compiled
 from jupyter_memlens._source.ownership import is_ours, is_users
 
@@ -42,6 +41,14 @@ def frames_of(trace: TracebackType | None) -> list[FrameType]:
     return frames
 
 
+def was_raised_by_c_code(error: BaseException) -> bool:
+    """Whether it came from a call or an operator, and not from a `raise` statement."""
+    trace = error.__traceback__
+    while trace and trace.tb_next:
+        trace = trace.tb_next
+    return trace is not None and trace.tb_frame.f_code.co_code[trace.tb_lasti] != dis.opmap["RAISE_VARARGS"]
+
+
 def end_traceback_before_our_frames(error: BaseException) -> None:
     last_foreign = trace = error.__traceback__
     while trace is not None:
@@ -58,27 +65,6 @@ def calling_frame() -> FrameType:
     while frame.f_back and is_ours(frame.f_code.co_filename):
         frame = frame.f_back
     return frame
-
-
-def places_of(thread: int) -> list[tuple[CodeType, int | None]]:
-    """Another thread's stack, innermost first.
-
-    It is one C call, so that the thread cannot run meanwhile: a frame that ended while held here would keep its locals.
-    The collector is off inside it, since a collection in `sys._current_frames` can deadlock (cpython issue 106883).
-    """
-    if not interpreter.IS_KNOWN:
-        return []
-    innermost = map(methodcaller("get", thread), _once(sys._current_frames))
-    frames: Iterator[Any] = accumulate(chain(innermost, repeat("f_back")), getattr)
-    places = map(attrgetter("f_code", "f_lineno"), takewhile(bool, frames))
-    was_enabled: list[bool] = []
-    pause = chain(map(was_enabled.extend, [_once(gc.isenabled)]), _once(gc.disable))
-    resume = starmap(gc.enable, compress([()], was_enabled))
-    return list(filter(None, chain(pause, places, resume)))
-
-
-def _once(function: Callable[[], Any]) -> Iterator[Any]:
-    return starmap(function, [()])
 
 
 class _Tag(float):
@@ -149,7 +135,7 @@ def frame_variables(frame: FrameType) -> dict[str, Any]:
     if not interpreter.HAS_LOCALS_PROXY:
         return _read_slots(frame)
     variables = frame.f_locals
-    return dict(variables) if type(variables) is _LOCALS_PROXY else {}
+    return dict(items_of(variables)) if type(variables) is _LOCALS_PROXY else {}
 
 
 def _read_slots(frame: FrameType) -> dict[str, Any]:
@@ -165,7 +151,7 @@ def _read_slots(frame: FrameType) -> dict[str, Any]:
         if _pointer_at(address):
             value = ctypes.py_object.from_address(address).value
             is_cell = name in cells and type(value) is CellType
-            for content in gc.get_referents(value) if is_cell else (value,):
+            for content in referents_of(value) if is_cell else (value,):
                 variables[name] = content
     return variables
 

@@ -3,7 +3,7 @@
 torch frees a graph in a loop. From 2.13 on, though, nodes that Python has ever looked at are freed by recursion, and
 about 2,000 of them on one path overflow a small stack. So now and then a node gets a link to its inputs, in its own
 metadata. When the node goes, the link puts the inputs on a list, which a loop empties. They are freed in the same
-statement as they would have been. No other module reads `grad_fn` or `next_functions`.
+statement as they would have been. No other module reads `next_functions`.
 
 A plain tuple would leave that to CPython's trashcan, which on 3.13 lets the recursion fill over 1 MB of stack.
 """

@@ -36,6 +36,15 @@ REWINDS_TO_AWAIT = _VERSION < (3, 11)
 # Otherwise a call from Python to Python hands its arguments over.
 CALLER_KEEPS_ARGUMENTS = _VERSION < (3, 11)
 
+# Otherwise the state of a thread counts the calls that are left before the recursion limit.
+COUNTS_RECURSION_UP = _VERSION < (3, 11)
+
+# `exec` takes a level of the recursion limit itself.
+C_CALLS_COUNT_AS_RECURSION = _VERSION < (3, 12)
+
+# There are functions for that in the C API.
+CAN_SUSPEND_TRACING = _VERSION >= (3, 11)
+
 
 class _CountingIterator:
     iter_calls = 0

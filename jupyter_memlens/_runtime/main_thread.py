@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import ctypes
+import os
 import sys
+import threading
 from collections.abc import Callable
+from operator import attrgetter
 from types import FrameType
 
 from jupyter_memlens._runtime.dynamo import never_compiled
 from jupyter_memlens._runtime.interpreter import IS_KNOWN
+from jupyter_memlens._runtime.thread_state import RecursionRoom, untraced
 
 Call = Callable[[FrameType], None]
 
@@ -28,11 +32,27 @@ class _PendingCalls:
     def __init__(self) -> None:
         self.waiting: list[Call] = []
         self.is_scheduled = False
+        self.room: RecursionRoom | None = None  # of the main thread, which alone can tell where that is
+        self._untraced_run = untraced(self.run)
+        self.note_room()
+
+    __bool__ = property(attrgetter("_untraced_run"))
+
+    def note_room(self) -> None:
+        if self.room is None and threading.get_ident() == threading.main_thread().ident:
+            self.room = RecursionRoom()
+
+    def forget_room(self) -> None:
+        """The thread that has forked is the child's main one."""
+        self.room = None
 
     @never_compiled
-    def __bool__(self) -> bool:
+    def run(self) -> bool:
         __tracebackhide__ = True
         try:
+            self.note_room()
+            if self.room and self.room.is_short():
+                return False
             calls, self.waiting = self.waiting, []
             for call in calls:
                 call(sys._getframe(1))
@@ -42,16 +62,21 @@ class _PendingCalls:
 
 
 _pending = _PendingCalls()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pending.forget_room)
 ctypes.pythonapi.Py_IncRef(ctypes.py_object(_pending))  # a call may be pending when this module is reloaded
 
 
 def run_in_main(call: Call) -> None:
-    """The call gets the interrupted frame, and an exception from it is raised there."""
+    """The call gets the interrupted frame, and an exception from it is raised there.
+
+    Near the recursion limit it waits until the next request.
+    """
     if not IS_KNOWN:
         return
     if call not in _pending.waiting:
         _pending.waiting.append(call)
-    if not _pending.is_scheduled:
+    if not _pending.is_scheduled and not (_pending.room and _pending.room.is_short()):
         _pending.is_scheduled = True
         if _add_pending_call(_IS_TRUE, id(_pending)) != 0:
             _pending.is_scheduled = False
@@ -64,4 +89,4 @@ def forget_pending_calls() -> None:
 
 
 def is_pending_call(frame: FrameType) -> bool:
-    return frame.f_code is _PendingCalls.__bool__.__code__
+    return frame.f_code is _PendingCalls.run.__code__

@@ -104,11 +104,19 @@ class MonitoringEvents(Events):
             frame = frame.f_back
         return False
 
+    def _stop_listening_to(self, code: CodeType) -> None:
+        """Near the recursion limit, where the call of a callback could be the one that passes it."""
+        if id(code) in self._codes:
+            self.gaps += 1
+            self._set_events(code, 0)
+
     @never_compiled
     def _on_start(self, code: CodeType, offset: int) -> Any:
         __tracebackhide__ = True
         interest = 0
-        if threading.get_ident() == self.thread:
+        if threading.get_ident() == self.thread and self.room.is_short():
+            self._stop_listening_to(code)
+        elif threading.get_ident() == self.thread:
             frame, listeners = sys._getframe(1), self.listeners
             for listener in listeners:
                 interest |= listener.on_call(frame)

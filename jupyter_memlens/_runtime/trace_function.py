@@ -14,7 +14,7 @@ from typing import Any
 from jupyter_memlens._runtime.dynamo import never_compiled
 from jupyter_memlens._runtime.interpreter import SETTRACE_SYNCS_LOCALS
 
-_RESIZE_STATEMENT = re.compile(r"(^|[;:]|\breturn)\s*[\w.\[\]'\"]+\.resize\(")
+RESIZE_STATEMENT = re.compile(r"(^|[;:]|\breturn)\s*[\w.\[\]'\"]+\.resize\(")
 
 TraceFunction = Callable[[FrameType, str, Any], Any]
 
@@ -37,7 +37,7 @@ def would_break(code: CodeType) -> bool:
 @functools.lru_cache(maxsize=256)
 def _resizes_in_place(code: CodeType) -> bool:
     lines = [linecache.getline(code.co_filename, line) for *_, line in code.co_lines() if line]
-    return not any(lines) or any(map(_RESIZE_STATEMENT.search, lines))
+    return not any(lines) or any(map(RESIZE_STATEMENT.search, lines))
 
 
 def is_own(function: object) -> bool:

@@ -56,7 +56,7 @@ class TraceEvents(Events):
         if not self._is_free():
             self.was_refused = True
             return False
-        if self._would_break_a_caller():
+        if self._would_break_a_caller() or self.room.is_short():
             return False
         if listener not in self.listeners:
             self.listeners = (*self.listeners, listener)
@@ -168,7 +168,7 @@ class TraceEvents(Events):
         __tracebackhide__ = True
         if self._resumed_at:
             self._check_resumption()
-        if trace_function.would_break(frame.f_code) and frame.f_back:
+        if (self.room.is_short() or trace_function.would_break(frame.f_code)) and frame.f_back:
             return self._switch_off(frame.f_back)
         interest, listeners = 0, self.listeners
         for listener in listeners:

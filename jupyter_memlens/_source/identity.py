@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 from dataclasses import replace
 from pathlib import PurePath
@@ -14,7 +15,7 @@ from jupyter_memlens._source.reloading import note_on_old_code, steps_after_edit
 Place = TypeVar("Place", Location, Line, Fix)
 Stored = TypeVar("Stored", Finding, TensorGroup)
 
-_LONGEST_CELL = 100_000  # characters; a longer one would crowd the rest out of a journal
+_LONGEST_CELL = 100_000  # characters; a longer one would swell each update of the live view
 
 
 def identified(report: ReportData, sources: Sources) -> ReportData:
@@ -35,6 +36,17 @@ def identified(report: ReportData, sources: Sources) -> ReportData:
 def source_of(report: ReportData, file: str) -> SourceFile | None:
     """None where the report does not say, as one saved by 0.1.0 does not."""
     return next((source for source in report.sources if source.file == file), None)
+
+
+def without_cell_texts(report: ReportData) -> ReportData:
+    """The report as it goes into a file. A cell may have a token in it, on a line that the report does not show."""
+    sources = [replace(source, text=None) for source in report.sources]
+    return replace(report, sources=sources, runs=list(map(without_cell_texts, report.runs)))
+
+
+def digest_of(text: str) -> str:
+    """By which a cell is found in IPython's history."""
+    return hashlib.sha256(text.strip().encode(errors="backslashreplace")).hexdigest()
 
 
 class _Places:
@@ -75,9 +87,9 @@ class _Places:
         return [note for note in dict.fromkeys(notes) if note]
 
     def files(self) -> list[SourceFile]:
-        """A cell's whole text goes along only where an edit needs it: reports are passed around."""
+        """A cell's whole text goes along only where an edit needs it."""
         found = [self._identity(source) for source in self._named.values() if source]
-        return [each if each.file in self._edited else replace(each, text=None) for each in found]
+        return [each if each.file in self._edited else replace(each, text=None, digest=None) for each in found]
 
     def _identity(self, source: Source) -> SourceFile:
         """Kept with the source, since a run's report is made twice a second."""
@@ -90,7 +102,7 @@ def _of_cell(source: Source) -> SourceFile:
     if source.cell is None:
         return SourceFile(source.label)
     text = source.cell.text if len(source.cell.text) <= _LONGEST_CELL else None
-    return SourceFile(source.label, cell_id=source.cell.id, text=text)
+    return SourceFile(source.label, cell_id=source.cell.id, text=text, digest=digest_of(source.cell.text))
 
 
 def _of_file(label: str, path: str) -> SourceFile:

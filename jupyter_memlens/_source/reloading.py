@@ -65,7 +65,8 @@ def _after_editing_module(
         is_another = other != "__main__" and theirs is not modules.get(name) and is_users_module(theirs)
         if is_another and any(id(value) in exported for value in list(theirs.values())):
             return f"{_RESTART}. Reloading `{name}` is not enough, since `{other}` has imported from it."
-    statements = ["import importlib", f'importlib.reload(importlib.import_module("{name}"))']
+    # `importlib.reload` would look for the name again, and after a `%cd` find another file.
+    statements = ["import sys", f'sys.modules["{name}"].__loader__.exec_module(sys.modules["{name}"])']
     imported = {alias: exported[id(value)] for alias, value in _public(variables).items() if id(value) in exported}
     if imported:
         names = [original if alias == original else f"{original} as {alias}" for alias, original in imported.items()]

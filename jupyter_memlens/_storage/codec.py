@@ -6,12 +6,13 @@ import math
 from dataclasses import MISSING, Field, fields, is_dataclass
 from functools import cache
 from types import UnionType
-from typing import Any, Literal, get_args, get_origin, get_type_hints
+from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
 from jupyter_memlens._model import FORMAT, Finding, ReportData, Timeline
 
 _REMEDY = "Load a file written by --save or report.save(), as it was written."
 _LARGEST = 1e100  # far beyond any real figure, and safe to multiply and format
+_DEEPEST = 64  # levels of JSON; ours have under 30, and the views draw them by recursion
 _JSON_NAMES: dict[type, str] = {
     bool: "true or false",
     int: "a whole number",
@@ -29,6 +30,7 @@ def to_dict(data: ReportData) -> dict[str, Any]:
 def from_dict(obj: object) -> ReportData:
     """Check and rebuild a report. Unknown keys are ignored, so that keys can be added within one format."""
     _check_format(obj)
+    _check_depth(obj)
     try:
         data: ReportData = _decode_record(ReportData, obj, "report")
     except ValueError as error:
@@ -84,13 +86,22 @@ def _check_format(obj: object) -> None:
         raise ValueError(f'This is not a memlens report, which has "format": {FORMAT} and "findings". {_REMEDY}')
 
 
+def _check_depth(obj: object) -> None:
+    level: list[Any] = [obj]
+    for _ in range(_DEEPEST):
+        parts = (part for value in level for part in (value.values() if isinstance(value, dict) else value))
+        level = [part for part in parts if isinstance(part, dict | list)]
+    if level:
+        raise ValueError(f"It is nested more than {_DEEPEST} levels deep, which no report is. {_REMEDY}")
+
+
 def _decode(hint: Any, value: Any, where: str) -> Any:
     if hint is int or hint is float:
         return _decode_number(hint, value, where)
     if is_dataclass(hint):
         return _decode_record(hint, value, where)
     origin, arguments = get_origin(hint), get_args(hint)
-    if origin is UnionType:  # always `X | None`
+    if origin in (UnionType, Union):  # always `X | None`
         return None if value is None else _decode(arguments[0], value, where)
     if origin is Literal:
         if value not in arguments:

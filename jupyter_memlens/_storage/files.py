@@ -17,6 +17,7 @@ MAX_FILE_BYTES = 20 * MB  # a page with BokehJS in it takes about 2 MB
 
 _SUFFIXES = (".json", ".html")
 _REPORT_TAG = re.compile(r"""<script\s[^<>]{0,200}?\bid=["']?memlens-report\b[^<>]{0,200}>\s*(?=\{)""", re.IGNORECASE)
+_KEYS_OF_A_REPORT = {"format", "kind", "findings", "timeline"}
 _REMEDY = "Load a file written by --save or report.save()."
 
 
@@ -31,11 +32,26 @@ def check_writable(path: str | os.PathLike[str]) -> None:
         cause = f"the folder {target.parent} does not exist. Create it, or choose another"
     elif os.path.exists(target) and not (os.path.isfile(target) and os.access(target, os.W_OK)):
         cause = "it is read-only or not a regular file. Choose another name"
+    elif os.path.exists(target) and not _may_be_replaced(target):
+        cause = "that file is no memlens report, and would be lost. Choose another name, or delete it"
     elif not os.access(target.parent, os.W_OK | os.X_OK):
         cause = f"the folder {target.parent} is read-only. Choose another"
     else:
         return
     raise ValueError(f"Cannot save to {target}: {cause}.")
+
+
+def _may_be_replaced(path: Path) -> bool:
+    """Whether a file is empty, as `mktemp` leaves one, or is a report as we write them, in any format."""
+    try:
+        text = _decode(_read_bytes(path))
+        if not text:
+            return True
+        content = _parse(text)
+    except (OSError, ValueError):
+        return False
+    is_inside_a_page = text.startswith("<") and not _REPORT_TAG.search(text.partition("<body")[0])
+    return isinstance(content, dict) and content.keys() >= _KEYS_OF_A_REPORT and not is_inside_a_page
 
 
 def write_text(path: str | os.PathLike[str], text: str) -> None:

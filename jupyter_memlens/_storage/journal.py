@@ -10,18 +10,20 @@ import threading
 import time
 from contextlib import suppress
 from dataclasses import replace
+from operator import attrgetter, itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import psutil
 
 from jupyter_memlens._model import ReportData
-from jupyter_memlens._source.identity import source_of
+from jupyter_memlens._source.identity import source_of, without_cell_texts
 from jupyter_memlens._storage.codec import from_dict, to_dict
 from jupyter_memlens._storage.journal_folder import (
     MAX_RECORD_BYTES,
     journal_folder,
     list_files,
+    modified_at,
     prune,
     read_record,
     write_record,
@@ -48,6 +50,16 @@ class _Entry(NamedTuple):
     data: ReportData
 
 
+class _Unreadable(NamedTuple):
+    written: float
+    stem: Path
+    why: str
+
+    def describe(self) -> str:
+        when = time.strftime("%Y-%m-%d at %H:%M", time.localtime(self.written))
+        return f"The journal of a later run, written on {when}, cannot be read ({self.stem}.*). {self.why}"
+
+
 class Journal:
     """One run. Writes take turns between two files, so a torn one leaves the one before it whole."""
 
@@ -69,7 +81,7 @@ class Journal:
             if self._ended and data.status == "running":
                 return
             self._ended = data.status != "running"
-            write_record(self._stem.with_suffix(f".{self._writes % 2}"), self._fit(data))
+            write_record(self._stem.with_suffix(f".{self._writes % 2}"), self._fit(without_cell_texts(data)))
             self._writes += 1
             if self._writes == 1:
                 prune(self._stem.parent)
@@ -99,25 +111,41 @@ class Journal:
 def latest(owner: Owner) -> ReportData | None:
     """The owner's most recent run that has ended in any way; failing that, one that is still going.
 
-    A later run that may be the owner's goes first if it was killed. Its ending says whose it is, and when it began.
+    A journal of the owner's that cannot be read is never passed over in silence: a later one is told of in the run's
+    ending, and where there is no run to show it raises ValueError.
     """
-    reader = Reader(owner)
-    claimed = [(entry, _claim_on(entry, reader)) for entry in _read_runs()]
+    entries, unreadable = _read_runs()
+    entry = _latest_of(entries, Reader(owner))
+    digests = {_digest(owner.name), _digest(owner.folder), _digest(f"{owner.name} {owner.kernel}")}
+    lost = next((journal for journal in unreadable if journal.stem.name.partition("-")[0] in digests), None)
+    if entry is None:
+        if lost:
+            raise ValueError(lost.describe().replace("a later run", "the last run"))
+        return None
+    if lost is None or lost.written < entry.written:
+        return entry.data
+    return _with_remark(entry.data, lost.describe())
+
+
+def _latest_of(entries: list[_Entry], reader: Reader) -> _Entry | None:
+    """A later run that may be the owner's goes first if it was killed. Its ending then says whose it is."""
+    claimed = [(entry, _claim_on(entry, reader)) for entry in entries]
     ended = [(entry, claim) for entry, claim in claimed if entry.data.status != "running"]
     own, claim = next(((entry, claim) for entry, claim in ended if claim in _CERTAIN), (None, None))
     if own and (claim is Claim.SAME_KERNEL or own.data.status == "killed"):
-        return own.data  # no other run can be the one that is asked for
+        return own  # no other run can be the one that is asked for
     for entry, claim in ended:
         if claim in _CERTAIN:
-            return entry.data
+            return entry
         if claim is Claim.SAME_NAME or (claim is Claim.SAME_FOLDER and entry.data.status == "killed"):
-            return _with_its_owner(entry, reader)
-    return next((entry.data for entry, claim in claimed if claim in _CERTAIN), None)
+            return entry._replace(data=_with_its_owner(entry, reader))
+    return next((entry for entry, claim in claimed if claim in _CERTAIN), None)
 
 
 def find_run(title: str, started: str) -> ReportData | None:
     """The run that a live view was showing."""
-    return next((e.data for e in _read_runs() if (e.data.title, e.data.started) == (title, started)), None)
+    entries, _ = _read_runs()
+    return next((entry.data for entry in entries if (entry.data.title, entry.data.started) == (title, started)), None)
 
 
 def _claim_on(entry: _Entry, reader: Reader) -> Claim:
@@ -143,28 +171,42 @@ def _with_its_owner(entry: _Entry, reader: Reader) -> ReportData:
         place = reader.owner.folder
     when = data.started[:16].replace("T", " at ")
     whose = f"This may be another notebook's run: it is {data.title} in {place}, begun on {when}."
-    return replace(data, ending=" ".join(filter(None, [data.ending, whose])))
+    return _with_remark(data, whose)
+
+
+def _with_remark(data: ReportData, remark: str) -> ReportData:
+    """In its ending, which stands right under the verdict."""
+    return replace(data, ending=" ".join(filter(None, [data.ending, remark])))
 
 
 def _digest(owner: str) -> str:
     return hashlib.sha256(owner.encode(errors="backslashreplace")).hexdigest()[:16]
 
 
-def _read_runs() -> list[_Entry]:
-    """The newest first."""
-    stems = {path.with_suffix("") for path in list_files(journal_folder())}
-    return sorted(filter(None, map(_read_run, stems)), key=lambda entry: entry.written, reverse=True)
+def _read_runs() -> tuple[list[_Entry], list[_Unreadable]]:
+    """The runs, and the journals that cannot be read, each with the newest first."""
+    entries, unreadable = [], []
+    paths = list_files(journal_folder())
+    for stem in {path.with_suffix("") for path in paths}:
+        try:
+            entries.append(_read_run(stem))
+        except ValueError as error:
+            written = max(modified_at(path) for path in paths if path.stem == stem.name)
+            unreadable.append(_Unreadable(written, stem, str(error)))
+    by_time = attrgetter("written")
+    return sorted(entries, key=by_time, reverse=True), sorted(unreadable, key=by_time, reverse=True)
 
 
-def _read_run(stem: Path) -> _Entry | None:
-    slots = {}
-    for suffix in (".0", ".1"):
-        with suppress(ValueError, TypeError, KeyError, RecursionError):  # torn, or from another version
-            record = json.loads(read_record(stem.with_suffix(suffix)) or b"")
-            slots[record["sequence"]] = _decode(record, stem.name.partition("-")[0])
-    if not slots:
-        return None
-    entry = slots[max(slots)]
+def _read_run(stem: Path) -> _Entry:
+    """Raises ValueError with the reason. One torn file of the two is no fault: a kill can come in mid-write."""
+    records = list(filter(None, (read_record(stem.with_suffix(suffix)) for suffix in (".0", ".1"))))
+    if not records:
+        raise ValueError("It is torn or damaged.")
+    try:
+        newest = max(map(json.loads, records), key=itemgetter("sequence"))
+        entry = _decode(newest, stem.name.partition("-")[0])
+    except (TypeError, KeyError, RecursionError, json.JSONDecodeError):
+        raise ValueError("It is damaged, or from a newer version of jupyter_memlens.") from None
     if entry.data.status == "running" and not _still_running(entry):
         return entry._replace(data=replace(entry.data, status="killed", ending=_KILLED))
     return entry

@@ -40,7 +40,9 @@ def write_record(path: Path, record: bytes) -> None:
         path.parent.mkdir(mode=0o700, parents=True)  # refuses where something else has the name
     with closing(OwnDescriptor(open_file(path, os.O_WRONLY | os.O_CREAT | _FLAGS))) as file:
         if _is_own_file(file.fileno()):
-            os.write(file.fileno(), b"%08x %b\n" % (zlib.crc32(record), record))
+            unwritten = b"%08x %b\n" % (zlib.crc32(record), record)
+            while unwritten:  # a full disk takes a part, and raises at the rest
+                unwritten = unwritten[os.write(file.fileno(), unwritten) :]
 
 
 def read_record(path: Path) -> bytes | None:
@@ -64,7 +66,7 @@ def list_files(folder: Path) -> list[Path]:
 def prune(folder: Path) -> None:
     """Keep the newest runs. An owner has few, so that a busy notebook cannot push out another's killed run."""
     runs: dict[str, list[Path]] = {}
-    for path in sorted(list_files(folder), key=_modified, reverse=True):
+    for path in sorted(list_files(folder), key=modified_at, reverse=True):
         runs.setdefault(path.stem, []).append(path)
     kept: Counter[str] = Counter()
     for run, paths in runs.items():
@@ -77,9 +79,9 @@ def prune(folder: Path) -> None:
                 path.unlink()
 
 
-def _modified(path: Path) -> int:
+def modified_at(path: Path) -> float:
     try:
-        return path.lstat().st_mtime_ns
+        return path.lstat().st_mtime
     except OSError:
         return 0
 

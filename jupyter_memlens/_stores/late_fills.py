@@ -6,7 +6,9 @@ import ast
 from itertools import takewhile
 
 from jupyter_memlens._source.accesses import accesses_in
+from jupyter_memlens._source.files import Sources
 from jupyter_memlens._source.syntax import (
+    FUNCTIONS,
     LOOP_STATEMENTS,
     block_of,
     called_name,
@@ -32,7 +34,38 @@ def is_unfinished(container: ast.expr, store: ast.stmt, tree: ast.AST) -> bool:
     at = block.index(store)
     is_new = at > 0 and _replaces(block[at - 1], _name_of(container))
     value = getattr(block[at - 1], "value", container) if is_new else container
-    return is_empty(value) or bool(later_fills(container, store, tree)) or _is_handed_on(container, block[at + 1 :])
+    until_replaced = takewhile(lambda each: not _replaces(each, _name_of(container)), _statements_after(store, tree))
+    afterwards = [*block[at + 1 :], *until_replaced]
+    return is_empty(value) or bool(later_fills(container, store, tree)) or _is_handed_on(container, afterwards)
+
+
+def is_named_by_a_function(container: ast.expr, store: ast.stmt, tree: ast.AST, sources: Sources) -> bool:
+    """Whether another function uses the container's variable, as a global or through a closure, and so may fill it."""
+    if not isinstance(container, ast.Name):
+        return False
+    owner = function_at(tree, store.lineno)
+    scopes = [owner or tree]
+    if owner is None or container.id not in _own_variables(owner):
+        scopes = [tree, *(sources[name].tree for name in sources.users_files() if container.id in sources[name].python)]
+    functions = (node for scope in scopes for node in ast.walk(scope) if isinstance(node, (*FUNCTIONS, ast.Lambda)))
+    return any(function is not owner and _uses_outer(function, container.id) for function in functions)
+
+
+def _uses_outer(function: ast.AST, name: str) -> bool:
+    is_used = any(isinstance(node, ast.Name) and node.id == name for node in ast.walk(function))
+    return is_used and name not in _own_variables(function)
+
+
+def _own_variables(function: ast.AST) -> set[str]:
+    own, declared = set(), set()
+    for node in ast.walk(function):
+        if isinstance(node, ast.arg):
+            own.add(node.arg)
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            own.add(node.id)
+        elif isinstance(node, ast.Global | ast.Nonlocal):
+            declared.update(node.names)
+    return own - declared
 
 
 def _is_handed_on(container: ast.expr, statements: list[ast.stmt]) -> bool:

@@ -122,6 +122,8 @@ def _finding(finding: Finding, data: ReportData) -> Iterator[tuple[str, str]]:
         yield "C stack", _table(_row(map(_code, frame_row(frame))) for frame in finding.native_stack)
     if finding.outliers:
         yield "worst", _table(_row(map(_text, wording.outlier_row(o, finding)), (1,)) for o in finding.outliers)
+    if finding.fix and finding.fix.condition:
+        yield "caution", f"<b>{_prose(finding.fix.condition)}</b>"
     if finding.fix:
         yield "fix", _diff(finding.fix, data)
     if finding.advice:

@@ -70,6 +70,7 @@ def _finding(finding: Finding, data: ReportData) -> Iterator[str]:
     yield from _labelled("worst", _table([wording.outlier_row(o, finding) for o in finding.outliers], right={1}))
     if fix := finding.fix:
         elsewhere = not at or (at.file, at.line) != (fix.file, fix.line)
+        yield from _labelled("caution", [fix.condition])
         yield from _labelled("fix", [f"at {wording.place(fix, data)}" if elsewhere else "", *wording.diff(fix)])
     yield from _labelled("advice", finding.advice.split("\n"))
 

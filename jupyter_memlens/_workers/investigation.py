@@ -18,7 +18,7 @@ from jupyter_memlens._evidence.paths import Path, Step
 from jupyter_memlens._heap.census import Census, Limits, take_census
 from jupyter_memlens._heap.growth import find_growth
 from jupyter_memlens._runtime.collector import collector_paused
-from jupyter_memlens._runtime.faults import Faults
+from jupyter_memlens._runtime.faults import Faults, describe_fault
 from jupyter_memlens._runtime.main_thread import run_in_main
 from jupyter_memlens._runtime.signals import DeferredSignals
 from jupyter_memlens._source.ownership import is_ours
@@ -86,7 +86,7 @@ class WorkerInvestigation:
                 self._send()
                 self._look(frame)
             except Exception as error:
-                self._news.fault = f"{type(error).__name__}: {error}"
+                self._news.fault = describe_fault("looking inside a worker", error)
             finally:
                 self._news.is_looking = False
             self._send()

@@ -38,7 +38,7 @@ export async function stop({ panel }: Origin): Promise<void> {
 }
 
 export async function jump(place: Place, run: Run, origin: Origin): Promise<void> {
-  const targets = await findTargets(place, run, origin);
+  const targets = await findTargets(place, place.source, run, origin);
   // A statement of several lines is quoted as one, and a long line is cut short.
   const quoted = place.source.trim();
   const unchanged = targets.find(({ source, line }) => {
@@ -56,7 +56,7 @@ export async function applyFix(fix: Fix, run: Run, origin: Origin): Promise<stri
     throw new Error("Not applied: this fix names no text to replace, or has invisible characters in it.");
   }
   const steps = fix.afterwards || RESTART;
-  const targets = await findTargets(fix, run, origin);
+  const targets = await findTargets(fix, before[0], run, origin);
   const matches = targets.filter((target) => has(target, before));
   // A fix that adds lines leaves the old ones in place.
   if (targets.some((target) => has(target, after)) && (matches.length === 0 || after.length > before.length)) {
@@ -68,9 +68,7 @@ export async function applyFix(fix: Fix, run: Run, origin: Origin): Promise<stri
   }
   if (matches.length > 1) throw new Error(`Not applied: several cells have the text of ${fix.file}.`);
   const [{ source, line }] = matches;
-  const above = linesOf(source).slice(0, line - 1);
-  const start = above.reduce((length, text) => length + text.length + 1, 0);
-  const remark = await source.edit(start, start + before.join("\n").length, after.join("\n"));
+  const remark = await source.edit({ line, before, after });
   await source.reveal(line);
   return `${remark} ${steps}`;
 }
@@ -82,10 +80,12 @@ function has({ source, line }: Target, lines: string[]): boolean {
   return lines.length > 0 && lines.every((text, index) => present[line - 1 + index] === text);
 }
 
-async function findTargets({ file, line }: Place | Fix, run: Run, origin: Origin): Promise<Target[]> {
+/** `quoted` is what the report says of that line. */
+async function findTargets(place: Place | Fix, quoted: string, run: Run, origin: Origin): Promise<Target[]> {
+  const { file, line } = place;
   const identity = run.sources.find((source) => source.file === file);
   if (!/^In\[\d+\]$/.test(file)) return [{ source: await findFile(file, identity, origin), line }];
-  return findCells(file, identity, run, origin).map((source) => ({
+  return findCells(file, identity, quoted, run, origin).map((source) => ({
     source,
     line: movedLine(line, identity?.text ?? "", source.text.getSource()),
   }));

@@ -72,7 +72,9 @@ async function profileCell(cell: Cell, panel: NotebookPanel): Promise<void> {
   await loadExtension(panel);
   if (cell.isDisposed) return;
   const text = cell.model.sharedModel;
-  if (!/^\s*%%memlens\b/.test(text.getSource())) replace(text, 0, 0, "%%memlens\n");
+  const [first] = text.getSource().split("\n", 1);
+  const isProfiled = /^\s*%%memlens\b/.test(text.getSource());
+  if (!isProfiled) replace(text, { line: 1, before: [first], after: ["%%memlens", first] });
   // The user may have moved on while the kernel was busy.
   notebook.deselectAll();
   notebook.activeCellIndex = notebook.widgets.indexOf(cell);

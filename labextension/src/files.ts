@@ -7,7 +7,7 @@ import type { FileEditor } from "@jupyterlab/fileeditor";
 import type { SourceFile } from "../../jupyter_memlens/_views/js/report.js";
 import type { Origin } from "./actions";
 import { servedPath } from "./paths";
-import { replace, select, type Source } from "./sources";
+import { replace, select, type Change, type Source } from "./sources";
 
 export async function findFile(file: string, identity: SourceFile | undefined, origin: Origin): Promise<Source> {
   const path = servedPath(file, identity, origin.panel);
@@ -19,15 +19,41 @@ export async function findFile(file: string, identity: SourceFile | undefined, o
     async reveal(line) {
       select(editor, line);
     },
-    async edit(start, end, replacement) {
+    async edit(change) {
       if (context.contentsModel?.writable === false) throw new Error(`Not applied: ${path} is read-only.`);
       const hadChanges = context.model.dirty;
-      replace(editor.model.sharedModel, start, end, replacement);
+      const contents = origin.documents?.services.contents;
+      const saved = await contents?.get(path, { type: "file", format: "text", content: true });
+      if (contents && hasMixedLineEnds(saved?.content)) {
+        // The editor would save every line with the same end.
+        if (hadChanges) throw new Error(`Not applied: ${path} has unsaved changes. Save or revert them first.`);
+        await contents.save(path, { type: "file", format: "text", content: withChange(saved?.content, change) });
+        await context.revert();
+        return `Applied and saved in ${path}. Its line ends are mixed, so the edit was made outside the undo history.`;
+      }
+      replace(editor.model.sharedModel, change);
       if (hadChanges) return `Applied, but ${path} has other unsaved changes: save it first.`;
       await context.save();
       return `Applied and saved in ${path}.`;
     },
   };
+}
+
+const LINE_END = /(\r\n|\r|\n)/g;
+
+const hasMixedLineEnds = (text: string) => new Set(text.match(LINE_END)).size > 1;
+
+/** Every line keeps its end, and an added one gets that of the first line that is replaced. */
+function withChange(text: string, { line, before, after }: Change): string {
+  const parts = text.split(LINE_END); // lines and their ends, in turn
+  const first = 2 * (line - 1);
+  if (before.some((old, index) => parts[first + 2 * index] !== old)) {
+    throw new Error(`Not applied: line ${line} of the saved file is not the one in the report.`);
+  }
+  const ends = before.map((_, index) => parts[first + 2 * index + 1] ?? "");
+  const newEnds = [...after.map(() => ends[0] || parts[1]), ...ends].slice(-after.length);
+  parts.splice(first, 2 * before.length, ...after.flatMap((added, index) => [added, newEnds[index]]));
+  return parts.join("");
 }
 
 async function openEditor(path: string, origin: Origin): Promise<IDocumentWidget> {

@@ -8,15 +8,24 @@ export interface Source {
   name: string;
   text: Text;
   reveal(line: number): Promise<void>;
-  /** Replaces a stretch of the text, and says so. */
-  edit(start: number, end: number, replacement: string): Promise<string>;
+  /** Makes the change, and says so. */
+  edit(change: Change): Promise<string>;
+}
+
+/** Whole lines, from `line` on, and those that take their place. */
+export interface Change {
+  line: number;
+  before: string[];
+  after: string[];
 }
 
 /** One step in the editor's history, not merged with what was typed just before or after. */
-export function replace(text: Text, start: number, end: number, replacement: string): void {
+export function replace(text: Text, { line, before, after }: Change): void {
+  const above = text.getSource().split("\n", line - 1);
+  const start = above.reduce((length, other) => length + other.length + 1, 0);
   const { undoManager } = text as { undoManager?: { stopCapturing(): void } | null };
   undoManager?.stopCapturing();
-  text.updateSource(start, end, replacement);
+  text.updateSource(start, start + before.join("\n").length, after.join("\n"));
   undoManager?.stopCapturing();
 }
 

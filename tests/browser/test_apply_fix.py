@@ -2,6 +2,7 @@
 
 import json
 import re
+import textwrap
 
 import nbformat
 import pytest
@@ -160,6 +161,30 @@ def test_a_fix_in_a_file_is_saved_and_can_be_undone(server, open_notebook, page,
     expect(editor).to_have_text("def store(x):    kept.append(x)")
     notebook.set_source(0, "%cd exp2")
     expect(apply_fix(notebook.view(0))).to_contain_text("does not say which lib.py")
+
+
+def test_a_fix_under_a_duplicated_cell_edits_the_duplicate_and_states_its_condition_first(server, open_notebook, page):
+    pytest.importorskip("torch")
+    notebook = open_notebook(server, f"{LOAD}\n{MODEL}", "%%memlens" + textwrap.dedent(LEAK))
+    notebook.run(0, 1)
+    original = notebook.source(1)
+    notebook.select(1)
+    notebook.command("notebook:duplicate-below")
+    view = notebook.view(2)
+    condition, button = view.locator(".ml-condition"), view.get_by_role("button", name="Apply fix")
+    expect(condition).to_contain_text("only if no later code calls backward()")
+    assert condition.bounding_box()["y"] < button.bounding_box()["y"]
+    expect(apply_fix(view)).to_contain_text("Applied")
+    assert (notebook.source(1), notebook.source(2)) == (original, detached(original))
+
+
+def test_a_fix_in_a_file_with_mixed_line_ends_keeps_each_of_them(server, open_notebook):
+    original = b"import os\r\ndef store(x):\n    kept.append(x)\r\n    return x\n"
+    fix = Fix("lib.py", 3, "    kept.append(x)", "    kept.append(x.detach())")
+    notebook = open_notebook(server, cell_with_fix(fix))
+    (notebook.folder / "lib.py").write_bytes(original)
+    expect(apply_fix(notebook.view(0))).to_contain_text("Applied and saved")
+    assert (notebook.folder / "lib.py").read_bytes() == original.replace(b"append(x)", b"append(x.detach())")
 
 
 def test_a_fix_edits_nothing_but_what_it_shows(server, open_notebook):

@@ -16,17 +16,17 @@ CLEAN_SLATE = """
     torch.manual_seed(0);
 """
 ON_DEVICE = """
-    DEVICE = {device!r}
+    DEVICE, SCALE = {device!r}, {scale}
 
     def block(size):
         return torch.ones(size // 4, device=DEVICE)
 
     def leave_room(size):
-        "Beyond what is allocated now."
+        "Beyond what is reserved now. Tests multiply their batches by SCALE too."
         gc.collect()
         torch.cuda.empty_cache()
         total = torch.cuda.get_device_properties(0).total_memory
-        torch.cuda.set_per_process_memory_fraction(min(1.0, (torch.cuda.memory_reserved() + size) / total))
+        torch.cuda.set_per_process_memory_fraction(min(1.0, (torch.cuda.memory_reserved() + SCALE * size) / total))
 
     block(1000).sum().item()
     if DEVICE == "mps":
@@ -35,6 +35,15 @@ ON_DEVICE = """
         leave_room(10**12)
         torch.cuda.reset_peak_memory_stats()
 """
+
+
+# cuBLAS keeps a workspace for each thread. Made later, one would pin a large cached segment, and the room with it.
+WARM_UP = """
+    from step_models import *
+    for model in (Transformer().cuda(), ConvNet().cuda()):
+        train(model, torch.optim.SGD(model.parameters()), 2)
+"""
+REAL_SCALE = 32  # CUDA reserves 20 MB at a time, which has to be small beside the room that a test leaves
 
 
 def torch_kernel():
@@ -73,15 +82,18 @@ def _gpu_kernel(request, tmp_path_factory):
         if request.param == "stand-in":
             device, name, folder = "cpu", "cuda:0", tmp_path_factory.mktemp("stand-in")
             kernel.run(f"import stand_in\nstand_in.install(stand_in.build({str(folder)!r}))")
+        elif name == "cuda:0":
+            kernel.run(WARM_UP)
         kernel.device, kernel.name = device, name
+        kernel.scale = REAL_SCALE if device == "cuda:0" else 1
         yield kernel
 
 
 @pytest.fixture
 def gpu(_gpu_kernel):
-    """Tensors made on `DEVICE` lie on the device that reports call `gpu.name`."""
+    """Tensors made on `DEVICE` lie on the device that reports call `gpu.name`. `gpu.scale` is SCALE."""
     _gpu_kernel.run(CLEAN_SLATE)
-    _gpu_kernel.run(ON_DEVICE.format(device=_gpu_kernel.device))
+    _gpu_kernel.run(ON_DEVICE.format(device=_gpu_kernel.device, scale=_gpu_kernel.scale))
     return _gpu_kernel
 
 

@@ -91,8 +91,9 @@ class ConvNet(nn.Sequential):
 class Wide(nn.Sequential):
     """Its weights outweigh the activations of any small batch."""
 
-    def __init__(self):
-        super().__init__(nn.Linear(256, 1536), nn.ReLU(), nn.Linear(1536, 1536), nn.ReLU(), nn.Linear(1536, 10))
+    def __init__(self, scale=1):
+        width = 1536 * scale
+        super().__init__(nn.Linear(256, width), nn.ReLU(), nn.Linear(width, 1536), nn.ReLU(), nn.Linear(1536, 10))
 
     def batch(self, size, device="cpu"):
         return torch.randn(size, 256, device=device), torch.randint(10, (size,), device=device)

@@ -92,8 +92,8 @@ def test_pinned_memory_counts_as_a_power_of_two(cuda):
 
 
 def forecast_and_truth(kernel):
-    """Iterations left after the first 30, of a loop that keeps 1 MB each and needs 40 MB more while it runs."""
-    loop = "for i in range({}):\n    work = block(40_000_000).sum()\n    kept.append(block(1_000_000))"
+    """Iterations left after the first 30, of a loop that keeps 1 MB each and needs 40 MB more, times SCALE."""
+    loop = "for i in range({}):\n    work = block(SCALE * 40_000_000).sum()\n    kept.append(block(SCALE * 10**6))"
     kernel.run("kept = []")
     forecast = kernel.profile(loop.format(30))["forecast"]
     assert kernel.attempt(loop.format(10_000)).error == "OutOfMemoryError"
@@ -101,7 +101,7 @@ def forecast_and_truth(kernel):
     return forecast["iterations_left"], kernel.value("len(kept)") - 30
 
 
-@pytest.mark.parametrize("before", ["", "block(250_000_000);"], ids=["with exact peaks", "below an old peak"])
+@pytest.mark.parametrize("before", ["", "block(SCALE * 250_000_000);"], ids=["with exact peaks", "below an old peak"])
 def test_forecast_allows_for_the_iterations_peak_and_the_memory_fraction(cuda, before):
     cuda.run(f"{before}leave_room(130_000_000)")
     forecast, truth = forecast_and_truth(cuda)
@@ -119,10 +119,10 @@ def test_forecast_is_for_the_memory_that_runs_out_first(cuda):
     report = cuda.profile("""
         small, large = [], []
         for i in range(40):
-            small.append(block(1_000_000))
+            small.append(block(SCALE * 1_000_000))
             large.append(b"x" * (3_000_000 + i))
     """)
-    assert leaks(report) == [("objects", "cpu"), ("objects", "cuda:0")]
+    assert sorted(leaks(report)) == [("objects", "cpu"), ("objects", "cuda:0")]
     assert report["forecast"]["limit"] == "cuda:0"
 
 
@@ -148,13 +148,13 @@ def test_a_device_that_cannot_be_read_is_judged_by_its_holders(stand_in):
 
 
 def test_a_leak_that_exhausts_the_device_is_blamed_for_it(cuda):
-    cuda.run("model = ConvNet().to(DEVICE); inputs, targets = model.batch(16, DEVICE); leave_room(150_000_000)")
+    cuda.run("model = ConvNet().to(DEVICE); inputs, targets = model.batch(16 * SCALE, DEVICE); leave_room(150_000_000)")
     cell = "losses = []\nfor i in range(1000):\n    losses.append(F.cross_entropy(model(inputs), targets))"
     assert cuda.attempt(profiled(cell)).error == "OutOfMemoryError"
     report = cuda.report()
     assert (report["status"], report["cause"], leaks(report)) == ("out-of-memory", "graph", [("graph", "cuda:0")])
     largest = report["out_of_memory"]["held"][0]
-    assert (largest["name"], largest["kept_bytes"]) == ("a leak", pytest.approx(140 * MB, rel=0.15))
+    assert (largest["name"], largest["kept_bytes"]) == ("a leak", pytest.approx(140 * MB * cuda.scale, rel=0.15))
 
 
 def test_cuda_is_not_initialised_by_profiling():

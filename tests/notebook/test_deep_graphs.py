@@ -3,7 +3,6 @@
 import pytest
 from support.cells import holder
 
-NO_FORK = "import os\nvars(os).pop('fork', None);"
 SMALL_STACK = """
 import resource, threading
 resource.setrlimit(resource.RLIMIT_STACK, (512 * 1024, resource.getrlimit(resource.RLIMIT_STACK)[1]))
@@ -16,9 +15,8 @@ SMALL_STACK_MARK = pytest.mark.linux_probes  # elsewhere the limit does not appl
     ("nodes", "conditions"),
     [
         pytest.param(1_000_000, "", id="a million nodes", marks=pytest.mark.long),
-        pytest.param(100_000, NO_FORK, id="no fork"),
+        pytest.param(100_000, "", id="usual stack"),
         pytest.param(100_000, SMALL_STACK, id="small stack", marks=SMALL_STACK_MARK),
-        pytest.param(100_000, NO_FORK + SMALL_STACK, id="no fork and a small stack", marks=SMALL_STACK_MARK),
     ],
 )
 def test_chain_is_profiled_scanned_and_deleted(start_kernel, nodes, conditions):
@@ -32,6 +30,7 @@ def test_chain_is_profiled_scanned_and_deleted(start_kernel, nodes, conditions):
     # The danger adds up over walks that each start from a new end of the chain.
     for _ in range(4):
         kernel.run("for i in range(1500):\n    total = total + loss")
-        assert [group["holder"] for group in kernel.scan()["tensors"]] == ["total"]
+        [group] = kernel.scan()["tensors"]
+        assert group["holder"] == "total"
     kernel.run("del total")
     assert kernel.scan()["tensors"] == []

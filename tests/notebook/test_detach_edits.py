@@ -82,6 +82,51 @@ FILLED_AFTER_THE_STORE = {  # each leaves 40 scores in the containers of `kept`
     """,
 }
 
+FILLED_OUT_OF_SIGHT = {
+    "by a function that is given it": """
+        def evaluate(into):
+            into["score"] = net(x).mean()
+
+        kept = []
+        for i in range(40):
+            row = {}
+            kept.append(row)
+            evaluate(row)
+    """,
+    "by a function that knows its name": """
+        def annotate():
+            row["accuracy"] = 0.9
+
+        kept = []
+        for i in range(40):
+            row = {"score": net(x).mean()}
+            kept.append(row)
+            annotate()
+    """,
+    "through an object that has it too": """
+        class Logger:
+            def begin(self):
+                self.current = {"score": net(x).mean()}
+                return self.current
+
+            def note(self, value):
+                self.current["accuracy"] = value
+
+        kept, logger = [], Logger()
+        for i in range(40):
+            row = logger.begin()
+            kept.append(row)
+            logger.note(0.9)
+    """,
+    "under another name": """
+        kept = []
+        for i in range(40):
+            row = latest = {"score": net(x).mean()}
+            kept.append(row)
+            latest["accuracy"] = 0.9
+    """,
+}
+
 NEEDED_LATER = {
     "backward after the loop": f"""
         losses = []
@@ -131,20 +176,14 @@ def test_edit_keeps_the_results_of_a_container_that_is_filled_after_the_store(to
     assert torch_kernel.value("sum(map(len, kept))") == 40
 
 
-def test_container_that_is_filled_out_of_sight_is_not_copied(torch_kernel):
-    report = torch_kernel.profile(
-        source("""
-            def evaluate(into):
-                into["score"] = net(x).mean()
-
-            kept = []
-            for i in range(40):
-                row = {}
-                kept.append(row)
-                evaluate(row)
-        """)
-    )
-    assert (report["cause"], report["findings"][0]["fix"]) == ("graph", None)
+@pytest.mark.parametrize("name", FILLED_OUT_OF_SIGHT)
+def test_container_that_is_filled_out_of_sight_is_not_copied(torch_kernel, name):
+    """There is no edit, or one that detaches a tensor before it goes in."""
+    cell, sizes = source(FILLED_OUT_OF_SIGHT[name]), "[len(row) for row in kept]"
+    report, whole = torch_kernel.profile(cell), torch_kernel.value(sizes)
+    fix = report["findings"][0]["fix"]
+    torch_kernel.run(with_fix(cell, fix) if fix else cell)
+    assert (report["cause"], torch_kernel.value(sizes)) == ("graph", whole)
 
 
 @pytest.mark.parametrize("name", NEEDED_LATER)
@@ -169,11 +208,11 @@ def test_scalar_in_a_larger_storage_is_cloned(torch_kernel):
 
 
 def test_later_backward_is_mentioned_only_while_the_graphs_are_whole(torch_kernel):
-    whole = torch_kernel.profile(LEAKS["scalar"][0])["findings"][0]["advice"]
+    whole = torch_kernel.profile(LEAKS["scalar"][0])["findings"][0]
     torch_kernel.run(TORCH_SETUP)
-    freed = torch_kernel.profile(LEAKS["loss that also trains"][0])["findings"][0]["advice"]
-    assert ("a later cell" in whole, "a later cell" in freed) == (True, False)
-    assert ".item()" in whole
+    freed = torch_kernel.profile(LEAKS["loss that also trains"][0])["findings"][0]
+    assert ("no later code" in whole["fix"]["condition"], freed["fix"]["condition"]) == (True, "")
+    assert ".item()" in whole["advice"]
 
 
 def test_detaching_is_not_offered_for_tensors_that_are_mostly_data(torch_kernel):

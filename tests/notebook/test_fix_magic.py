@@ -1,6 +1,9 @@
 """`%memlens fix`, as a front end with no extension sees it."""
 
+import re
+
 import pytest
+from support.cells import TORCH_SETUP
 from support.kernel import profiled, source
 
 CELL = """
@@ -58,7 +61,6 @@ def test_file_gets_the_edit_once_and_nothing_else(torch_kernel, module):
     assert module.read_bytes() == MODULE.format(MENDED).encode("latin-1")
     assert f"+ {MENDED}" in outcome.text
     assert torch_kernel.report()["findings"][0]["fix"]["afterwards"] in outcome.text
-    assert "importlib.reload" in outcome.text
     assert "has the edit already" in torch_kernel.attempt("%memlens fix").reply["evalue"]
     assert module.read_bytes() == MODULE.format(MENDED).encode("latin-1")
 
@@ -79,3 +81,26 @@ def test_leak_with_no_edit_says_why(kernel):
     assert "only a kept autograd graph" in outcome.text
     assert kernel.report()["findings"][0]["advice"] in outcome.text
     assert not next_inputs(outcome)
+
+
+def test_reloading_runs_the_edited_file_wherever_the_kernel_has_moved(start_kernel):
+    pytest.importorskip("torch")
+    text = f"def evaluate(net, x, scores):\n    for step in range(30):\n        {STORE}\n"
+    kernel = start_kernel({"evaluation.py": text})
+    (kernel.folder / "other").mkdir()
+    (kernel.folder / "other" / "evaluation.py").write_text("raise SystemExit('the wrong file ran')")
+    kernel.run(TORCH_SETUP)
+    kernel.run("from evaluation import evaluate\n%cd other")
+    kernel.profile("scores = []\nevaluate(net, x, scores)")
+    kernel.run("%memlens fix")
+    kernel.run(re.search("`(import .*?)`", kernel.report()["findings"][0]["fix"]["afterwards"])[1])
+    assert kernel.profile("scores = []\nevaluate(net, x, scores)")["leak"] is False
+
+
+def test_graphs_that_are_still_whole_get_their_condition_before_the_edit(torch_kernel):
+    condition = torch_kernel.profile(CELL)["findings"][0]["fix"]["condition"]
+    assert "only if no later code calls backward()" in condition
+    for shown in (torch_kernel.run("%memlens last").text, torch_kernel.run("%memlens fix").text):
+        words = " ".join(shown.split())
+        assert words.index(condition) < words.index(f"+ {MENDED}")
+        assert "safe" not in words

@@ -7,13 +7,17 @@ from support.cells import HEALTHY, LEAK, holder
 from support.kernel import REPORT, Kernel, NoReply, profiled
 
 PROBES = """
-    import builtins, gc, signal, sys, threading, time
+    import builtins, gc, signal, sys, threading, time, traceback
     import numpy as np, psutil
 
     def process_state():
         monitoring = getattr(sys, "monitoring", None)
         return {
-            "threads": [thread.name for thread in threading.enumerate() if thread.name.startswith("memlens")],
+            "threads": sum(
+                "jupyter_memlens" in entry.filename
+                for frame in sys._current_frames().values()
+                for entry in traceback.extract_stack(frame)
+            ),
             "tracers": repr([sys.gettrace(), sys.getprofile(), threading.gettrace(), threading.getprofile()]),
             "monitoring": [monitoring.get_tool(i) for i in range(6)] if monitoring else [],
             "collector": [len(gc.callbacks), gc.isenabled(), gc.get_threshold()],
@@ -129,7 +133,8 @@ def test_interrupt_at_any_moment(unloaded):
             unloaded.interrupt_on("started", cell, delay=seconds * twelfth / 12)
         with suppress(NoReply):
             unloaded.attempt("time.sleep(0.05)")  # absorbs a signal that came too late for its cell
-        assert unloaded.value(STATE) == before
+        for now, then in zip(unloaded.value(STATE), before, strict=True):
+            assert now == then
     assert "kept" in holder(unloaded.profile(LEAK))
 
 

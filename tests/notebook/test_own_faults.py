@@ -28,7 +28,8 @@ def test_loop_finishes_and_the_report_says_what_failed(fresh_kernel, part):
     fresh_kernel.run(PLANT.format(part))
     fresh_kernel.run(profiled(LEAK))
     assert fresh_kernel.value("[len(kept), sys.gettrace() is None]") == [40, True]
-    assert any("planted" in note for note in fresh_kernel.report()["notes"])
+    assert "ZeroDivisionError" in (notes := " ".join(fresh_kernel.report()["notes"]))
+    assert "planted" not in notes  # an error's text may be the user's data
 
 
 def test_strict_mode_raises_the_fault(fresh_kernel):

@@ -65,3 +65,29 @@ def test_compare_magic_takes_names_files_or_the_last_two_runs(two_runs, argument
 def test_compare_needs_two_runs(fresh_kernel):
     fresh_kernel.profile(HEALTHY)
     assert fresh_kernel.attempt("%memlens compare").error == "UsageError"
+
+
+def test_a_file_that_the_cell_writes_stays_and_the_report_goes_beside_it(kernel):
+    outcome = kernel.run(
+        "%%memlens --save results.json\nwith open('results.json', 'w') as file:\n    file.write('[1]')"
+    )
+    [saved] = kernel.folder.glob("results.memlens-*.json")
+    assert saved.name in outcome.text
+    assert kernel.attempt("%%memlens --save results.json\npass").error == "UsageError"
+    assert kernel.attempt("jupyter_memlens.last().save('results.json')").error == "ValueError"
+    assert (kernel.folder / "results.json").read_text() == "[1]"
+
+
+def test_a_saved_file_has_only_the_lines_that_it_shows(torch_kernel):
+    cell = "password = 'not-for-sharing'\nkept = []\nfor i in range(40):\n    kept.append(net(x).mean())"
+    assert torch_kernel.profile(cell, "--save shared.html")["findings"][0]["fix"]
+    assert "not-for-sharing" not in (torch_kernel.folder / "shared.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    "flags", ["--save ~runs/a.json", "--save a\0.json", "--limit 1e999GB"], ids=["no such user", "null", "too large"]
+)
+def test_a_bad_flag_leaves_the_magic_working(kernel, flags):
+    assert kernel.attempt(f"%%memlens {flags}\nran = True").error
+    assert kernel.value("'ran' not in globals()")
+    assert kernel.profile(HEALTHY)["iterations"] > 0

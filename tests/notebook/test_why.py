@@ -132,3 +132,45 @@ def test_keeper_that_has_no_name_is_admitted(kernel):
     report = why(kernel, "data")
     kernel.run("done.set()")
     assert holders(report) == ["data", "a library or a running thread"]
+
+
+OF_USE_BESIDES = {  # what keeps `data` too, and what has to be left of it
+    "records": ("runs = [{'score': i, 'data': data} for i in range(20)]", "runs[19] == {'score': 19}"),
+    "a few records": ("runs = [{'score': i, 'data': data} for i in range(3)]", "runs[2] == {'score': 2}"),
+    "tuples": ("runs = [(i, data) for i in range(20)]", "[run[0] for run in runs] == list(range(20))"),
+    "a tuple": ("pair = (0.9, data)", "pair[0] == 0.9"),
+    "a list": ("runs = [0.1, data, 0.3, data, 0.5]", "runs[::2] == [0.1, 0.3, 0.5]"),
+    "an object": ("class Run: pass\nrun = Run()\nrun.data, run.score = data, 0.9", "run.score == 0.9"),
+    "a small view": ("corner = data[:2]", "corner.tolist() == [1, 1]"),
+    "a key that is not shown": ("runs = {'ab' * 20: data, 'cd' * 20: 0.9}", "runs['cd' * 20] == 0.9"),
+}
+
+
+@pytest.mark.parametrize("name", OF_USE_BESIDES)
+def test_statements_drop_the_smallest_entry(kernel, name):
+    code, is_left = OF_USE_BESIDES[name]
+    kernel.run(f"import weakref\ndata = np.ones(1_000_000)\nalive = weakref.ref(data)\n{code}")
+    report = why(kernel, "data")
+    follow(kernel, report)
+    assert kernel.value(f"[alive() is None, {is_left}]") == [True, True]
+    assert "abab" not in str(report)
+
+
+def test_freeing_losses_keeps_the_model_that_made_them(torch_kernel):
+    torch_kernel.run("loss = net(x).sum()\nloss.backward()\nopt.step()\nlosses = [net(x).sum() for _ in range(3)]")
+    assert why(torch_kernel, "losses")["statements"] == ["del losses", "import gc; gc.collect()"]
+
+
+def test_a_keeper_that_is_of_use_is_left_and_that_is_said(kernel):
+    kernel.run("data, scores = np.ones(1_000_000), [0.9]\nreport = (lambda a, b: lambda: (a, b))(data, scores)")
+    answer = why(kernel, "data")
+    follow(kernel, answer)
+    assert kernel.value("report()[1]") == [0.9]
+    assert "`report`" in " ".join([answer["summary"], *answer["notes"]])
+
+
+def test_other_results_that_would_go_are_listed_first(kernel):
+    other = kernel.run("'a result that took an hour'").reply["execution_count"]
+    kernel.run("data = np.ones(1_000_000)\ndata")
+    statements = why(kernel, "data")["statements"]
+    assert f"Out[{other}]" in statements[statements.index("%memlens release") - 1]

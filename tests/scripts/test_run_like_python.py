@@ -1,11 +1,12 @@
 """A script does under `memlens run` what it does under `python`: the same output, errors and exit status."""
 
+import shlex
 import subprocess
 import sys
 import zipapp
 
 import pytest
-from support.command import in_folder
+from support.command import MEMLENS, in_folder
 from support.kernel import source, write_files
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs fork and signals")
@@ -53,6 +54,21 @@ SCRIPTS = {
         threading.Thread(target=lambda: (time.sleep(0.2), print("thread", flush=True))).start()
     """,
     "replaced streams": "import io, os, sys\nprint('a', flush=True)\nsys.stderr = io.StringIO()\nos.close(2)",
+    "joins every thread": """
+        import threading, time
+        threading.Thread(target=time.sleep, args=(0.3,)).start()
+        for thread in set(threading.enumerate()) - {threading.current_thread()}:
+            thread.join()
+        print("saved")
+    """,
+    "recursion to the limit": """
+        def room(depth):
+            try:
+                return room(depth + 1)
+            except RecursionError:
+                return depth
+        print({room(0) for _ in range(2000)})
+    """,
     "spawn": """
         import multiprocessing
         def square(x):
@@ -99,6 +115,49 @@ POSIX_SCRIPTS = {
             child.join()
             print(child.exitcode)
     """,
+    "blocked signal": """
+        import os, signal, time
+        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM, signal.SIGUSR1})
+        os.kill(os.getpid(), signal.SIGTERM)
+        os.kill(os.getpid(), signal.SIGUSR1)
+        for _ in range(10):
+            time.sleep(0.05)
+        print("saved", signal.sigwait({signal.SIGUSR1}), flush=True)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})
+    """,
+    "closed descriptors": """
+        import os, time
+        kept = []
+        for turn in range(20):
+            os.closerange(3, 256 if turn < 10 else 4096)
+            files = [open(f"{number}.csv", "w+") for number in range(8)]
+            for step in range(4):
+                kept.append(b"x" * (1_000_000 + step))
+                time.sleep(0.01)
+                for file in files:
+                    print(step, file=file, flush=True)
+            for file in files:
+                file.seek(0)
+                print(file.read())
+                file.close()
+    """,
+    "closed descriptors in a worker": """
+        import multiprocessing, os, time, warnings
+        warnings.simplefilter("ignore", DeprecationWarning)
+        def work():
+            os.closerange(3, 4096)
+            files, kept = [open(f"{number}.csv", "w+") for number in range(8)], []
+            for step in range(60):
+                kept.append(b"x" * (2_000_000 + step))
+                time.sleep(0.03)
+                for file in files:
+                    print(step, file=file, flush=True)
+            print([os.path.getsize(file.name) for file in files], flush=True)
+        worker = multiprocessing.get_context("fork").Process(target=work)
+        worker.start()
+        while worker.exitcode is None:
+            time.sleep(0.05)
+    """,
     "fork": """
         import os
         child = os.fork()
@@ -126,6 +185,14 @@ def assert_same(memlens, tmp_path):
 def test_script_behaves_the_same(name, assert_same, tmp_path):
     write_files(tmp_path, {"train.py": (SCRIPTS | POSIX_SCRIPTS)[name]})
     assert_same("train.py")
+
+
+@posix
+@pytest.mark.parametrize("closed", ["0<&-", "1>&-", "2>&-", "0<&- 1>&- 2>&-"])
+def test_script_runs_with_a_standard_stream_closed(closed, tmp_path):
+    write_files(tmp_path, {"train.py": "out = open('out.txt', 'w')\nfor i in range(20):\n    out.write('.')"})
+    done = subprocess.run(f"{shlex.join(MEMLENS)} run train.py {closed}", shell=True, **in_folder(tmp_path))
+    assert (done.returncode, (tmp_path / "out.txt").read_text()) == (0, "." * 20)
 
 
 @pytest.mark.parametrize("program", [["job/train.py"], ["-m", "job.train"], ["-m", "job"], ["job"], ["job.pyz"]])

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import time
+import zlib
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -14,6 +15,7 @@ from support.reports import RELEASED
 from jupyter_memlens._model import Line, ReportData
 from jupyter_memlens._storage import journal
 from jupyter_memlens._storage.codec import from_dict
+from jupyter_memlens._storage.files import read_report
 from jupyter_memlens._storage.journal import Journal, find_run, latest
 from jupyter_memlens._storage.journal_folder import MAX_RECORD_BYTES, MAX_RUNS, MAX_RUNS_AN_OWNER
 from jupyter_memlens._storage.owner import Owner
@@ -185,3 +187,27 @@ def test_a_run_is_found_by_its_title_and_start():
         Journal(Owner("a")).write(ReportData(title="In[2]", started=started, iterations=iterations))
     assert find_run("In[2]", "2025-01-01T10:00:00+00:00").iterations == 0
     assert find_run("In[3]", "2025-01-01T10:00:00+00:00") is None
+
+
+def test_a_released_journal_with_an_anatomy_opens(folder):
+    shutil.copytree(RELEASED / "step-journal", folder)
+    folder.chmod(0o700)
+    assert latest(Owner("/tmp/steps")).anatomy == read_report(RELEASED / "step.json").anatomy != []
+
+
+@pytest.mark.parametrize("content", [b"torn", b'{"sequence": 1}', b"[" * 5000], ids=["torn", "foreign", "deep"])
+def test_a_journal_that_cannot_be_read_is_told_of(folder, content):
+    def spoil(paths):
+        for path in paths:
+            path.write_bytes(content if content == b"torn" else b"%08x %b\n" % (zlib.crc32(content), content))
+
+    Journal(Owner("a")).write(ReportData(iterations=1))
+    first = set(folder.iterdir())
+    time.sleep(0.02)  # a tick of the coarsest clock
+    Journal(Owner("a")).write(ReportData(iterations=2))
+    spoil(set(folder.iterdir()) - first)
+    assert (seen(), "cannot be read" in latest(Owner("a")).ending) == (("finished", 1), True)
+    spoil(first)
+    with pytest.raises(ValueError, match=r"the last run.*cannot be read"):
+        latest(Owner("a"))
+    assert latest(Owner("b")) is None

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from jupyter_memlens._model import ReportData
 from jupyter_memlens._storage.codec import to_dict
 from jupyter_memlens._storage.files import MAX_FILE_BYTES, check_writable, read_report, write_text
 from jupyter_memlens._views.page import render_page
@@ -94,11 +95,11 @@ def test_a_failed_write_leaves_the_old_file_and_nothing_else(path, monkeypatch):
     def fail(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    write_text(path, "old")
+    write_text(path, old := json.dumps(to_dict(ReportData())))
     monkeypatch.setattr(os, "replace", fail)
     with pytest.raises(OSError, match=r"run\.json: No space left"):
         write_text(path, "new")
-    assert [(file.name, file.read_text()) for file in path.parent.iterdir()] == [("run.json", "old")]
+    assert [(file.name, file.read_text()) for file in path.parent.iterdir()] == [("run.json", old)]
 
 
 @pytest.mark.skipif(os.name == "nt", reason="needs POSIX modes and links")

@@ -1,5 +1,6 @@
 """When the guard stops a run, on a scripted meter and machine."""
 
+import random
 from types import SimpleNamespace
 
 import pytest
@@ -14,10 +15,11 @@ MB = 10**6
 @pytest.fixture
 def guarded(monkeypatch):
     def make(limit, used=200, total=4000, kills=True):
-        meter = SimpleNamespace(used=used * MB)
+        meter = SimpleNamespace(used=used * MB, others=0)
         probe = SimpleNamespace(machine_bytes=total * MB, close=lambda: None)
-        probe.read = lambda: Limit("the machine", total * MB, total * MB - meter.used, kills)
+        probe.read = lambda: Limit("the machine", total * MB, total * MB - meter.used - meter.others, kills)
         monkeypatch.setattr(module, "LimitProbe", lambda: probe)
+        monkeypatch.setattr(module, "_REREAD_SECONDS", -1)
         return module.Guard(meter, limit), meter
 
     return make
@@ -49,13 +51,46 @@ def test_a_run_that_begins_inside_the_reserve_may_use_half_of_what_is_left(guard
     assert first_stop(*guarded(None, used=3960)) == 3981
 
 
-@pytest.mark.parametrize(("limit", "again"), [("1GB", 1939), (None, 3961)])
-def test_after_a_stop_it_acts_again_only_if_memory_goes_on_growing(guarded, limit, again):
+@pytest.mark.parametrize("limit", ["1GB", None])
+def test_after_a_stop_it_cuts_clean_up_only_near_the_real_limit_and_says_so(guarded, limit):
     guard, meter = guarded(limit)
     first_stop(guard, meter)
-    guard.trip()
+    assert "clean-up" not in str(guard.trip())
     assert not guard.must_stop(next_rise=300 * MB)
-    assert first_stop(guard, meter) == again
+    assert first_stop(guard, meter) == 3961
+    assert "cut clean-up short" in str(guard.trip())
+    assert "cut clean-up short" in guard.notes()[-1]
+
+
+def test_a_run_has_ignored_its_stop_once_it_holds_twice_as_much(guarded):
+    guard, meter = guarded("1GB")
+    stopped_at = first_stop(guard, meter)
+    guard.trip()
+    meter.used = 2 * stopped_at * MB
+    assert not guard.has_ignored_stop()
+    meter.used += MB
+    assert guard.has_ignored_stop()
+
+
+def test_a_run_that_stays_within_its_own_range_is_never_stopped_whatever_others_take(guarded):
+    chance = random.Random(0)
+    for _ in range(50):
+        guard, meter = guarded(None)
+        swing = chance.choice([0, 5, 500]) * MB
+        meter.used += swing
+        assert not guard.must_stop()
+        for _ in range(100):
+            meter.used = 200 * MB + chance.choice([0, swing])
+            meter.others = chance.choice([0, 3000 * MB, 4000 * MB - meter.used - chance.randrange(100 * MB)])
+            assert not guard.must_stop(next_rise=200 * MB + swing - meter.used)
+
+
+def test_where_others_have_the_memory_that_is_said_and_own_growth_is_still_stopped(guarded):
+    guard, meter = guarded(None)
+    meter.others = 3740 * MB
+    assert not guard.must_stop()
+    assert "Only 60 MB of the machine's 4.0 GB was left, while this run held 200 MB" in guard.notes()[0]
+    assert 220 < first_stop(guard, meter) < 260
 
 
 def test_a_limit_below_what_is_held_is_refused_with_both_figures(guarded):

@@ -80,11 +80,12 @@ def _advise(holding: Holding, kept: int) -> Iterator[str]:
         yield f"Detaching will not be enough: it frees {freed}, and the rest is the tensors' own data."
         yield "Keep a summary of each (a mean, a norm), keep fewer, or write them to disk as you go."
         return
-    unless = ", unless a later cell calls backward on them" * holding.is_whole
     if store and store.fix:
-        yield f"The edit frees about {freed} and keeps the values as tensors; it is safe{unless}."
+        yield f"The edit frees about {freed} and keeps the values as tensors."
+    elif holding.is_whole:
+        yield f"If no later code calls backward() on them, store the values with .detach(). That frees about {freed}."
     else:
-        yield f"Store the values with .detach(), which frees about {freed} and is safe{unless}."
+        yield f"Store the values with .detach(), which frees about {freed}."
     yield "Where a Python number will do, .item() frees it too."
     if store and store.only_evaluates:
         yield "No backward pass was seen in this loop, so torch.no_grad() around it would also work, and run faster."

@@ -134,7 +134,9 @@ function fixView(fix, context) {
   const path = pathOf(fix, context.run);
   const name = placeName(path.endsWith(fix.file) ? fix : { ...fix, file: path }, context.run);
   const place = placeLink({ ...fix, source: wholeLines(fix.old)[0] ?? "" }, context, done, name);
-  return el("div", "fix", el("div", "fix-head", place, el("span", "actions", copy, apply)), diff(fix), done.element);
+  const condition = fix.condition && el("div", "condition", prose(fix.condition));
+  const head = el("div", "fix-head", place, el("span", "actions", copy, apply));
+  return el("div", "fix", condition, head, diff(fix), done.element);
 }
 
 /** @param {Fix} fix */

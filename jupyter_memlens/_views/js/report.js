@@ -37,7 +37,7 @@ const shape = (readers) => (value) => {
 
 const place = { file: text, line: number };
 const location = shape({ ...place, source: text, function: text });
-const fix = shape({ ...place, old: text, new: text, afterwards: text });
+const fix = shape({ ...place, old: text, new: text, afterwards: text, condition: text });
 const trail = {
   holder: text,
   device: text,
@@ -86,7 +86,7 @@ const timeline = shape({
   series: named(list(number)),
   trend: list(pair),
 });
-const sourceFile = shape({ file: text, path: text, aliases: list(text), cell_id: text, text });
+const sourceFile = shape({ file: text, path: text, aliases: list(text), cell_id: text, text, digest: text });
 const runFields = {
   kind: text,
   status: text,
