@@ -23,6 +23,7 @@ class Rise:
 
     highest: Counter[str] = field(default_factory=Counter)  # by device
     kept_on_host: int = 0  # at its end
+    exact_on: frozenset[str] = frozenset()  # the devices on which it set a record; elsewhere it is a lower bound
 
 
 class StepGauge:
@@ -57,6 +58,7 @@ class _Phase:
         self._meter, self._reads_heap = meter, not meter.misses_reuse
         self._records = {name: device.peak for name, device in read_devices().items()}
         self._highest: Counter[str] = Counter()
+        self._exact_on: set[str] = set()
         self._start = self._read()
         self._is_over = threading.Event()
         self._thread = UnlistedThread(self._poll)
@@ -66,7 +68,7 @@ class _Phase:
         self._thread.join(timeout=5)
         now = self._read()
         rises = Counter({name: self._highest[name] - level for name, level in self._start.items()})
-        return Rise(rises, now[HOST] - self._start[HOST])
+        return Rise(rises, now[HOST] - self._start[HOST], frozenset(self._exact_on))
 
     def _poll(self) -> None:
         wait = _POLL_SECONDS
@@ -82,5 +84,6 @@ class _Phase:
             levels[name] = device.allocated
             if device.peak > self._records.get(name, 0):
                 self._highest[name] = device.peak
+                self._exact_on.add(name)
         self._highest |= levels
         return levels

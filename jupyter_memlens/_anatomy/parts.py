@@ -91,10 +91,16 @@ class PassAnalysis:
             module_inputs=self._module_inputs(),
             module_types={self._models.path_of(call.name): call.name.type for call in self._calls if call.name},
             is_checkpointed=any(each.checkpoint or each.is_reentrant_checkpoint for each in self._operations),
+            hides_peak=self._hides_peak(device),
             lacks_backward=bool(self._operations) and not self.seen.has_backward,
             batch_size=self._batch_size(),
             other=max(0, self._level_without_step(device) - parameters - state_then),
         )
+
+    def _hides_peak(self, device: str) -> bool:
+        """A batch on a device is planned with little margin, and polling may miss the top of a recomputation."""
+        is_exact = device in self.seen.rises.get("backward", Rise()).exact_on
+        return device != HOST and not is_exact and any(each.is_reentrant_checkpoint for each in self._operations)
 
     def _held_at_backward(self, device: str) -> int:
         saved = (each for address, each in self._activations.items() if address not in self._lasting)

@@ -65,4 +65,5 @@ def _fuller(earlier: StepParts, later: StepParts) -> StepParts:
         chosen,
         gradients=max(earlier.gradients, later.gradients),
         other=later.other,
+        hides_peak=earlier.hides_peak and later.hides_peak,
     )

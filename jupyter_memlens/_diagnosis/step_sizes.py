@@ -45,7 +45,7 @@ def largest_batch(parts: StepParts, moments: list[StepMoment] | None = None) -> 
     if any(left < 0 for left, _ in rooms):
         return 0
     shares = [left / each.for_batch for left, each in rooms if each.for_batch]
-    if parts.batch_size is None or parts.basis == "partial" or not shares:
+    if parts.batch_size is None or parts.basis == "partial" or parts.hides_peak or not shares:
         return None
     most = parts.batch_size * min(shares)
     largest = max(math.floor(_usable(parts, min(shares)) * most), int(most >= 1))

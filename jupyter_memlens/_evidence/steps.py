@@ -49,6 +49,7 @@ class StepParts:
     module_inputs: dict[str, int] = field(default_factory=dict)  # of every module that ran, in that order
     module_types: dict[str, str] = field(default_factory=dict)
     is_checkpointed: bool = False
+    hides_peak: bool = False  # in what reentrant checkpoints recompute, which no graph shows
     lacks_backward: bool = False  # graphs were built, and none was used
     batch_size: int | None = None
     other: int = 0  # held beside the step; on the host, all the rest of the process

@@ -29,6 +29,10 @@ from jupyter_memlens._runtime.training import phase_of
 _MOST_RESTARTS = 4
 _NO_EVENTS = "--peak measured no step, since a debugger or coverage tracer is installed and was left alone."
 _NO_STEP = "--peak found no step to measure: this thread called neither a torch module with parameters nor backward."
+_HIDDEN_PEAK = (
+    "Reentrant checkpoints hide what they recompute, and the step stayed below an earlier peak, so the largest batch "
+    "is unknown. Call torch.cuda.reset_peak_memory_stats() before the step, or pass use_reentrant=False."
+)
 _MISSED_TRAINING = (
     "Training began after many forward passes without it, and --peak has measured only those. "
     "Give the training a cell of its own."
@@ -105,6 +109,8 @@ class StepAnatomy(Supplement):
                 self._keep_parts()
         for loop in self._loops_in_models if self._parts or self._shortage else ():
             self._run.loop_meter.readings[loop].is_part_of_step = True
+        if any(each.hides_peak for each in self._parts):
+            self._run.instruments.faults.note(_HIDDEN_PEAK)
         if has_missed_training:
             self._parts = [replace(each, lacks_backward=False) for each in self._parts]
             self._run.instruments.faults.note(_MISSED_TRAINING)

@@ -131,7 +131,13 @@ def test_a_step_whose_rest_cannot_be_told_gets_lower_bounds_and_a_way_to_the_ans
     assert "needs at least" in report["summary"]
     assert "One --peak step" in report["findings"][0]["advice"]
     cuda.run("%memlens release")
-    largest = cuda.profile("train(model, optimizer, 8 * SCALE, 2)", "--peak")["anatomy"][0]["largest_batch"]
+    smaller = cuda.profile("train(model, optimizer, 8 * SCALE, 2)", "--peak")
+    if "reentrant" in model:
+        assert smaller["anatomy"][0]["largest_batch"] is None
+        assert "Call torch.cuda.reset_peak_memory_stats()" in " ".join(smaller["notes"])
+        cuda.run("torch.cuda.reset_peak_memory_stats()")
+        smaller = cuda.profile("train(model, optimizer, 8 * SCALE, 2)", "--peak")
+    largest = smaller["anatomy"][0]["largest_batch"]
     assert fits(cuda, largest)
     assert not fits(cuda, round(1.5 * largest))
 
