@@ -9,7 +9,7 @@ from copy import deepcopy
 from dataclasses import replace
 
 from jupyter_memlens._diagnosis import thresholds
-from jupyter_memlens._model import Cause, Finding, ReportData
+from jupyter_memlens._model import Cause, Finding, ReportData, Timeline
 from jupyter_memlens._units import format_bytes, plural
 
 _NOISE = 0.2  # rates closer than this share count as equal
@@ -95,6 +95,11 @@ def _what_is_missing(before: ReportData, after: ReportData) -> str | None:
         )
     if not before.leak or before.cause in {finding.cause for finding in _leaks(after)}:
         return None
+    if dropped := _holders_left_out(before, after):
+        return (
+            f"the later run {_verdict(after)}, but its loop no longer mentions `{dropped[0]}`, which held the leak, "
+            "so it may be another loop and says nothing of a fix"
+        )
     if after.status != "finished" and not after.leak:
         ending = f"{_ENDINGS[after.status]} after {_length_text(after)}"
         return f"not enough evidence: the later run {ending}; run it to its end"
@@ -103,6 +108,8 @@ def _what_is_missing(before: ReportData, after: ReportData) -> str | None:
             f"not enough evidence: the later run, of {_length_text(after)}, is too short to show the earlier one's "
             f"leak of {_leak(before)}; run it for as long"
         )
+    if not after.leak and (holder := _holder_that_still_grows(before, after)):
+        return f"not enough evidence: `{holder}` still grows in the later run, though by too little to be called a leak"
     return None
 
 
@@ -114,17 +121,42 @@ def _is_same_loop(before: ReportData, after: ReportData) -> bool:
     return len({re.sub(r"\d+", "", run.loop.source) if run.loop else None for run in (before, after)}) == 1
 
 
+def _holders_left_out(before: ReportData, after: ReportData) -> list[str]:
+    """The variables that held a leak, and that the earlier loop mentions and the later one does not."""
+    variables = [re.split(r"\W", finding.holder)[0] for finding in _leaks(before) if finding.holder]
+    left_out = set(before.loop_names) - set(after.loop_names) if after.loop_names else set()
+    return [name for name in variables if name in left_out]
+
+
+def _holder_that_still_grows(before: ReportData, after: ReportData) -> str | None:
+    """One that leaked, and has kept a good part of its rate."""
+    rates = {finding.holder: finding.bytes_per_iteration for finding in _leaks(before) if finding.holder}
+    for finding in after.findings:
+        rate = rates.get(finding.holder or "")
+        if rate and finding.cause != "bounded" and finding.bytes_per_iteration > thresholds.A_GOOD_PART * rate:
+            return finding.holder
+    return None
+
+
 def _is_long_enough(before: ReportData, after: ReportData) -> bool:
-    """It went about as far, or to where the earlier run had leaked enough to be called a leak."""
+    """It went about as far, or to where the earlier run had leaked plainly, and has itself grown far less by then."""
     share = _share_of_length(before, after)
     if share >= _ABOUT_AS_LONG:
         return True
     leaked = share * sum(finding.kept_bytes for finding in _leaks(before))
-    x, columns = before.timeline.x, list(before.timeline.series.values())
-    if x and columns:  # the leak may have begun late
-        row = min(bisect_left(x, share * x[-1]), len(x) - 1)
-        leaked = min(leaked, max(column[row] - column[min(1, row)] for column in columns))
-    return leaked >= thresholds.ALARM
+    if before.timeline.x:  # the leak may have begun late
+        leaked = min(leaked, _growth_within(before.timeline, share))
+    return leaked >= thresholds.ALARM and _growth_within(after.timeline, 1) < thresholds.A_GOOD_PART * leaked
+
+
+def _growth_within(timeline: Timeline, share: float) -> int:
+    """The most that a kind of live memory has grown after the first iteration, within that share of the run."""
+    if not timeline.x:
+        return 0
+    row = min(bisect_left(timeline.x, share * timeline.x[-1]), len(timeline.x) - 1)
+    on_host = "live" if "live" in timeline.series else "private"
+    names = [name for name in timeline.series if name in (on_host, "workers") or name.endswith(" allocated")]
+    return max((timeline.series[name][row] - timeline.series[name][min(1, row)] for name in names), default=0)
 
 
 def _share_of_length(before: ReportData, after: ReportData) -> float:

@@ -1,4 +1,4 @@
-"""Memory limits as people type them."""
+"""Sizes of memory as people type them."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ _REMEDY = "Give a size such as 8GB, 512MiB or 1.5G, a share of the available mem
 
 def parse_limit(text: str, total: int) -> int | None:
     """Bytes, or None for "off". G and GB are decimal, Gi and GiB binary, and % is a share of `total`."""
-    words = " ".join(text.strip().strip("\"'").lower().split())
+    words = _plain_words(text)
     if words == "off":
         return None
     match = _SIZE.fullmatch(words)
@@ -28,6 +28,18 @@ def parse_limit(text: str, total: int) -> int | None:
     if size < _SMALLEST:
         raise _refusal(text, "is below 1 MB, less than Python itself needs")
     return size
+
+
+def parse_allowance(text: str) -> int:
+    """The bytes that a call may keep."""
+    match = _SIZE.fullmatch(_plain_words(text)) if isinstance(text, str) else None
+    if match is None or match["unit"] in ("", "%") or float(match["number"]) <= 0:
+        raise ValueError(f'allow takes a size above zero with its unit, such as "1kB" or "2MiB", not {text!r}.')
+    return round(float(match["number"]) * _unit_bytes(match["unit"]))
+
+
+def _plain_words(text: str) -> str:
+    return " ".join(text.strip().strip("\"'").lower().split())
 
 
 def _unit_bytes(unit: str) -> int:

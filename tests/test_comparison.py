@@ -75,6 +75,7 @@ def loop(names, source="for i in range(40):"):
     return {"loop": Location("In[1]", 2, source), "loop_names": names.split()}
 
 
+ONE_STEP_UP = Timeline("iteration", x=[0, 1, 50], seconds=[0, 1, 2], series={"private": [0, 0, 32 * MB]})
 BEGINS_LATE = Timeline("iteration", x=[0, 1, 900, 1000], seconds=[0, 1, 2, 3], series={"private": [0, 0, 0, 160 * MB]})
 
 
@@ -91,6 +92,9 @@ BEGINS_LATE = Timeline("iteration", x=[0, 1, 900, 1000], seconds=[0, 1, 2, 3], s
         (leaking(4 * MB), healthy(status="error"), "ended in an error"),
         (leaking(4 * MB, **loop("kept append np ones")), healthy(**loop("time sleep")), "different loops"),
         (leaking(4 * MB, **loop("")), healthy(**loop("", "while queue:")), "different loops"),
+        (leaking(4 * MB, **loop("log append batch load")), healthy(**loop("batch load")), "no longer mentions `log`"),
+        (replace(leaking(4 * MB), iterations=200), healthy(timeline=ONE_STEP_UP), "too short"),
+        (leaking(MB), healthy(findings=[replace(leaking(MB // 3).findings[0], leak=False)]), "`log[*]` still grows"),
     ],
 )
 def test_fix_is_not_said_to_have_worked_without_the_evidence(before, after, missing):

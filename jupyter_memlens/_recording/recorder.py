@@ -62,7 +62,7 @@ class Recorder:
         self.give_way: Callable[[], None] | None = None  # ends a recording that nobody asked for
         self.setting = setting
         self.faults = Faults()
-        self._on_update = on_update
+        self._on_update, self._has_sampler = on_update, options.has_sampler
         self._started = datetime.datetime.now().astimezone().isoformat(timespec="seconds")
         self._journal = Journal(current_owner(setting.namespace)) if own_journal else None
         self._journaled_at = 0.0
@@ -102,7 +102,8 @@ class Recorder:
     def start(self) -> None:
         Recorder.current = self
         self._tell_supplements(lambda each: each.start())
-        self._sampler.start()
+        if self._has_sampler:
+            self._sampler.start()
 
     def _tell_supplements(self, tell: Callable[[Supplement], None]) -> None:
         for supplement in self._supplements:

@@ -20,6 +20,7 @@ class Options:
     watches: Mapping[str, CodeType] = field(default_factory=dict)
     peak: bool = False
     native: bool = False
+    has_sampler: bool = True  # without one, readings and the guard come only between iterations
 
 
 @dataclass(frozen=True)
