@@ -113,4 +113,5 @@ def _slot_in_tuple(holder: Slot, fields: tuple[str, ...], index: int) -> Slot:
     before, after = holder.assignment
     if fields:
         return Slot(f"{outer}.{fields[index]}", (f"{before}{outer}._replace({fields[index]}=", f"){after}"))
-    return Slot(f"{outer}[{index}]", (f"{before}(*{outer}[:{index}], ", f", *{outer}[{index + 1}:]){after}"))
+    earlier_items = f"*{outer}[:{index}], " if index else ""
+    return Slot(f"{outer}[{index}]", (f"{before}({earlier_items}", f", *{outer}[{index + 1}:]){after}"))

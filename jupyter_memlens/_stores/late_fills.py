@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Iterator
 from itertools import takewhile
 
 from jupyter_memlens._source.accesses import accesses_in
-from jupyter_memlens._source.files import Sources
+from jupyter_memlens._source.files import Sources, loaded_modules
 from jupyter_memlens._source.syntax import (
     FUNCTIONS,
     LOOP_STATEMENTS,
@@ -44,11 +45,21 @@ def is_named_by_a_function(container: ast.expr, store: ast.stmt, tree: ast.AST, 
     if not isinstance(container, ast.Name):
         return False
     owner = function_at(tree, store.lineno)
-    scopes = [owner or tree]
+    scopes: list[ast.AST] = [owner or tree]
     if owner is None or container.id not in _own_variables(owner):
-        scopes = [tree, *(sources[name].tree for name in sources.users_files() if container.id in sources[name].python)]
+        scopes = [tree, *_code_elsewhere(container.id, sources)]
     functions = (node for scope in scopes for node in ast.walk(scope) if isinstance(node, (*FUNCTIONS, ast.Lambda)))
     return any(function is not owner and _uses_outer(function, container.id) for function in functions)
+
+
+def _code_elsewhere(name: str, sources: Sources) -> Iterator[ast.stmt]:
+    """The statements of the cells and modules that mention a name, less the definitions that were deleted since."""
+    cells, variables = set(sources.cells()), loaded_modules().get("__main__", {})
+    for filename in sources.users_files():
+        for statement in sources[filename].tree.body if name in sources[filename].python else ():
+            is_definition = isinstance(statement, (*FUNCTIONS, ast.ClassDef))
+            if not (filename in cells and is_definition and getattr(statement, "name", None) not in variables):
+                yield statement
 
 
 def _uses_outer(function: ast.AST, name: str) -> bool:

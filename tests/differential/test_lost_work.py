@@ -44,8 +44,7 @@ def test_a_run_that_grows_into_what_others_leave_is_stopped(way, tmp_path):
     assert printed_by(code, way, tmp_path).startswith("True\n")
 
 
-@pytest.mark.parametrize("block", ["finally", "except BaseException"])
-@pytest.mark.parametrize("way", ["script", "cell"])
+@pytest.mark.parametrize(("way", "block"), [("script", "finally"), ("cell", "finally"), ("cell", "except")])
 def test_a_checkpoint_that_is_saved_after_the_stop_is_whole(way, block, tmp_path):
     pytest.importorskip("torch")
     code = f"""

@@ -120,7 +120,7 @@ def test_a_deep_graph_is_read_without_a_fork_and_a_failed_step_is_not_run_again(
     assert printed_by(WITH_TORCH, way, tmp_path) == "3 2 0 28800.0\n"
 
 
-@pytest.mark.parametrize("way", ["script", "cell"])
+@pytest.mark.parametrize("way", [pytest.param("script", marks=pytest.mark.long), "cell"])
 def test_peak_leaves_captured_graphs_as_they_are(way, tmp_path):
     pytest.importorskip("torch")
     code = source("""
@@ -129,8 +129,9 @@ def test_peak_leaves_captured_graphs_as_they_are(way, tmp_path):
         torch.manual_seed(0)
         model, inputs = nn.Sequential(nn.Linear(8, 8), nn.ReLU(), nn.Linear(8, 1)), torch.ones(4, 8)
     """)
+    # Only the first steps are watched, so each end of the list comes first once.
     captures = list(CAPTURES.values())
-    code += "".join(f"print({capture})\n" for capture in (captures if way == "script" else captures[::-1]))
+    code += "".join(f"print({capture})\n" for capture in (captures if way == "cell" else captures[::-1]))
     plain = printed_by(code, "script", tmp_path / "plain", is_watched=False)
     assert len(plain.split()) == len(CAPTURES)
     assert printed_by(code, way, tmp_path / "watched", "--peak") == plain

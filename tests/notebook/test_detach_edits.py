@@ -186,6 +186,14 @@ def test_container_that_is_filled_out_of_sight_is_not_copied(torch_kernel, name)
     assert (report["cause"], torch_kernel.value(sizes)) == ("graph", whole)
 
 
+def test_function_of_an_earlier_cell_withholds_a_copying_edit_until_it_is_deleted(torch_kernel):
+    cell = "kept = []\nfor i in range(40):\n    entry = {'v': net(x).mean()}; kept.append(entry)"
+    torch_kernel.run("def annotate():\n    entry['accuracy'] = 0.9")
+    assert "torch.no_grad()" in torch_kernel.profile(cell)["findings"][0]["fix"]["new"]
+    torch_kernel.run("del annotate")
+    assert ".detach()" in torch_kernel.profile(cell)["findings"][0]["fix"]["new"]
+
+
 @pytest.mark.parametrize("name", NEEDED_LATER)
 def test_graph_that_a_later_backward_needs_is_not_detached(torch_kernel, name):
     report = torch_kernel.profile(source(NEEDED_LATER[name]))

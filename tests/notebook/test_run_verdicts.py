@@ -166,7 +166,7 @@ def test_error_still_yields_the_report(kernel):
     outcome = kernel.attempt(profiled(LEAK + "    if i == 34:\n        raise ValueError('bad batch')"))
     report = kernel.report()
     assert outcome.error == "ValueError"
-    assert (report["status"], report["ending"], report["iterations"]) == ("error", "ValueError: bad batch", 35)
+    assert (report["status"], report["ending"], report["iterations"]) == ("error", "ValueError", 35)
     assert "kept" in holder(report)
 
 

@@ -114,7 +114,8 @@ def examine(seed, with_torch):
     asked = random.Random(seed).choice(names)
     why = eval(f"jupyter_memlens.why({asked})", namespace)
     size = sum(row["size"] for row in rows if asked in row["names"])
-    answer = {"size": size, "statements": why.statements, "freed": freed_by(why.statements, namespace)}
+    left = sum(float(figure) * 1e6 for figure in re.findall(r"([\d.]+) MB of it stays", " ".join(why.notes)))
+    answer = {"size": size, "statements": why.statements, "freed": freed_by(why.statements, namespace), "left": left}
     namespace.clear()
     return {"code": code, "rows": rows, "why": answer}
 
