@@ -146,7 +146,7 @@ def test_a_debugger_steps_through_the_users_lines_alone(way, tmp_path):
         debugger = plain(stdin=io.StringIO("step\\n" * 30 + "continue\\n"), stdout=shown, nosigint=True)
         total = 0
         for step in range(40):
-            if step == 0:
+            if step == 20:
                 debugger.set_trace()
             total += step
         print([line for line in shown.getvalue().splitlines() if line.startswith("->")])
@@ -156,6 +156,7 @@ def test_a_debugger_steps_through_the_users_lines_alone(way, tmp_path):
     assert printed_by(code, way, tmp_path / "watched") == plain
 
 
+@pytest.mark.skipif(sys.version_info >= (3, 14), reason="numpy refuses these resizes there, with nothing else running")
 @pytest.mark.parametrize("question", ["top()", "why(buffers)", "scan()"])
 def test_another_thread_can_resize_an_array_while_memory_is_looked_through(start_kernel, question):
     kernel = start_kernel()
