@@ -23,7 +23,8 @@ def test_example_frees_the_kernel_without_a_restart(tmp_path):
         "optimizer",
         "first_rows",
     }
-    assert why["statements"][:3] == ["del results['best']", "%memlens release", "del model, optimizer, loss"]
+    statements = [line for line in why["statements"] if not line.startswith("#")]
+    assert statements[:4] == ["loss = loss.detach()", "del results['best']", "%memlens release", "del model, optimizer"]
     assert sum(each["kept_bytes"] for each in freed["findings"]) < MB
     assert min(each["kept_bytes"] for each in cells["cells"]) < -250 * MB
     assert sum(bundle.get("text/plain", "").startswith("memlens: this cell kept") for bundle in bundles) == 2
