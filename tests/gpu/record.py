@@ -1,6 +1,6 @@
-"""Records what a real CUDA card says and does, for test_recordings.py to replay on any machine.
+"""Records what a real CUDA card says and does, so that tests can replay it on any machine.
 
-    python tests/gpu/record.py tests/gpu/recordings/NAME.json
+    python tests/gpu/record.py NAME.json
 
 Each recording is made in a process of its own, so its libraries start cold, as a user's do.
 """
