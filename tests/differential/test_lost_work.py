@@ -1,7 +1,7 @@
 """The guard and the files that we write cost the user nothing, in a script, in a cell and under `auto`."""
 
 import pytest
-from support.harm import WAYS, printed_by
+from support.harm import WAYS, WAYS_WHEN_SLOW, printed_by
 from support.kernel import source
 
 pytestmark = pytest.mark.linux_probes
@@ -30,7 +30,7 @@ def test_a_flat_run_goes_on_when_another_process_takes_the_memory(way, tmp_path)
     assert printed_by(code, way, tmp_path).startswith("finished\n")
 
 
-@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("way", WAYS_WHEN_SLOW)
 def test_a_run_that_grows_into_what_others_leave_is_stopped(way, tmp_path):
     code = source(SMALL_MACHINE) + source("""
         others[0], kept = 1_700_000_000, []
@@ -44,7 +44,8 @@ def test_a_run_that_grows_into_what_others_leave_is_stopped(way, tmp_path):
     assert printed_by(code, way, tmp_path).startswith("True\n")
 
 
-@pytest.mark.parametrize(("way", "block"), [("script", "finally"), ("cell", "finally"), ("cell", "except")])
+@pytest.mark.parametrize("block", ["finally", pytest.param("except", marks=pytest.mark.long)])
+@pytest.mark.parametrize("way", WAYS_WHEN_SLOW[:2])
 def test_a_checkpoint_that_is_saved_after_the_stop_is_whole(way, block, tmp_path):
     pytest.importorskip("torch")
     code = f"""

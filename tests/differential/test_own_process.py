@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support.harm import WAYS, printed_by
+from support.harm import WAYS, WAYS_WHEN_SLOW, printed_by
 from support.kernel import source
 
 import jupyter_memlens
@@ -114,7 +114,7 @@ def test_threads_signal_handlers_and_the_stack_are_the_users(way, tmp_path):
 
 
 @LINUX
-@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("way", WAYS_WHEN_SLOW)
 def test_a_deep_graph_is_read_without_a_fork_and_a_failed_step_is_not_run_again(way, tmp_path):
     pytest.importorskip("torch")
     assert printed_by(WITH_TORCH, way, tmp_path) == "3 2 0 28800.0\n"

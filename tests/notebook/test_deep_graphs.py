@@ -15,7 +15,6 @@ SMALL_STACK_MARK = pytest.mark.linux_probes  # elsewhere the limit does not appl
     ("nodes", "conditions"),
     [
         pytest.param(1_000_000, "", id="a million nodes", marks=pytest.mark.long),
-        pytest.param(100_000, "", id="usual stack"),
         pytest.param(100_000, SMALL_STACK, id="small stack", marks=SMALL_STACK_MARK),
     ],
 )

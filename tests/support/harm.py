@@ -6,10 +6,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from support.command import MEMLENS, in_folder
 from support.kernel import Kernel, source, write_files
 
 WAYS = ("script", "cell", "auto")
+WAYS_WHEN_SLOW = (pytest.param("script", marks=pytest.mark.long), "cell", pytest.param("auto", marks=pytest.mark.long))
 
 
 def printed_by(code: str, way: str, folder: Path, flags: str = "", *, is_watched: bool = True) -> str:
