@@ -15,10 +15,10 @@ from typing import Any
 from jupyter_memlens._anatomy.calls import Call, CallLog
 from jupyter_memlens._anatomy.models import Models, Storages, storages_of
 from jupyter_memlens._anatomy.operations import Held, Operation, Output, StepGraph
-from jupyter_memlens._anatomy.repeats import LayerStack, find_stack, parameters_used
+from jupyter_memlens._anatomy.repeats import LayerStack, find_stack, parameter_addresses, parameters_used
 from jupyter_memlens._runtime.objects import is_a, loaded_class
 from jupyter_memlens._runtime.tensors import Storage, TensorReader
-from jupyter_memlens._runtime.training import all_tensors, named_modules, own_tensors
+from jupyter_memlens._runtime.training import named_modules, own_tensors
 
 _LOSS_ITEM_BYTES = 4  # a loss is computed in float32, whatever the model's dtype
 
@@ -68,15 +68,15 @@ class _Completion:
         start, end = stack.starts[-2:]
         earlier = [operation for operation in self.operations if operation.number < start]
         pattern = [operation for operation in self.operations if start <= operation.number < end]
-        own = _addresses_of(stack.layers[whole])
-        others = set(_addresses_of(model)) - set(own)
+        own = parameter_addresses(stack.layers[whole])
+        others = set(parameter_addresses(model)) - set(own)
         if any(parameters_used(operation) & others for operation in pattern):
             return False
         shared = {held.storage.address for operation in earlier for held in operation.saved}  # such as a mask
         self.operations = earlier + pattern
         for distance, layer in enumerate(stack.layers[whole + 1 :], start=1):
             addresses = {address: address for address in shared}
-            addresses.update(zip(own, _addresses_of(layer), strict=False))
+            addresses.update(zip(own, parameter_addresses(layer), strict=False))
             self._append_copy(pattern, distance * stack.period, addresses)
         return True
 
@@ -168,10 +168,6 @@ class _Completion:
         known = (held for operation in reversed(self.operations) for held in (*operation.leaves, *operation.saved))
         device = next(held.storage.device for held in known if held.is_parameter)
         return Held(Storage(next(self._unused_ids), like.size, device), like.shape, "", like.size, False, False)
-
-
-def _addresses_of(module: Any) -> list[int]:
-    return list(storages_of(all_tensors(module, "_parameters")))
 
 
 def _as_leaf(parameter: Storage) -> Held:

@@ -27,6 +27,10 @@ class LayerStack:
         return self.starts[-1] - self.starts[-2]
 
 
+def parameter_addresses(module: Any) -> list[int]:
+    return list(storages_of(all_tensors(module, "_parameters")))
+
+
 def parameters_used(operation: Operation) -> set[int]:
     """The addresses of the tensors that it saves or gives a gradient, a frozen weight among them."""
     return {held.storage.address for held in (*operation.leaves, *operation.saved)}
@@ -62,8 +66,7 @@ def _parameter_shapes(module: Any) -> tuple[tuple[int, ...], ...]:
 def _starts_of(layers: list[Any], first_uses: dict[int, int]) -> list[int]:
     starts = []
     for layer in layers:
-        addresses = storages_of(all_tensors(layer, "_parameters"))
-        uses = [first_uses[address] for address in addresses if address in first_uses]
+        uses = [first_uses[address] for address in parameter_addresses(layer) if address in first_uses]
         if not uses:
             break
         starts.append(min(uses))

@@ -5,17 +5,16 @@ from __future__ import annotations
 import gc
 import sys
 
+from jupyter_memlens._metering.small_objects import TYPICAL_BYTES
 from jupyter_memlens._probes.devices import read_devices
 from jupyter_memlens._probes.heap import read_heap
-
-_SMALL_OBJECT_BYTES = 64  # Python tells only their number
 
 
 def _bytes_in_use() -> int:
     """What malloc, Python's allocator and the devices have handed out. malloc counts only where it can be read."""
     heap = read_heap()
     on_devices = sum(device.allocated for device in read_devices().values())
-    return (heap.in_use if heap else 0) + _SMALL_OBJECT_BYTES * sys.getallocatedblocks() + on_devices
+    return (heap.in_use if heap else 0) + TYPICAL_BYTES * sys.getallocatedblocks() + on_devices
 
 
 class CallGrowth:

@@ -8,7 +8,7 @@ from jupyter_memlens._budget import EARNED, Account
 from jupyter_memlens._units import MB
 
 _SMALLEST_BYTES = 16
-_TYPICAL_BYTES = 64
+TYPICAL_BYTES = 64
 
 
 class SmallObjects:
@@ -24,8 +24,8 @@ class SmallObjects:
         if fresh or self._account.has_credit(EARNED if has_moved else 1):
             with self._account.timing():
                 self._count, self._outside_at_count = sys.getallocatedblocks(), outside_malloc
-        estimate = min(_TYPICAL_BYTES * self._count, outside_malloc)
+        estimate = min(TYPICAL_BYTES * self._count, outside_malloc)
         first_count, first_estimate = self._first = self._first or (self._count, estimate)
         # The room also moves as malloc's own pages are trimmed and touched again, so the count has to bear it out.
-        least, most = sorted(size * (self._count - first_count) for size in (_SMALLEST_BYTES, _TYPICAL_BYTES))
-        return _TYPICAL_BYTES * first_count + min(most, max(least, estimate - first_estimate))
+        least, most = sorted(size * (self._count - first_count) for size in (_SMALLEST_BYTES, TYPICAL_BYTES))
+        return TYPICAL_BYTES * first_count + min(most, max(least, estimate - first_estimate))

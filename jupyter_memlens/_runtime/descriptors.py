@@ -83,7 +83,7 @@ def _close(number: int) -> None:
         os.close(number)
 
 
-def identity_of(number: int) -> tuple[int, int] | None:
+def _identity_of(number: int) -> tuple[int, int] | None:
     """The device and inode of the file behind a descriptor. None where it is closed."""
     try:
         status = os.fstat(number)
@@ -97,7 +97,7 @@ class OwnDescriptor:
 
     def __init__(self, number: int) -> None:
         self._number = number
-        self._identity = identity_of(number)
+        self._identity = _identity_of(number)
 
     @classmethod
     def copy_of(cls, number: int) -> OwnDescriptor:
@@ -107,7 +107,7 @@ class OwnDescriptor:
 
     def is_open(self) -> bool:
         """Whether its number still leads to the file that we opened."""
-        if identity_of(self._number) != self._identity:
+        if _identity_of(self._number) != self._identity:
             self._identity = None
         return self._identity is not None
 

@@ -61,7 +61,7 @@ class RecursionRoom:
         return sys.getrecursionlimit() - self._counter.value - 1
 
     @contextlib.contextmanager
-    def widened(self, calls: int = _OUR_FRAMES) -> Iterator[None]:
+    def widened(self, calls: int) -> Iterator[None]:
         """Gives this thread room for so many more calls. `sys.getrecursionlimit()` stays as it is."""
         change = -calls if interpreter.COUNTS_RECURSION_UP else calls
         try:

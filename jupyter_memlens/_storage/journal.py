@@ -55,9 +55,9 @@ class _Unreadable(NamedTuple):
     stem: Path
     why: str
 
-    def describe(self) -> str:
+    def describe(self, run: str) -> str:
         when = time.strftime("%Y-%m-%d at %H:%M", time.localtime(self.written))
-        return f"The journal of a later run, written on {when}, cannot be read ({self.stem}.*). {self.why}"
+        return f"The journal of {run}, written on {when}, cannot be read ({self.stem}.*). {self.why}"
 
 
 class Journal:
@@ -120,11 +120,11 @@ def latest(owner: Owner) -> ReportData | None:
     lost = next((journal for journal in unreadable if journal.stem.name.partition("-")[0] in digests), None)
     if entry is None:
         if lost:
-            raise ValueError(lost.describe().replace("a later run", "the last run"))
+            raise ValueError(lost.describe("the last run"))
         return None
     if lost is None or lost.written < entry.written:
         return entry.data
-    return _with_remark(entry.data, lost.describe())
+    return _with_remark(entry.data, lost.describe("a later run"))
 
 
 def _latest_of(entries: list[_Entry], reader: Reader) -> _Entry | None:
