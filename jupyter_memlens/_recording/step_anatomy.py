@@ -109,7 +109,7 @@ class StepAnatomy(Supplement):
                 self._keep_parts()
         for loop in self._loops_in_models if self._parts or self._shortage else ():
             self._run.loop_meter.readings[loop].is_part_of_step = True
-        if any(each.hides_peak for each in self._parts):
+        if any(each.hides_peak and not each.ran_out for each in self._parts):
             self._run.instruments.faults.note(_HIDDEN_PEAK)
         if has_missed_training:
             self._parts = [replace(each, lacks_backward=False) for each in self._parts]

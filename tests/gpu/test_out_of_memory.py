@@ -129,6 +129,7 @@ def test_a_step_whose_rest_cannot_be_told_gets_lower_bounds_and_a_way_to_the_ans
     [anatomy] = report["anatomy"]
     assert (anatomy["basis"], anatomy["batch_size"], anatomy["largest_batch"]) == ("partial", size, None)
     assert "needs at least" in report["summary"]
+    assert "stayed below an earlier peak" not in " ".join(report["notes"])
     assert "One --peak step" in report["findings"][0]["advice"]
     cuda.run("%memlens release")
     smaller = cuda.profile("train(model, optimizer, 8 * SCALE, 2)", "--peak")
