@@ -122,7 +122,8 @@ def test_forecast_is_for_the_memory_that_runs_out_first(cuda):
             small.append(block(SCALE * 1_000_000))
             large.append(b"x" * (3_000_000 + i))
     """)
-    assert sorted(leaks(report)) == [("objects", "cpu"), ("objects", "cuda:0")]
+    largest_first = ["cpu", "cuda:0"] if cuda.scale == 1 else ["cuda:0", "cpu"]
+    assert leaks(report) == [("objects", device) for device in largest_first]
     assert report["forecast"]["limit"] == "cuda:0"
 
 

@@ -182,6 +182,8 @@ def test_container_that_is_filled_out_of_sight_is_not_copied(torch_kernel, name)
     cell, sizes = source(FILLED_OUT_OF_SIGHT[name]), "[len(row) for row in kept]"
     report, whole = torch_kernel.profile(cell), torch_kernel.value(sizes)
     fix = report["findings"][0]["fix"]
+    if name == "by a function that is given it":
+        assert fix is None
     torch_kernel.run(with_fix(cell, fix) if fix else cell)
     assert (report["cause"], torch_kernel.value(sizes)) == ("graph", whole)
 

@@ -28,4 +28,5 @@ def test_sizes_and_statements_agree_with_what_deleting_frees(examined):
             said = sum(other["size"] for other in heap["rows"] if set(other["names"]) <= set(row["names"]))
             assert said == pytest.approx(row["freed"], rel=0.1), (row, heap["code"])
         why = heap["why"]
+        assert why["size"] > 0
         assert why["freed"] + why["left"] == pytest.approx(why["size"], rel=0.1), (why, heap["code"])

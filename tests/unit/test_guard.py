@@ -16,7 +16,7 @@ MB = 10**6
 def guarded(monkeypatch):
     def make(limit, used=200, total=4000, kills=True):
         meter = SimpleNamespace(used=used * MB, others=0)
-        probe = SimpleNamespace(machine_bytes=total * MB, close=lambda: None)
+        probe = SimpleNamespace(machine_bytes=total * MB)
         probe.read = lambda: Limit("the machine", total * MB, total * MB - meter.used - meter.others, kills)
         monkeypatch.setattr(module, "LimitProbe", lambda: probe)
         monkeypatch.setattr(module, "_REREAD_SECONDS", -1)
