@@ -2,7 +2,7 @@
 
 import pytest
 
-from jupyter_memlens._probes.procfs import linux_readers
+from jupyter_memlens._platform.probes.procfs import linux_readers
 
 
 def pytest_addoption(parser):

@@ -4,12 +4,12 @@ In a notebook: `%load_ext jupyter_memlens`, then `%%memlens` on top of a cell. I
 """
 
 from jupyter_memlens import testing
-from jupyter_memlens._api.kernel import cells, top, why
-from jupyter_memlens._api.record import record
-from jupyter_memlens._api.reports import compare, last, load
-from jupyter_memlens._api.scan import scan
-from jupyter_memlens._recording.guard import MemoryLimitExceeded
-from jupyter_memlens._report import Report
+from jupyter_memlens._frontends.api.kernel import cells, top, why
+from jupyter_memlens._frontends.api.record import record
+from jupyter_memlens._frontends.api.report import Report
+from jupyter_memlens._frontends.api.reports import compare, last, load
+from jupyter_memlens._frontends.api.scan import scan
+from jupyter_memlens._record.guard import MemoryLimitExceeded
 
 __all__ = [
     "MemoryLimitExceeded",
@@ -27,12 +27,12 @@ __all__ = [
 
 
 def load_ipython_extension(shell: object) -> None:
-    from jupyter_memlens._notebook.extension import load_extension  # a script does without IPython
+    from jupyter_memlens._frontends.notebook.extension import load_extension  # a script does without IPython
 
     load_extension(shell)
 
 
 def unload_ipython_extension(shell: object) -> None:
-    from jupyter_memlens._notebook.extension import unload_extension
+    from jupyter_memlens._frontends.notebook.extension import unload_extension
 
     unload_extension(shell)

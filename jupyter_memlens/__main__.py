@@ -2,7 +2,7 @@
 
 import sys
 
-from jupyter_memlens._cli.main import main
+from jupyter_memlens._frontends.cli.main import main
 
 if __name__ == "__main__":
     sys.exit(main())

@@ -5,9 +5,9 @@ from __future__ import annotations
 import sys as _sys
 from collections.abc import Callable as _Callable
 
-from jupyter_memlens._api.assertion import check_step as _check_step
-from jupyter_memlens._diagnosis.thresholds import MIN_ITERATIONS as _MIN_ITERATIONS
-from jupyter_memlens._report import Report as _Report
+from jupyter_memlens._frontends.api.assertion import check_step as _check_step
+from jupyter_memlens._frontends.api.report import Report as _Report
+from jupyter_memlens._recording.thresholds import MIN_ITERATIONS as _MIN_ITERATIONS
 from jupyter_memlens._sizes import parse_allowance as _parse_allowance
 
 __all__ = ["assert_no_leak"]

@@ -2,9 +2,9 @@ from dataclasses import replace
 
 import pytest
 
-from jupyter_memlens._comparison import compare_runs
-from jupyter_memlens._model import Finding, Location, ReportData, Timeline
-from jupyter_memlens._storage.codec import from_dict, to_dict
+from jupyter_memlens._report.comparison import compare_runs
+from jupyter_memlens._report.model import Finding, Location, ReportData, Timeline
+from jupyter_memlens._report.storage.codec import from_dict, to_dict
 
 MB = 10**6
 

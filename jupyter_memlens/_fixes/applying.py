@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
 from itertools import takewhile
 
-from jupyter_memlens._model import Fix
+from jupyter_memlens._report.model import Fix
 
 _LINE = re.compile(r"([^\r\n]*)(\r\n|\r|\n|\Z)")  # `splitlines` also splits at form feeds, which Python does not
 

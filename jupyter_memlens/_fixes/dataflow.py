@@ -9,7 +9,10 @@ from collections.abc import Iterable
 from functools import cached_property
 from itertools import islice
 
-from jupyter_memlens._evidence.holdings import Holding
+from jupyter_memlens._fixes.stores.assignments import holder_names, written_by
+from jupyter_memlens._fixes.stores.facts import Place, SourceFacts
+from jupyter_memlens._fixes.stores.slicing import Origin
+from jupyter_memlens._recording.holdings import Holding
 from jupyter_memlens._source.accesses import BACKWARD_CALLS, accesses_in, cuts_history
 from jupyter_memlens._source.syntax import (
     FUNCTIONS,
@@ -24,9 +27,6 @@ from jupyter_memlens._source.syntax import (
     variables_in,
     walk_scope,
 )
-from jupyter_memlens._stores.assignments import holder_names, written_by
-from jupyter_memlens._stores.facts import Place, SourceFacts
-from jupyter_memlens._stores.slicing import Origin
 
 _FEEDS_FRAMEWORKS = ("forward", "training_step", "compute_loss")
 _TRAINS = re.compile(r"backward\b|\bgrad\(|autograd|\.fit\(|\.train\(\s*[^)\s]|[tT]rainer")

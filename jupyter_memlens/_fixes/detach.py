@@ -5,16 +5,16 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from jupyter_memlens._evidence.holdings import Leaf
-from jupyter_memlens._evidence.paths import Path
 from jupyter_memlens._fixes.edit import Edit, Request, spliced, text_of
 from jupyter_memlens._fixes.expressions import Style, detached
 from jupyter_memlens._fixes.states import with_states_beside
+from jupyter_memlens._fixes.stores.assignments import is_in_place_update, stored_values
+from jupyter_memlens._fixes.stores.facts import Place
+from jupyter_memlens._fixes.stores.slicing import Origin, narrow, passed_as
+from jupyter_memlens._recording.holdings import Leaf
+from jupyter_memlens._recording.paths import Path
 from jupyter_memlens._source.accesses import cuts_history
 from jupyter_memlens._source.syntax import calls_in, variables_in
-from jupyter_memlens._stores.assignments import is_in_place_update, stored_values
-from jupyter_memlens._stores.facts import Place
-from jupyter_memlens._stores.slicing import Origin, narrow, passed_as
 
 _Found = list[tuple[Origin, Leaf]]
 

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from itertools import accumulate
 from operator import attrgetter
 
-from jupyter_memlens._evidence.holdings import Holding
 from jupyter_memlens._fixes.dataflow import Uses
-from jupyter_memlens._model import Fix
+from jupyter_memlens._fixes.stores.facts import Place, Site, SourceFacts
+from jupyter_memlens._fixes.stores.slicing import Origin
+from jupyter_memlens._recording.holdings import Holding
+from jupyter_memlens._report.model import Fix
 from jupyter_memlens._source.files import Source, parse
 from jupyter_memlens._source.syntax import last_line
-from jupyter_memlens._stores.facts import Place, Site, SourceFacts
-from jupyter_memlens._stores.slicing import Origin
 
 _LONGEST_EDIT = 30  # lines
 

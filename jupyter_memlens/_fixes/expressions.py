@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from dataclasses import dataclass
 
-from jupyter_memlens._evidence.holdings import Leaf
+from jupyter_memlens._recording.holdings import Leaf
 from jupyter_memlens._source.syntax import called_name, drained_by
 
 _TAKES_A_METHOD = (ast.Name, ast.Attribute, ast.Subscript, ast.Call)

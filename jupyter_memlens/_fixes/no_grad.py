@@ -7,7 +7,7 @@ import textwrap
 from collections.abc import Iterator
 
 from jupyter_memlens._fixes.edit import Edit, Request, indent_of
-from jupyter_memlens._model import Fix
+from jupyter_memlens._report.model import Fix
 from jupyter_memlens._source.syntax import block_of, calls_in, last_line, targets_of, variable_of, variables_in
 
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import ast
 
-from jupyter_memlens._evidence.holdings import BackwardUse, Holding
 from jupyter_memlens._fixes.dataflow import Uses
 from jupyter_memlens._fixes.edit import Edit, Request
+from jupyter_memlens._fixes.stores.assignments import written_by
+from jupyter_memlens._fixes.stores.late_fills import is_named_by_a_function, is_unfinished
+from jupyter_memlens._fixes.stores.slicing import Origin
+from jupyter_memlens._recording.holdings import BackwardUse, Holding
 from jupyter_memlens._source.ownership import is_users
-from jupyter_memlens._stores.assignments import written_by
-from jupyter_memlens._stores.late_fills import is_named_by_a_function, is_unfinished
-from jupyter_memlens._stores.slicing import Origin
 
 _MADE_ON_THE_SPOT = (ast.List, ast.Dict, ast.ListComp, ast.DictComp)
 NEEDED = "A backward pass uses these tensors, so detaching them would change training."

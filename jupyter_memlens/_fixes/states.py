@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from jupyter_memlens._evidence.holdings import Holding
 from jupyter_memlens._fixes.edit import Edit, Request, indent_of, joined
 from jupyter_memlens._fixes.expressions import Style, detached
-from jupyter_memlens._model import Fix
+from jupyter_memlens._fixes.stores.assignments import holder_names
+from jupyter_memlens._recording.holdings import Holding
+from jupyter_memlens._report.model import Fix
 from jupyter_memlens._source.syntax import block_of, last_line, targets_of, variable_of
-from jupyter_memlens._stores.assignments import holder_names
 
 
 class _State(NamedTuple):

@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from jupyter_memlens._model import Saved
-from jupyter_memlens._runtime.autograd import SavedValues
-from jupyter_memlens._runtime.graph_links import edges_of, is_leaf, start_of_walk
-from jupyter_memlens._runtime.objects import instance_variables, is_a
-from jupyter_memlens._runtime.tensors import TensorReader
+from jupyter_memlens._platform.runtime.autograd import SavedValues
+from jupyter_memlens._platform.runtime.graph_links import edges_of, is_leaf, start_of_walk
+from jupyter_memlens._platform.runtime.objects import instance_variables, is_a
+from jupyter_memlens._platform.runtime.tensors import TensorReader
+from jupyter_memlens._report.model import Saved
 
 NODE_BYTES = 700  # measured: what a node costs once backward has freed its buffers
 _HIDES_WHAT_IT_SAVED = "CopySlices"

@@ -8,15 +8,15 @@ from itertools import islice
 from types import FrameType, GeneratorType
 from typing import Any
 
-from jupyter_memlens._evidence.holdings import Holding
-from jupyter_memlens._evidence.paths import ITEM, Path, Step
 from jupyter_memlens._heap.layouts import LRU_CACHE, Layout, layout_of
 from jupyter_memlens._heap.references import references_of
 from jupyter_memlens._heap.roots import Scope
-from jupyter_memlens._runtime import interpreter
-from jupyter_memlens._runtime.frames import frame_variables, frames_from
-from jupyter_memlens._runtime.objects import class_name, is_a
-from jupyter_memlens._runtime.tensors import TensorReader
+from jupyter_memlens._platform.runtime import interpreter
+from jupyter_memlens._platform.runtime.frames import frame_variables, frames_from
+from jupyter_memlens._platform.runtime.objects import class_name, is_a
+from jupyter_memlens._platform.runtime.tensors import TensorReader
+from jupyter_memlens._recording.holdings import Holding
+from jupyter_memlens._recording.paths import ITEM, Path, Step
 
 _WIDEST = 64
 _LARGEST_HASHED = 100_000

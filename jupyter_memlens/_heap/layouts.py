@@ -15,8 +15,8 @@ from dataclasses import dataclass
 from itertools import tee
 from typing import Any, Literal
 
-from jupyter_memlens._runtime.arrays import ArrayOutline
-from jupyter_memlens._runtime.objects import (
+from jupyter_memlens._platform.runtime.arrays import ArrayOutline
+from jupyter_memlens._platform.runtime.objects import (
     bases_of,
     basic_size,
     class_attribute,
@@ -28,7 +28,7 @@ from jupyter_memlens._runtime.objects import (
     loaded_class,
     type_flags,
 )
-from jupyter_memlens._runtime.tensors import tensor_class
+from jupyter_memlens._platform.runtime.tensors import tensor_class
 
 Shape = Literal[
     "atom",

@@ -1,28 +1,28 @@
-"""The tensors that still carry grad history in one census, by access path."""
+"""The tensors that still carry grad history in one snapshot, by access path."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
-from jupyter_memlens._evidence.holdings import Holding, Leaf
-from jupyter_memlens._evidence.paths import ITEM
-from jupyter_memlens._heap.census import Census
 from jupyter_memlens._heap.paths import hops_of, path_text
+from jupyter_memlens._heap.snapshot import Snapshot
 from jupyter_memlens._heap.tree import Node, Tensors, is_numbered, merged, with_numbered_globals_folded
-from jupyter_memlens._model import TensorGroup
+from jupyter_memlens._recording.holdings import Holding, Leaf
+from jupyter_memlens._recording.paths import ITEM
+from jupyter_memlens._report.model import TensorGroup
 
 _MANY_PASSES = 8
 
 
-def list_tensors(census: Census) -> list[tuple[TensorGroup, Holding]]:
+def list_tensors(snapshot: Snapshot) -> list[tuple[TensorGroup, Holding]]:
     """The largest first, each with the holding that an edit would have to mend."""
-    trails = [trail for root in _roots(census) for trail in _trails([root])]
+    trails = [trail for root in _roots(snapshot) for trail in _trails([root])]
     found = [_describe(trail, tensors) for trail in trails if (tensors := trail[-1].tensors)]
     return sorted(found, key=lambda pair: -pair[0].pinned_bytes)
 
 
-def _roots(census: Census) -> list[Node]:
-    roots = {step: node for step, node in census.root.children.items() if node.total.graph_size or node.tensors}
+def _roots(snapshot: Snapshot) -> list[Node]:
+    roots = {step: node for step, node in snapshot.root.children.items() if node.total.graph_size or node.tensors}
     return list(with_numbered_globals_folded(roots, roots).values())
 
 

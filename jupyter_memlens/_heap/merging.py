@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Hashable
 from dataclasses import replace
 
-from jupyter_memlens._evidence.holdings import Holding, Part
-from jupyter_memlens._evidence.paths import ITERATOR
 from jupyter_memlens._heap.paths import path_text
+from jupyter_memlens._recording.holdings import Holding, Part
+from jupyter_memlens._recording.paths import ITERATOR
 
 _MOST_NAMED = 4
 

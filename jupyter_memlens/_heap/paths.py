@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from jupyter_memlens._evidence.paths import Path, Step
 from jupyter_memlens._heap.tree import Node
-from jupyter_memlens._model import Hop
-from jupyter_memlens._runtime.tensors import MODULE_TABLES
+from jupyter_memlens._platform.runtime.tensors import MODULE_TABLES
+from jupyter_memlens._recording.paths import Path, Step
+from jupyter_memlens._report.model import Hop
 from jupyter_memlens._source.privacy import key_text
 
 _PANDAS_INSIDES = ("_mgr", "blocks", "values", "base", "_ndarray")

@@ -9,11 +9,11 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import Any
 
-from jupyter_memlens._evidence.paths import ITEM, Step
 from jupyter_memlens._heap.layouts import Layout
-from jupyter_memlens._runtime.arrays import items_of, listed, referents_of
-from jupyter_memlens._runtime.objects import class_name, class_variables, instance_variables
-from jupyter_memlens._runtime.tensors import TensorReader
+from jupyter_memlens._platform.runtime.arrays import items_of, listed, referents_of
+from jupyter_memlens._platform.runtime.objects import class_name, class_variables, instance_variables
+from jupyter_memlens._platform.runtime.tensors import TensorReader
+from jupyter_memlens._recording.paths import ITEM, Step
 
 References = Iterator[tuple[Step, list[Any]]]
 

@@ -11,12 +11,12 @@ from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any
 
-from jupyter_memlens._evidence.paths import Step
-from jupyter_memlens._runtime.arrays import items_of
-from jupyter_memlens._runtime.collector import all_classes, tracked_objects
-from jupyter_memlens._runtime.frames import frame_variables, function_of, is_top_level
-from jupyter_memlens._runtime.objects import class_module, class_name, instance_variables, is_a
-from jupyter_memlens._runtime.tensors import tensor_class
+from jupyter_memlens._platform.runtime.arrays import items_of
+from jupyter_memlens._platform.runtime.collector import all_classes, tracked_objects
+from jupyter_memlens._platform.runtime.frames import frame_variables, function_of, is_top_level
+from jupyter_memlens._platform.runtime.objects import class_module, class_name, instance_variables, is_a
+from jupyter_memlens._platform.runtime.tensors import tensor_class
+from jupyter_memlens._recording.paths import Step
 from jupyter_memlens._source.files import loaded_modules
 from jupyter_memlens._source.ownership import is_users, is_users_module
 
@@ -28,7 +28,7 @@ _INPUT_HISTORY = re.compile(r"_i{1,3}|_i\d+|_ih|_dh|In|exit|quit|get_ipython|__\
 
 @dataclass(frozen=True)
 class Reach:
-    """How far beyond the user's variables a census goes."""
+    """How far beyond the user's variables a snapshot goes."""
 
     libraries: frozenset[tuple[str, str]] = frozenset()  # modules and their variables
     unowned_types: frozenset[str] = frozenset()

@@ -9,10 +9,10 @@ import math
 from itertools import chain, islice
 from typing import Any
 
-from jupyter_memlens._evidence.paths import ITEM
 from jupyter_memlens._heap.layouts import Layout
 from jupyter_memlens._heap.references import KEYS, References
-from jupyter_memlens._runtime.arrays import listed
+from jupyter_memlens._platform.runtime.arrays import listed
+from jupyter_memlens._recording.paths import ITEM
 
 
 def item_count(container: Any, layout: Layout) -> int:

@@ -5,12 +5,12 @@ from __future__ import annotations
 import collections
 from typing import Any
 
-from jupyter_memlens._evidence.readings import HOST
 from jupyter_memlens._heap.layouts import LRU_CACHE, Layout
 from jupyter_memlens._heap.tree import Node
-from jupyter_memlens._probes.heap import untouched_bytes
-from jupyter_memlens._runtime.objects import instance_variables, is_a
-from jupyter_memlens._runtime.tensors import TensorReader
+from jupyter_memlens._platform.probes.heap import untouched_bytes
+from jupyter_memlens._platform.runtime.objects import instance_variables, is_a
+from jupyter_memlens._platform.runtime.tensors import TensorReader
+from jupyter_memlens._recording.readings import HOST
 from jupyter_memlens._units import KB, MB
 
 _TENSOR_BYTES = 400  # its C++ parts, whatever its data

@@ -19,9 +19,9 @@ from operator import not_
 from typing import Any
 
 from jupyter_memlens._heap.roots import Modules, Reach
-from jupyter_memlens._runtime.arrays import referents_of
-from jupyter_memlens._runtime.collector import all_classes, is_whole, population, referrers_of, tracked_objects
-from jupyter_memlens._runtime.objects import class_module, class_name, class_variables, has_gc
+from jupyter_memlens._platform.runtime.arrays import referents_of
+from jupyter_memlens._platform.runtime.collector import all_classes, is_whole, population, referrers_of, tracked_objects
+from jupyter_memlens._platform.runtime.objects import class_module, class_name, class_variables, has_gc
 from jupyter_memlens._source.files import loaded_modules
 from jupyter_memlens._source.ownership import is_machinery_module
 

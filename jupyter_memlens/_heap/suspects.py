@@ -9,9 +9,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from jupyter_memlens._evidence.paths import Path
 from jupyter_memlens._heap.layouts import Layout
 from jupyter_memlens._heap.tree import Node
+from jupyter_memlens._recording.paths import Path
 
 Suspects = Mapping[Path, int | None]  # with the id of the container that each was first seen filling
 _Group = tuple[Node, list[Any], Layout]

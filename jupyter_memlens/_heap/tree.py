@@ -1,13 +1,13 @@
-"""The tree of reference paths that a census fills: plain numbers, and none of the user's objects."""
+"""The tree of reference paths that a snapshot fills: plain numbers, and none of the user's objects."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
-from jupyter_memlens._evidence.paths import ITEM, Path, Step
-from jupyter_memlens._evidence.readings import HOST
 from jupyter_memlens._heap.graphs import Graph
+from jupyter_memlens._recording.paths import ITEM, Path, Step
+from jupyter_memlens._recording.readings import HOST
 
 _FEWEST_NUMBERED = 8
 _NAMESPACE = Step("global", "globals()")

@@ -8,10 +8,10 @@ from itertools import takewhile
 from types import CodeType, FrameType
 from typing import NamedTuple
 
-from jupyter_memlens._evidence.traces import CodeLine
 from jupyter_memlens._loops.counter import IterationCounter
-from jupyter_memlens._runtime.frames import RESUMABLE, frame_variables, frames_from, function_of, is_import
-from jupyter_memlens._runtime.objects import bases_of, class_variables, owner_of_class
+from jupyter_memlens._platform.runtime.frames import RESUMABLE, frame_variables, frames_from, function_of, is_import
+from jupyter_memlens._platform.runtime.objects import bases_of, class_variables, owner_of_class
+from jupyter_memlens._recording.traces import CodeLine
 from jupyter_memlens._source.loops import LoopSite
 from jupyter_memlens._source.ownership import Owner, is_users, owner_of, package_of
 

@@ -20,10 +20,10 @@ from jupyter_memlens._loops.callbacks import CallbackLoop, as_callback
 from jupyter_memlens._loops.open_loops import OpenLoops
 from jupyter_memlens._loops.sampling import StackSampler
 from jupyter_memlens._loops.statements import FrameLoops, LoopFinder
-from jupyter_memlens._runtime import debug
-from jupyter_memlens._runtime.events import CALLEES, LINES, NOTHING, STARTS, Events
-from jupyter_memlens._runtime.faults import Faults
-from jupyter_memlens._runtime.frames import calling_frame, frames_from, frames_of, is_import, may_loop
+from jupyter_memlens._platform.runtime import debug
+from jupyter_memlens._platform.runtime.events import CALLEES, LINES, NOTHING, STARTS, Events
+from jupyter_memlens._platform.runtime.faults import Faults
+from jupyter_memlens._platform.runtime.frames import calling_frame, frames_from, frames_of, is_import, may_loop
 from jupyter_memlens._source.ownership import Owner, is_ours, is_users, owner_of
 
 _BATCH = 256  # events between two looks at the budget

@@ -13,8 +13,8 @@ from typing import Any
 
 from jupyter_memlens._loops.loop import Loop, Unnamed
 from jupyter_memlens._loops.tracker import LoopTracker
-from jupyter_memlens._runtime.frames import calling_frame
-from jupyter_memlens._runtime.thread_state import untraced
+from jupyter_memlens._platform.runtime.frames import calling_frame
+from jupyter_memlens._platform.runtime.thread_state import untraced
 
 _PLAIN_ITERATORS = {id(type(iter(items))) for items in (range(1), [0], (0,))}
 

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from types import FunctionType
 from typing import Any
 
-from jupyter_memlens._runtime.objects import (
+from jupyter_memlens._platform.runtime.objects import (
     class_attribute,
     class_module,
     class_name,
@@ -18,7 +18,7 @@ from jupyter_memlens._runtime.objects import (
     is_a,
     loaded_class,
 )
-from jupyter_memlens._runtime.tensors import plain_tensors
+from jupyter_memlens._platform.runtime.tensors import plain_tensors
 from jupyter_memlens._source.ownership import package_of
 from jupyter_memlens._source.syntax import called_name
 

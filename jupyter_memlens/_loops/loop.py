@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from types import CodeType
 from typing import Any
 
-from jupyter_memlens._diagnosis.thresholds import MIN_ITERATIONS
-from jupyter_memlens._evidence.traces import CodeLine
-from jupyter_memlens._runtime.frames import function_of
+from jupyter_memlens._platform.runtime.frames import function_of
+from jupyter_memlens._recording.thresholds import MIN_ITERATIONS
+from jupyter_memlens._recording.traces import CodeLine
 from jupyter_memlens._source.loops import LoopSite
 from jupyter_memlens._source.ownership import is_users
 

@@ -11,8 +11,8 @@ from jupyter_memlens._loops.counter import IterationCounter
 from jupyter_memlens._loops.lengths import length_of
 from jupyter_memlens._loops.loop import Loop
 from jupyter_memlens._loops.tracker import LoopTracker
-from jupyter_memlens._runtime.frames import calling_frame
-from jupyter_memlens._runtime.thread_state import untraced
+from jupyter_memlens._platform.runtime.frames import calling_frame
+from jupyter_memlens._platform.runtime.thread_state import untraced
 from jupyter_memlens._source.files import Sources
 from jupyter_memlens._source.loops import LoopSite, loops_around
 

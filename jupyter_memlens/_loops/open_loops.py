@@ -7,9 +7,9 @@ from types import CodeType, FrameType
 
 from jupyter_memlens._loops.callbacks import Callback, CallbackLoop, site_of_function
 from jupyter_memlens._loops.statements import FrameLoops, LoopFinder
-from jupyter_memlens._runtime import debug
-from jupyter_memlens._runtime.events import Events
-from jupyter_memlens._runtime.frames import RESUMABLE, function_of
+from jupyter_memlens._platform.runtime import debug
+from jupyter_memlens._platform.runtime.events import Events
+from jupyter_memlens._platform.runtime.frames import RESUMABLE, function_of
 from jupyter_memlens._source.loops import LoopSite
 
 Counting = FrameLoops | CallbackLoop

@@ -11,7 +11,7 @@ import copy
 import warnings
 from typing import NamedTuple
 
-from jupyter_memlens._runtime.interpreter import ITER_CALLS_IN_COMPREHENSION, ITER_CALLS_IN_GENERATOR
+from jupyter_memlens._platform.runtime.interpreter import ITER_CALLS_IN_COMPREHENSION, ITER_CALLS_IN_GENERATOR
 from jupyter_memlens._source.loops import LoopSite, describe_loop
 from jupyter_memlens._source.syntax import (
     COMPREHENSIONS,

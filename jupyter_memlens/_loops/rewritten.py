@@ -15,7 +15,7 @@ from jupyter_memlens._loops.lengths import length_of
 from jupyter_memlens._loops.loop import Loop
 from jupyter_memlens._loops.rewriting import HOOKS, Rewriter, add_name, count_name, switch_name
 from jupyter_memlens._loops.tracker import LoopTracker
-from jupyter_memlens._runtime.thread_state import untraced
+from jupyter_memlens._platform.runtime.thread_state import untraced
 from jupyter_memlens._source.syntax import DRAINS
 
 _LAZY = {id(cls) for cls in (GeneratorType, map, filter)}

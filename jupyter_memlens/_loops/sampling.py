@@ -7,8 +7,8 @@ from time import perf_counter
 from types import FrameType
 
 from jupyter_memlens._loops.callbacks import may_host_loop
-from jupyter_memlens._runtime.frames import first_seen
-from jupyter_memlens._runtime.tensors import is_module_call
+from jupyter_memlens._platform.runtime.frames import first_seen
+from jupyter_memlens._platform.runtime.tensors import is_module_call
 from jupyter_memlens._source.ownership import Owner, owner_of, package_of
 
 _SHORTEST_WAIT = 0.01

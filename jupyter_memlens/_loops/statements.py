@@ -6,13 +6,13 @@ from collections import ChainMap, Counter
 from dataclasses import dataclass
 from types import CodeType, FrameType
 
-from jupyter_memlens._evidence.traces import CodeLine, LineKey
 from jupyter_memlens._loops.counter import IterationCounter
 from jupyter_memlens._loops.lengths import length_from_source
 from jupyter_memlens._loops.loop import Loop
 from jupyter_memlens._loops.tracker import LoopTracker
-from jupyter_memlens._runtime.events import Events
-from jupyter_memlens._runtime.frames import GENERATORS, frame_variables, is_top_level, may_loop
+from jupyter_memlens._platform.runtime.events import Events
+from jupyter_memlens._platform.runtime.frames import GENERATORS, frame_variables, is_top_level, may_loop
+from jupyter_memlens._recording.traces import CodeLine, LineKey
 from jupyter_memlens._source.files import Sources
 from jupyter_memlens._source.loops import LoopSite, loops_of_function, loops_of_module
 

@@ -8,9 +8,9 @@ from types import FrameType
 from typing import Any, Protocol
 
 from jupyter_memlens._loops.loop import Loop, Unnamed
-from jupyter_memlens._runtime import debug
-from jupyter_memlens._runtime.faults import Faults, drop_inner_frames
-from jupyter_memlens._runtime.signals import DeferredSignals
+from jupyter_memlens._platform.runtime import debug
+from jupyter_memlens._platform.runtime.faults import Faults, drop_inner_frames
+from jupyter_memlens._platform.runtime.signals import DeferredSignals
 
 LONGEST_STRIDE = 250_000
 

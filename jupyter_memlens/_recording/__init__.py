@@ -1,1 +1,1 @@
-"""The life of one run: start, sample, stop at the limit, finish."""
+"""What a run has observed: the plain data that the lower layers hand to the diagnosis."""

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from itertools import dropwhile
 from typing import Any, NamedTuple
 
-from jupyter_memlens._model import Location, SourceFile
+from jupyter_memlens._report.model import Location, SourceFile
 from jupyter_memlens._source.ownership import is_users_module
 
 _LONGEST_QUOTE = 400

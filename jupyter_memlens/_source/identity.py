@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import PurePath
 from typing import TypeVar
 
-from jupyter_memlens._model import Finding, Fix, Line, Location, ReportData, SourceFile, TensorGroup
+from jupyter_memlens._report.model import Finding, Fix, Line, Location, ReportData, SourceFile, TensorGroup
 from jupyter_memlens._source.files import Source, Sources, loaded_modules
 from jupyter_memlens._source.reloading import note_on_old_code, steps_after_edit
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from types import FunctionType
 from typing import Any
 
-from jupyter_memlens._model import Location, ReportData, SourceFile
+from jupyter_memlens._report.model import Location, ReportData, SourceFile
 from jupyter_memlens._source.files import Source, loaded_modules
 from jupyter_memlens._source.ownership import is_users_module
 from jupyter_memlens._source.staleness import bases_of, is_outdated

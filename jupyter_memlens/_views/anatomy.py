@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 
-from jupyter_memlens._model import Anatomy, ModuleActivations, OutOfMemory, Part, ReportData
+from jupyter_memlens._report.model import Anatomy, ModuleActivations, OutOfMemory, Part, ReportData
 from jupyter_memlens._units import format_bytes
 from jupyter_memlens._views.breakdown import Breakdown, Segment
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from jupyter_memlens._model import ReportData
+from jupyter_memlens._report.model import ReportData
 from jupyter_memlens._views.html import render_html
 from jupyter_memlens._views.presentation import presented
 from jupyter_memlens._views.text import render_text

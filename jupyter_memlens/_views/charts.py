@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from operator import sub
 from typing import Literal
 
-from jupyter_memlens._model import Finding, Outlier, ReportData, Timeline
+from jupyter_memlens._report.model import Finding, Outlier, ReportData, Timeline
 from jupyter_memlens._units import MB
 from jupyter_memlens._views import wording
 

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator
 from html import escape
 from itertools import groupby
 
-from jupyter_memlens._model import Finding, Fix, ReportData, TensorGroup
+from jupyter_memlens._report.model import Finding, Fix, ReportData, TensorGroup
 from jupyter_memlens._units import format_bytes
 from jupyter_memlens._views import wording
 from jupyter_memlens._views.breakdown import Breakdown, Segment

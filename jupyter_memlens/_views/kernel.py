@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from jupyter_memlens._model import CellMemory, Finding, Hop, Part, ReportData
+from jupyter_memlens._report.model import CellMemory, Finding, Hop, Part, ReportData
 from jupyter_memlens._units import MB, format_bytes, plural
 from jupyter_memlens._views.breakdown import Breakdown, Segment
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from jupyter_memlens._model import NativeFrame
+from jupyter_memlens._report.model import NativeFrame
 
 
 def frame_row(frame: NativeFrame) -> list[str]:

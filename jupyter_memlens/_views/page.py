@@ -6,7 +6,7 @@ import json
 from base64 import b64encode
 from html import escape
 
-from jupyter_memlens._model import ReportData
+from jupyter_memlens._report.model import ReportData
 from jupyter_memlens._views import assets
 from jupyter_memlens._views.html import render_html
 from jupyter_memlens._views.presentation import presented

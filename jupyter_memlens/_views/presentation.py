@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import asdict
 from typing import Any
 
-from jupyter_memlens._model import ReportData
-from jupyter_memlens._storage.codec import to_dict
+from jupyter_memlens._report.model import ReportData
+from jupyter_memlens._report.storage.codec import to_dict
 from jupyter_memlens._views import wording
 from jupyter_memlens._views.anatomy import anatomy_breakdowns
 from jupyter_memlens._views.breakdown import Breakdown

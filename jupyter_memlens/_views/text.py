@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Container, Iterator
 from itertools import groupby
 
-from jupyter_memlens._model import Finding, Line, ReportData
+from jupyter_memlens._report.model import Finding, Line, ReportData
 from jupyter_memlens._units import format_bytes
 from jupyter_memlens._views import wording
 from jupyter_memlens._views.breakdown import Breakdown

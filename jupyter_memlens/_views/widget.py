@@ -8,7 +8,7 @@ import anywidget
 import ipywidgets  # type: ignore[import-untyped]
 import traitlets
 
-from jupyter_memlens._model import ReportData
+from jupyter_memlens._report.model import ReportData
 from jupyter_memlens._views import assets
 from jupyter_memlens._views.presentation import presented
 

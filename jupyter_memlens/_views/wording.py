@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import textwrap
 
-from jupyter_memlens._model import Finding, Fix, Line, Location, Outlier, ReportData, TensorGroup
+from jupyter_memlens._report.model import Finding, Fix, Line, Location, Outlier, ReportData, TensorGroup
 from jupyter_memlens._units import format_bytes, format_seconds, plural
 
 # Controls, lone surrogates, and the invisible characters that can reorder or hide source text.

@@ -11,7 +11,7 @@ from support import reports
 from support.frontend import LOAD, MODEL, apply_fix, expect_flat
 from support.reports import RELEASED
 
-from jupyter_memlens._model import Fix, SourceFile
+from jupyter_memlens._report.model import Fix, SourceFile
 from jupyter_memlens._views.bundle import MIME_TYPE, mime_bundle
 
 in_both_apps = pytest.mark.parametrize("app", ["lab", "notebook"])

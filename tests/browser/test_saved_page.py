@@ -9,8 +9,8 @@ from playwright.sync_api import expect
 from support import reports
 from support.frontend import VIEW
 
-from jupyter_memlens._model import TensorGroup
-from jupyter_memlens._storage.codec import from_dict
+from jupyter_memlens._report.model import TensorGroup
+from jupyter_memlens._report.storage.codec import from_dict
 from jupyter_memlens._units import format_bytes, format_seconds
 from jupyter_memlens._views import assets
 from jupyter_memlens._views.page import render_page

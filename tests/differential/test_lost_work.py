@@ -10,7 +10,7 @@ TOKEN = "hf_aB3dE5fG7hJ9kL1mN3pQ5rS7tU9vW1xY3z"
 # The machine, as the guard reads it, has 2 GB beyond the process, less what `others` take.
 SMALL_MACHINE = """
     import time, numpy, psutil
-    from jupyter_memlens._probes.limits import Limit, LimitProbe
+    from jupyter_memlens._platform.probes.limits import Limit, LimitProbe
     used, others = lambda process=psutil.Process(): process.memory_info().rss, [0]
     total = used() + 2_000_000_000
     LimitProbe.read = lambda _: Limit("the machine", total, total - used() - others[0], True)

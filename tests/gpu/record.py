@@ -18,7 +18,7 @@ import torch
 from step_models import ConvNet, Decoder, Deep, Transformer, Wide, train
 
 import jupyter_memlens
-from jupyter_memlens._recording import recorder
+from jupyter_memlens._record import recorder
 
 ROOM = 4 * 10**9
 ALLOCATORS = ("backend:native", "expandable_segments:True", "backend:cudaMallocAsync")

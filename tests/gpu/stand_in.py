@@ -12,8 +12,8 @@ from types import SimpleNamespace
 
 import torch
 
-from jupyter_memlens._probes import process
-from jupyter_memlens._runtime import tensors
+from jupyter_memlens._platform.probes import process
+from jupyter_memlens._platform.runtime import tensors
 
 NAME = "cuda:0"
 TOTAL = 400 * 10**6

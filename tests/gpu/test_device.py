@@ -11,7 +11,7 @@ LEAK = "kept = []\nfor i in range(40):\n    kept.append(block(4_000_000))"
 GRAPHS = "losses = []\nfor i in range(40):\n    losses.append(weight.exp().sum())"
 WEIGHT = "weight = block(4_000_000).requires_grad_()"
 UNREADABLE = """
-    from jupyter_memlens._probes import process
+    from jupyter_memlens._platform.probes import process
     mock.patch("torch.cuda.memory_stats_as_nested_dict", side_effect=RuntimeError("a pluggable allocator")).start()
     # With no readings to take them off by, the stand-in's bytes would show on the host, as a real card's do not.
     mock.patch.object(process._LinuxProbe, "read", lambda probe: process.Memory(10**8, 0, 0, 0)).start();
@@ -78,7 +78,7 @@ def test_scalars_count_as_the_blocks_that_they_take(cuda):
 def test_pinned_memory_counts_as_a_power_of_two(cuda):
     size = """
         from unittest import mock
-        from jupyter_memlens._runtime import tensors
+        from jupyter_memlens._platform.runtime import tensors
         data = torch.ones(300_000, dtype=torch.uint8)
         if DEVICE == "cpu":
             with mock.patch.object(tensors, "device_of", lambda storage: "cpu"):
@@ -130,7 +130,7 @@ def test_forecast_is_for_the_memory_that_runs_out_first(cuda):
 def test_a_holder_on_two_cards_is_a_finding_on_each(stand_in):
     stand_in.run("""
         by_size = lambda storage: "cuda:1" if storage.nbytes() == 2_000_000 else "cuda:0"
-        mock.patch("jupyter_memlens._runtime.tensors.device_of", by_size).start()
+        mock.patch("jupyter_memlens._platform.runtime.tensors.device_of", by_size).start()
     """)
     stand_in.run(UNREADABLE)
     report = stand_in.profile("kept = []\nfor i in range(30):\n    kept.append((block(10**6), block(2 * 10**6)))")

@@ -11,7 +11,7 @@ RUNAWAY = f"kept = []\nfor i in range(100):\n    {APPEND}\n    time.sleep(0.03)"
 # The machine, as the guard reads it, has only this much left.
 SMALL_MACHINE = """
     import psutil
-    from jupyter_memlens._probes.limits import Limit, LimitProbe
+    from jupyter_memlens._platform.probes.limits import Limit, LimitProbe
     used = lambda process=psutil.Process(): process.memory_info().rss
     total = used() + 700_000_000
     LimitProbe.read = lambda self, used=used, total=total: Limit("the machine", total, total - used(), True)

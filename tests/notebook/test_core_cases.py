@@ -85,7 +85,7 @@ def test_graphs_keep_their_holder_where_a_search_begins_just_before_the_end(star
     case = runnable_case("core-train-and-test")
     kernel = start_kernel(case.files)
     kernel.run("""
-        from jupyter_memlens._investigation.phases import Investigation, Watch
+        from jupyter_memlens._record.investigation.phases import Investigation, Watch
 
         def is_late(investigation):
             return investigation.loop.parent is None and investigation.loop.count == 36

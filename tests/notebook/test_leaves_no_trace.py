@@ -166,7 +166,7 @@ def test_interrupted_diagnosis_gives_a_report_and_still_stops_the_code_after_the
     outcome = fresh_kernel.attempt("""
         from unittest import mock
 
-        with mock.patch("jupyter_memlens._recording.gathering.Gatherer.conclude", side_effect=KeyboardInterrupt):
+        with mock.patch("jupyter_memlens._record.gathering.Gatherer.conclude", side_effect=KeyboardInterrupt):
             with jupyter_memlens.record() as run:
                 for i in range(20):
                     pass

@@ -116,7 +116,7 @@ def test_torch_running_out_of_memory_is_explained(torch_kernel, failure):
 
 SMALL_CGROUP = """
     import psutil
-    from jupyter_memlens._probes.limits import Limit, LimitProbe
+    from jupyter_memlens._platform.probes.limits import Limit, LimitProbe
 
     def held():
         memory = psutil.Process().memory_info()

@@ -5,8 +5,8 @@ from support.cells import LEAK
 from support.kernel import profiled
 
 PARTS = [
-    "_investigation.inspector.take_census",
-    "_heap.census.references_of",
+    "_investigation.inspector.take_snapshot",
+    "_heap.snapshot.references_of",
     "_investigation.peaks.describe_iteration",
     "_metering.loop_meter.has_moved",
     "_heap.holders.HolderReader.fingerprint",
@@ -33,13 +33,13 @@ def test_loop_finishes_and_the_report_says_what_failed(fresh_kernel, part):
 
 
 def test_strict_mode_raises_the_fault(fresh_kernel):
-    fresh_kernel.run(PLANT.format("_heap.census.references_of"))
+    fresh_kernel.run(PLANT.format("_heap.snapshot.references_of"))
     assert fresh_kernel.attempt(profiled(LEAK)).error == "ZeroDivisionError"
 
 
 def test_debug_mode_gives_the_traceback_of_a_fault(fresh_kernel):
     fresh_kernel.run("%env MEMLENS_STRICT=0\n%env MEMLENS_DEBUG=1")
-    fresh_kernel.run(PLANT.format("_heap.census.references_of"))
+    fresh_kernel.run(PLANT.format("_heap.snapshot.references_of"))
     written = fresh_kernel.run(profiled(LEAK)).stream("stderr")
     assert "Traceback" in written
     assert "in _expand" in written

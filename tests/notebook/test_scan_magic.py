@@ -145,7 +145,7 @@ BIG_HEAP = "heap = [[float(i)] for i in range(1_500_000)]\n"
 
 
 def test_long_scan_shows_progress_and_an_interrupt_leaves_lower_bounds(fresh_kernel):
-    fresh_kernel.run(BIG_HEAP + "import jupyter_memlens._api.host as host\nhost._SILENT_SECONDS = 0")
+    fresh_kernel.run(BIG_HEAP + "import jupyter_memlens._frontends.api.host as host\nhost._SILENT_SECONDS = 0")
 
     def interrupt(message):
         if message["msg_type"] == "display_data" and "has scanned" in message["content"]["data"]["text/plain"]:
@@ -161,9 +161,9 @@ def test_scan_past_its_budget_says_so_and_still_finds_a_small_pile(torch_kernel)
     torch_kernel.run(BIG_HEAP + GRAPH_LEAK)
     torch_kernel.run("""
         from unittest import mock
-        from jupyter_memlens._heap.census import Limits
+        from jupyter_memlens._heap.snapshot import Limits
 
-        with mock.patch("jupyter_memlens._api.scan.LIMITS", Limits(seconds=30, objects=50_000)):
+        with mock.patch("jupyter_memlens._frontends.api.scan.LIMITS", Limits(seconds=30, objects=50_000)):
             found = jupyter_memlens.scan()
     """)
     report = torch_kernel.report("found")

@@ -5,7 +5,7 @@ from support.cells import MB, storing_line, verdict
 
 DEVICE = """
     from unittest import mock
-    from jupyter_memlens._probes.devices import DeviceMemory
+    from jupyter_memlens._platform.probes.devices import DeviceMemory
 
     class Device:
         allocated = peak = reserved = 0
@@ -18,7 +18,7 @@ DEVICE = """
             return {"cuda:0": DeviceMemory(self.allocated, self.reserved, self.peak, 0, 2_000_000_000)}
 
     device = Device()
-    mock.patch("jupyter_memlens._metering.meter.read_devices", device.read).start();
+    mock.patch("jupyter_memlens._record.metering.meter.read_devices", device.read).start();
 """
 
 

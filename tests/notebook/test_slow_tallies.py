@@ -9,7 +9,7 @@ pytestmark = pytest.mark.linux_probes
 
 # The next `slow` tallies take 3 ms each.
 SLOW_TALLIES = """
-    from jupyter_memlens._metering import heap_gauge
+    from jupyter_memlens._record.metering import heap_gauge
     slow, kept = 0, []
 
     def read_heap(read=heap_gauge.read_heap):
@@ -41,7 +41,7 @@ def test_slow_tallies_in_a_traced_iteration_leave_the_memory_with_its_line(fresh
 # Every tally is slow, and what is freed stays with malloc, so that nothing but a tally shows it.
 FREES_GO_UNSEEN = """
     from jupyter_memlens._budget import Budget
-    from jupyter_memlens._metering.meter import Meter
+    from jupyter_memlens._record.metering.meter import Meter
     import ctypes
     M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
     ctypes.CDLL(None).mallopt(M_TRIM_THRESHOLD, 2**30)

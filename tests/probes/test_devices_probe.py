@@ -6,9 +6,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from jupyter_memlens._metering.device_room import DeviceRoom
-from jupyter_memlens._probes import darwin
-from jupyter_memlens._probes.devices import DeviceMemory, read_devices
+from jupyter_memlens._platform.probes import darwin
+from jupyter_memlens._platform.probes.devices import DeviceMemory, read_devices
+from jupyter_memlens._record.metering.device_room import DeviceRoom
 
 MIB = 2**20
 
@@ -114,7 +114,7 @@ def test_the_driver_is_not_asked_while_a_graph_is_captured(torch):
 
 
 def test_torch_is_not_imported():
-    code = "import sys, jupyter_memlens._probes.devices as d; print(d.read_devices(), 'torch' in sys.modules)"
+    code = "import sys, jupyter_memlens._platform.probes.devices as d; print(d.read_devices(), 'torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "{} False"
 
 

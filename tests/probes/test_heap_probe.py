@@ -12,11 +12,11 @@ import pytest
 
 from jupyter_memlens import _budget
 from jupyter_memlens._budget import Budget
-from jupyter_memlens._metering import heap_gauge
-from jupyter_memlens._probes.allocators import OldGlibc
-from jupyter_memlens._probes.heap import Heap, read_heap, trim_heap, untouched_bytes
-from jupyter_memlens._probes.mappings import mapped_files
-from jupyter_memlens._probes.process import open_process_probe
+from jupyter_memlens._platform.probes.allocators import OldGlibc
+from jupyter_memlens._platform.probes.heap import Heap, read_heap, trim_heap, untouched_bytes
+from jupyter_memlens._platform.probes.mappings import mapped_files
+from jupyter_memlens._platform.probes.process import open_process_probe
+from jupyter_memlens._record.metering import heap_gauge
 
 MIB = 2**20
 
@@ -60,7 +60,7 @@ def test_a_preloaded_allocator_is_asked_instead_of_glibc(name):
     if library is None:
         pytest.skip(f"{name} is not installed")
     code = """
-from jupyter_memlens._probes.heap import read_heap
+from jupyter_memlens._platform.probes.heap import read_heap
 before = read_heap().in_use
 kept = [bytes(40_000) for _ in range(1000)]
 print(read_heap().in_use - before)

@@ -1,7 +1,7 @@
 import psutil
 import pytest
 
-from jupyter_memlens._probes.limits import Limit, LimitProbe, ThrottleProbe
+from jupyter_memlens._platform.probes.limits import Limit, LimitProbe, ThrottleProbe
 
 GIB = 2**30
 V1_UNLIMITED = 9223372036854771712

@@ -2,7 +2,7 @@ import mmap
 
 import pytest
 
-from jupyter_memlens._probes.mappings import mapped_files, parse_smaps
+from jupyter_memlens._platform.probes.mappings import mapped_files, parse_smaps
 
 
 def mapping(path, rss, permissions="r--s", anonymous=0):

@@ -7,11 +7,17 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from jupyter_memlens._probes import darwin
-from jupyter_memlens._probes.devices import DeviceMemory
-from jupyter_memlens._probes.limits import LimitProbe
-from jupyter_memlens._probes.process import Memory, open_process_probe, split_memory, unique_bytes, without_devices
-from jupyter_memlens._probes.procfs import read_status
+from jupyter_memlens._platform.probes import darwin
+from jupyter_memlens._platform.probes.devices import DeviceMemory
+from jupyter_memlens._platform.probes.limits import LimitProbe
+from jupyter_memlens._platform.probes.process import (
+    Memory,
+    open_process_probe,
+    split_memory,
+    unique_bytes,
+    without_devices,
+)
+from jupyter_memlens._platform.probes.procfs import read_status
 
 SIZE = 64 * 2**20
 NOTHING = pytest.approx(0, abs=SIZE / 8)

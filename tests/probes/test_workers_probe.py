@@ -8,8 +8,8 @@ import threading
 import psutil
 import pytest
 
-from jupyter_memlens._probes import workers
-from jupyter_memlens._probes.workers import read_workers
+from jupyter_memlens._platform.probes import workers
+from jupyter_memlens._platform.probes.workers import read_workers
 
 SIZE = 80_000_000
 HOLD = f"import os; kept = b'x' * {SIZE}; print(os.getpid(), flush=True); input()"
@@ -17,7 +17,10 @@ HOLD = f"import os; kept = b'x' * {SIZE}; print(os.getpid(), flush=True); input(
 
 def run_alone(code):
     """In a process of its own, so that its children are all known."""
-    code = "import json, mmap, os\nfrom jupyter_memlens._probes.workers import read_workers\n" + textwrap.dedent(code)
+    code = (
+        "import json, mmap, os\nfrom jupyter_memlens._platform.probes.workers import read_workers\n"
+        + textwrap.dedent(code)
+    )
     return json.loads(subprocess.check_output([sys.executable, "-c", code]))
 
 

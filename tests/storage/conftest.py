@@ -1,6 +1,6 @@
 import pytest
 
-from jupyter_memlens._model import Finding, Fix, Hop, Line, Location, Outlier, ReportData, Timeline
+from jupyter_memlens._report.model import Finding, Fix, Hop, Line, Location, Outlier, ReportData, Timeline
 
 
 @pytest.fixture

@@ -5,8 +5,8 @@ import re
 
 import pytest
 
-from jupyter_memlens._model import ReportData
-from jupyter_memlens._storage.codec import from_dict, to_dict
+from jupyter_memlens._report.model import ReportData
+from jupyter_memlens._report.storage.codec import from_dict, to_dict
 
 
 def places(value):

@@ -9,11 +9,11 @@ import pytest
 from support.reports import RELEASED
 
 import jupyter_memlens
-from jupyter_memlens._model import Kind, ReportData, SourceFile
-from jupyter_memlens._report import as_report
-from jupyter_memlens._storage.files import read_report
-from jupyter_memlens._storage.journal import Journal, latest
-from jupyter_memlens._storage.owner import Owner
+from jupyter_memlens._frontends.api.report import as_report
+from jupyter_memlens._report.model import Kind, ReportData, SourceFile
+from jupyter_memlens._report.storage.files import read_report
+from jupyter_memlens._report.storage.journal import Journal, latest
+from jupyter_memlens._report.storage.owner import Owner
 
 TEXTS = ["losses[*]", "größe", "</script><!--", 'a "b"\\\n', "\u2028"]
 

@@ -12,13 +12,13 @@ from dataclasses import replace
 import pytest
 from support.reports import RELEASED
 
-from jupyter_memlens._model import Line, ReportData
-from jupyter_memlens._storage import journal
-from jupyter_memlens._storage.codec import from_dict
-from jupyter_memlens._storage.files import read_report
-from jupyter_memlens._storage.journal import Journal, find_run, latest
-from jupyter_memlens._storage.journal_folder import MAX_RECORD_BYTES, MAX_RUNS, MAX_RUNS_AN_OWNER
-from jupyter_memlens._storage.owner import Owner
+from jupyter_memlens._report.model import Line, ReportData
+from jupyter_memlens._report.storage import journal
+from jupyter_memlens._report.storage.codec import from_dict
+from jupyter_memlens._report.storage.files import read_report
+from jupyter_memlens._report.storage.journal import Journal, find_run, latest
+from jupyter_memlens._report.storage.journal_folder import MAX_RECORD_BYTES, MAX_RUNS, MAX_RUNS_AN_OWNER
+from jupyter_memlens._report.storage.owner import Owner
 
 posix = pytest.mark.skipif(os.name == "nt", reason="needs POSIX owners, modes and links")
 
@@ -33,8 +33,8 @@ def folder(tmp_path, monkeypatch):
 def run_elsewhere(iterations):
     """A run in another process, which ends without a last write when the block does."""
     code = f"""
-from jupyter_memlens._model import ReportData
-from jupyter_memlens._storage.journal import Journal, Owner
+from jupyter_memlens._report.model import ReportData
+from jupyter_memlens._report.storage.journal import Journal, Owner
 Journal(Owner("a")).write(ReportData(status="running", iterations={iterations}))
 print(flush=True)
 import os, sys

@@ -6,11 +6,11 @@ import time
 import nbformat
 import pytest
 
-from jupyter_memlens._model import ReportData, SourceFile
-from jupyter_memlens._storage import owner as module
-from jupyter_memlens._storage.journal import Journal, latest
-from jupyter_memlens._storage.journal_folder import MAX_RUNS_AN_OWNER
-from jupyter_memlens._storage.owner import Owner, current_owner, remember_owner
+from jupyter_memlens._report.model import ReportData, SourceFile
+from jupyter_memlens._report.storage import owner as module
+from jupyter_memlens._report.storage.journal import Journal, latest
+from jupyter_memlens._report.storage.journal_folder import MAX_RUNS_AN_OWNER
+from jupyter_memlens._report.storage.owner import Owner, current_owner, remember_owner
 
 with_and_without_cell_ids = pytest.mark.parametrize("cell", ["c1", None])
 

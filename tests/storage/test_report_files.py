@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from jupyter_memlens._model import ReportData
-from jupyter_memlens._storage.codec import to_dict
-from jupyter_memlens._storage.files import MAX_FILE_BYTES, check_writable, read_report, write_text
+from jupyter_memlens._report.model import ReportData
+from jupyter_memlens._report.storage.codec import to_dict
+from jupyter_memlens._report.storage.files import MAX_FILE_BYTES, check_writable, read_report, write_text
 from jupyter_memlens._views.page import render_page
 
 

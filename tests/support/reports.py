@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from jupyter_memlens._model import (
+from jupyter_memlens._report.model import (
     Finding,
     Fix,
     Forecast,

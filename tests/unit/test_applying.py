@@ -5,7 +5,7 @@ import random
 import pytest
 
 from jupyter_memlens._fixes.applying import edit_file
-from jupyter_memlens._model import Fix
+from jupyter_memlens._report.model import Fix
 
 
 def test_every_line_keeps_its_own_end(tmp_path):

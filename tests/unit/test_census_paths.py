@@ -11,12 +11,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jupyter_memlens._evidence.readings import Reading
-from jupyter_memlens._heap.census import Limits, take_census
-from jupyter_memlens._heap.growth import find_growth
+from jupyter_memlens._heap.difference import find_growth
 from jupyter_memlens._heap.roots import USERS_ONLY, Scope
-from jupyter_memlens._investigation.history import GrowthHistory, Look
-from jupyter_memlens._runtime.faults import Faults
+from jupyter_memlens._heap.snapshot import Limits, take_snapshot
+from jupyter_memlens._platform.runtime.faults import Faults
+from jupyter_memlens._record.investigation.history import GrowthHistory, Look
+from jupyter_memlens._recording.readings import Reading
 
 MB = 10**6
 Pair = namedtuple("Pair", "key value")
@@ -27,16 +27,16 @@ class Slotted:
     kept: list
 
 
-def census(variables, limits=None, last=None):
-    return take_census(Scope(variables, only=set(variables)), limits or Limits(10), Faults(), last=last)
+def snapshot(variables, limits=None, last=None):
+    return take_snapshot(Scope(variables, only=set(variables)), limits or Limits(10), Faults(), last=last)
 
 
 def growth(variables, step):
     step(0)
-    before = census(variables)
+    before = snapshot(variables)
     for number in range(1, 5):
         step(number)
-    return find_growth(before, census(variables), ())[0]
+    return find_growth(before, snapshot(variables), ())[0]
 
 
 def closure():
@@ -74,8 +74,8 @@ def test_a_view_counts_the_base_that_it_pins():
 def test_a_suspect_is_not_charged_with_what_others_keep():
     dataset = {"deep": {"down": [bytes([n]) * MB for n in range(5)]}}
     variables = {"chosen": list(dataset["deep"]["down"]), "dataset": dataset}
-    (chosen, _) = census(variables).root.children
-    assert census(variables, last={(chosen,): None}).root.children[chosen].total.size < 1000
+    (chosen, _) = snapshot(variables).root.children
+    assert snapshot(variables, last={(chosen,): None}).root.children[chosen].total.size < 1000
 
 
 def paged():
@@ -108,7 +108,7 @@ def test_the_holder_of_a_series_does_not_depend_on_when_the_looks_fall(loop, roo
     for count, variables in enumerate(itertools.islice(loop(), 100), 1):
         if count in (2, 5, middle, 100):
             look = Look(
-                census(variables, last=history and history.suspects()), count, Reading(), USERS_ONLY, has_locals=True
+                snapshot(variables, last=history and history.suspects()), count, Reading(), USERS_ONLY, has_locals=True
             )
             history = history or GrowthHistory(look)
             history.update(look)
@@ -119,7 +119,7 @@ def test_the_holder_of_a_series_does_not_depend_on_when_the_looks_fall(loop, roo
 
 def test_past_its_budget_a_huge_container_does_not_hide_its_neighbour():
     variables = {"huge": [[number] for number in range(200_000)], "small": {"a": {"b": [bytes(MB)]}}}
-    huge, small = census(variables, Limits(10, objects=5000)).root.children.values()
+    huge, small = snapshot(variables, Limits(10, objects=5000)).root.children.values()
     assert huge.total.partial
     assert not small.total.partial
     assert small.total.size > MB
@@ -131,4 +131,4 @@ def test_each_object_counts_once_however_they_refer_to_each_other(edges):
     nodes = [[bytearray(MB)] for _ in range(8)]
     for source, target in edges:
         nodes[source] += [nodes[target], nodes[target][0]]
-    assert census({"nodes": nodes}).root.total.size == pytest.approx(8 * MB, rel=0.01)
+    assert snapshot({"nodes": nodes}).root.total.size == pytest.approx(8 * MB, rel=0.01)

@@ -6,14 +6,14 @@ import pytest
 from support.edits import with_fix
 from support.kernel import source
 
-from jupyter_memlens._evidence.holdings import BackwardUse, Usage
-from jupyter_memlens._fixes.mending import store_of
-from jupyter_memlens._heap.census import Limits, take_census
+from jupyter_memlens._fixes.fixing import store_of
+from jupyter_memlens._fixes.stores.facts import SourceFacts
 from jupyter_memlens._heap.listing import list_tensors
 from jupyter_memlens._heap.roots import Scope
-from jupyter_memlens._runtime.faults import Faults
+from jupyter_memlens._heap.snapshot import Limits, take_snapshot
+from jupyter_memlens._platform.runtime.faults import Faults
+from jupyter_memlens._recording.holdings import BackwardUse, Usage
 from jupyter_memlens._source.files import Source, Sources
-from jupyter_memlens._stores.facts import SourceFacts
 
 torch = pytest.importorskip("torch")
 
@@ -24,8 +24,8 @@ def store_in(cell, usage=UNUSED, filename="cell.py"):
     net = torch.nn.Sequential(torch.nn.Linear(4, 512), torch.nn.Tanh(), torch.nn.Linear(512, 1))
     variables = {"torch": torch, "net": net, "x": torch.ones(64, 4)}
     exec(cell, variables)
-    census = take_census(Scope(variables, only={"kept"}), Limits(10), Faults())
-    _, holding = list_tensors(census)[0]
+    snapshot = take_snapshot(Scope(variables, only={"kept"}), Limits(10), Faults())
+    _, holding = list_tensors(snapshot)[0]
     sources = Sources()
     sources.add(filename, Source("In[1]", ["%%memlens", *cell.splitlines()], f"\n{cell}"))
     return store_of(replace(holding, usage=usage), SourceFacts(sources, filename))

@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import pytest
 
-from jupyter_memlens._diagnosis.verdict import diagnose
-from jupyter_memlens._evidence.holdings import Holding, Progress
-from jupyter_memlens._evidence.paths import Step
-from jupyter_memlens._evidence.readings import THROTTLE, DeviceReading, Headroom, Reading, Row, WorkerGrowth
-from jupyter_memlens._evidence.run import Cleanup, Evidence, Peak
-from jupyter_memlens._evidence.steps import Refusal, Shortage
+from jupyter_memlens._diagnose.verdict import diagnose
+from jupyter_memlens._recording.holdings import Holding, Progress
+from jupyter_memlens._recording.paths import Step
+from jupyter_memlens._recording.readings import THROTTLE, DeviceReading, Headroom, Reading, Row, WorkerGrowth
+from jupyter_memlens._recording.run import Cleanup, Evidence, Peak
+from jupyter_memlens._recording.steps import Refusal, Shortage
 
 MB = 10**6
 GPU = "cuda:0"

@@ -5,9 +5,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from jupyter_memlens._probes.limits import Limit
-from jupyter_memlens._recording import guard as module
-from jupyter_memlens._recording.stopper import NextRise
+from jupyter_memlens._platform.probes.limits import Limit
+from jupyter_memlens._record import guard as module
+from jupyter_memlens._record.stopper import NextRise
 
 MB = 10**6
 

@@ -6,12 +6,12 @@ import sys
 
 import pytest
 
-from jupyter_memlens._evidence.readings import Reading
-from jupyter_memlens._investigation.inspector import Setting
 from jupyter_memlens._loops.marked import MarkedLoop
-from jupyter_memlens._metering.meter import Meter
-from jupyter_memlens._recording import recorder as recording
-from jupyter_memlens._runtime import debug
+from jupyter_memlens._platform.runtime import debug
+from jupyter_memlens._record import recorder as recording
+from jupyter_memlens._record.investigation.inspector import Setting
+from jupyter_memlens._record.metering.meter import Meter
+from jupyter_memlens._recording.readings import Reading
 from jupyter_memlens._source.files import Sources
 
 MB = 10**6

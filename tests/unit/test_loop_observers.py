@@ -14,8 +14,8 @@ from jupyter_memlens._loops.rewriting import Rewriter
 from jupyter_memlens._loops.rewritten import RewrittenLoops
 from jupyter_memlens._loops.statements import LoopFinder
 from jupyter_memlens._loops.tracker import LoopTracker, Subscriber
-from jupyter_memlens._runtime.event_sources import open_events
-from jupyter_memlens._runtime.faults import Faults
+from jupyter_memlens._platform.runtime.event_sources import open_events
+from jupyter_memlens._platform.runtime.faults import Faults
 from jupyter_memlens._source.files import Sources
 
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from jupyter_memlens._evidence.steps import Refusal
-from jupyter_memlens._runtime.out_of_memory import refusal_in
+from jupyter_memlens._platform.runtime.out_of_memory import refusal_in
+from jupyter_memlens._recording.steps import Refusal
 
 MIB, GIB = 2**20, 2**30
 TEXTS = {

@@ -1,7 +1,7 @@
 import pytest
 
-from jupyter_memlens._evidence.run import Peak
-from jupyter_memlens._metering.peaks import PeakLog
+from jupyter_memlens._record.metering.peaks import PeakLog
+from jupyter_memlens._recording.run import Peak
 
 
 def logged(megabytes):

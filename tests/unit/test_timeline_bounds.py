@@ -1,8 +1,8 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jupyter_memlens._evidence.readings import Reading, Row
-from jupyter_memlens._metering.timeline import MOST_ROWS, BoundedTimeline
+from jupyter_memlens._record.metering.timeline import MOST_ROWS, BoundedTimeline
+from jupyter_memlens._recording.readings import Reading, Row
 
 
 @settings(derandomize=True, max_examples=25, deadline=None)

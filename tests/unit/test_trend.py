@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jupyter_memlens._diagnosis import thresholds
-from jupyter_memlens._diagnosis.growth import pace_of
-from jupyter_memlens._diagnosis.trend import find_trend
+from jupyter_memlens._diagnose.growth import pace_of
+from jupyter_memlens._diagnose.trend import find_trend
+from jupyter_memlens._recording import thresholds
 
 seeded = settings(derandomize=True, max_examples=150, deadline=None)
 

@@ -5,8 +5,8 @@ import socket
 
 import pytest
 
-from jupyter_memlens._workers import link
-from jupyter_memlens._workers.messages import Channel, News
+from jupyter_memlens._remote import link
+from jupyter_memlens._remote.messages import Channel, News
 
 pytestmark = pytest.mark.linux_probes
 

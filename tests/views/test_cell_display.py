@@ -17,7 +17,7 @@ SETUP = f"""
 import gc, runpy, sys, time
 from concurrent.futures import ThreadPoolExecutor
 from IPython.display import clear_output
-from jupyter_memlens._notebook.display import CellDisplay, preload
+from jupyter_memlens._frontends.notebook.display import CellDisplay, preload
 
 reports = runpy.run_path({str(Path(reports.__file__))!r})
 thread = ThreadPoolExecutor(1)

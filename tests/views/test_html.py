@@ -7,8 +7,8 @@ from xml.etree import ElementTree
 import pytest
 from support import reports
 
-from jupyter_memlens._model import Forecast, Timeline
-from jupyter_memlens._storage.codec import from_dict
+from jupyter_memlens._report.model import Forecast, Timeline
+from jupyter_memlens._report.storage.codec import from_dict
 from jupyter_memlens._views.bundle import MIME_TYPE, mime_bundle
 from jupyter_memlens._views.charts import charts_of
 from jupyter_memlens._views.html import render_html

@@ -4,7 +4,7 @@ from textwrap import dedent
 import pytest
 from support import reports
 
-from jupyter_memlens._model import Finding, Fix, ReportData
+from jupyter_memlens._report.model import Finding, Fix, ReportData
 from jupyter_memlens._views.text import progress_line, render_text
 
 

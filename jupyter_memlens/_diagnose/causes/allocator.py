@@ -1,0 +1,61 @@
+"""`allocator`: freed memory that malloc or a device's cache keeps."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from jupyter_memlens._diagnose.attribution import Attribution
+from jupyter_memlens._diagnose.device_evidence import DeviceEvidence
+from jupyter_memlens._diagnose.growth import Series
+from jupyter_memlens._recording import thresholds
+from jupyter_memlens._recording.readings import HOST
+from jupyter_memlens._report.model import Finding
+from jupyter_memlens._units import format_bytes
+
+
+def find_allocator(shares: Attribution) -> Iterator[Finding]:
+    memory, size = shares.memory, shares.kept_by_allocator
+    if memory.growth.series is Series.OCCUPIED:  # then most of that is alive, outside malloc
+        cleanup, freed = memory.evidence.cleanup, memory.last.resident - memory.first.resident - memory.change
+        size = min(size, cleanup.trimmed or 0, freed + memory.retouched) if cleanup else 0
+    if size < thresholds.ALARM:
+        return
+    if not memory.is_host:
+        yield _on_device(memory, size, shares.idle(memory.last))
+        return
+    # Room for an iteration's temporaries is in use again at the next one.
+    working_room = max((peak.size for peak in memory.evidence.peaks if peak.device == HOST), default=0)
+    if size >= 1.5 * working_room:
+        yield _on_host(memory, size)
+
+
+def _on_host(memory: DeviceEvidence, size: float) -> Finding:
+    summary = f"RSS rose {format_bytes(size)} beyond what is alive: malloc keeps memory that has been freed."
+    finding = memory.finding("allocator", False, summary, size, size / max(1, memory.span))
+    cleanup = memory.evidence.cleanup
+    if cleanup and cleanup.trimmed is not None:
+        finding.evidence.append(f"A heap trim after the loop gave {format_bytes(cleanup.trimmed)} back to the OS.")
+    finding.advice = (
+        "Small long-lived allocations between large temporary ones fragment the heap, and it can still exhaust memory. "
+        "Write results into a preallocated array or keep them as Python numbers, call "
+        "ctypes.CDLL(None).malloc_trim(0) now and then, or start Python with MALLOC_MMAP_THRESHOLD_=65536."
+    )
+    return finding
+
+
+def _on_device(memory: DeviceEvidence, size: float, idle: int) -> Finding:
+    summary = f"Reserved memory{memory.where} rose {format_bytes(size)} beyond what is allocated: torch caches it."
+    finding = memory.finding("allocator", False, summary, size)
+    split = memory.evidence.inactive.get(memory.device, 0)
+    empty_cache = f"torch.{memory.device.partition(':')[0]}.empty_cache()"
+    finding.evidence.append(
+        f"{format_bytes(idle)} is cached, of which {format_bytes(split)} lies in blocks that are partly in use."
+    )
+    finding.advice = (
+        f"{empty_cache} would not help: the cache is fragmented. Pad inputs to a few sizes, or set "
+        "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True."
+        if split > idle / 2
+        else f"{empty_cache} would hand about {format_bytes(idle - split)} back to other processes. "
+        "This one reuses the cache anyway, and empties it before it runs out."
+    )
+    return finding

@@ -1,0 +1,55 @@
+"""`file-backed`: pages of mapped files, which the OS takes back on demand."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+
+from jupyter_memlens._diagnose.attribution import Attribution, mapped_from_memory
+from jupyter_memlens._recording import thresholds
+from jupyter_memlens._report.model import Finding
+from jupyter_memlens._units import format_bytes
+
+_CROWDED = 0.5  # of the machine's memory
+_ON_TMPFS = "They take memory for as long as the file exists, mapped or not. Move it to a disk to get that back."
+
+
+def find_file_backed(shares: Attribution) -> Iterator[Finding]:
+    memory, evidence = shares.memory, shares.memory.evidence
+    files = sorted(
+        ((size, path) for path, size in evidence.mapped.items() if size > thresholds.ALARM / 4), reverse=True
+    )
+    highest = max(row.reading.file_backed for row in evidence.rows)
+    # Libraries' code is paged in early, and is no news. A file may have grown further between its last reading and
+    # its closing.
+    after_warm_up = highest - memory.first.file_backed if files or not evidence.names_files else 0
+    size = max(sum(evidence.mapped.values()), after_warm_up)
+    if size < thresholds.ALARM or not memory.is_host:
+        return
+    source = _short(files[0][1]) if len(files) == 1 else "mapped files"
+    if mapped_from_memory(evidence) > size / 2:
+        summary = f"RSS rose {format_bytes(size)} with pages of {source}, on a file system that lives in memory."
+        yield replace(memory.finding("file-backed", False, summary, size), advice=_ON_TMPFS)
+        return
+    summary = f"RSS rose {format_bytes(size)} with pages of {source}, which the OS takes back on demand."
+    rate = size / max(1, memory.span)
+    finding = memory.finding("file-backed", False, summary, size, rate)
+    finding.evidence += [f"At least {format_bytes(grown)} of {path}" for grown, path in files[:5]]
+    ahead = max(0, (evidence.total_steps or 0) - evidence.steps) * rate
+    if highest + ahead > _CROWDED * evidence.machine_bytes > 0:
+        verb = "are" if highest > _CROWDED * evidence.machine_bytes else "will be"
+        finding.summary += (
+            f" But they {verb} close to the machine's {format_bytes(evidence.machine_bytes)}, which can make it crawl."
+        )
+    finding.advice = (
+        "These pages never get a process killed. To keep them down, close the map and open it again every so often "
+        "(for LMDB, reopen the environment, with readahead=False), or call madvise(mmap.MADV_DONTNEED) on a "
+        "read-only mmap."
+    )
+    yield finding
+
+
+def _short(path: str) -> str:
+    folder, name = os.path.split(path)
+    return os.path.join(os.path.basename(folder), name)

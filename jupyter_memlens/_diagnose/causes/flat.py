@@ -1,0 +1,65 @@
+"""`none`: nothing grows, or too little is known to say."""
+
+from __future__ import annotations
+
+from jupyter_memlens._diagnose.causes.input_size import as_outlier, worst_peaks
+from jupyter_memlens._diagnose.device_evidence import DeviceEvidence, place_at
+from jupyter_memlens._recording import thresholds
+from jupyter_memlens._recording.paths import OF_LAST_ERROR
+from jupyter_memlens._report.model import Finding
+from jupyter_memlens._units import format_bytes
+
+
+def flat_finding(memory: DeviceEvidence) -> Finding:
+    evidence = memory.evidence
+    finding = _shape(memory)
+    warm_up = memory.first.private - evidence.rows[0].reading.private
+    if abs(warm_up) > thresholds.NOTABLE and evidence.axis != "second":
+        verb = "took" if warm_up > 0 else "gave back"
+        finding.evidence.append(f"The first {evidence.axis} {verb} {format_bytes(abs(warm_up))}, once.")
+    if worst := [peak for peak in worst_peaks(memory) if peak.exact and peak.size > 5 * thresholds.NOTABLE]:
+        finding.outliers = list(map(as_outlier, worst))
+        place_at(finding, evidence.peak_stack)
+        finding.evidence.append(
+            "Some iterations peak far above the rest, and no size among the loop's variables explains it."
+        )
+        finding.advice = "Name a quantity that might, as in --watch 'len(sample)', and run the cell again."
+    return finding
+
+
+def _shape(memory: DeviceEvidence) -> Finding:
+    trend, rows = memory.trend, memory.evidence.rows
+    over, peak = memory.moment_text(rows[-1].x), format_bytes(memory.peak)
+    if trend.grown > thresholds.NOISE:
+        rate = trend.grown / memory.span
+        summary = f"Memory grows only {memory.growth_text(rate, trend.grown).removeprefix('+')}, and peaks at {peak}."
+        return memory.finding("none", False, summary, trend.grown, rate)
+    if trend.levels_off_at is not None and memory.change > thresholds.NOTABLE:
+        step = f"Memory rose {format_bytes(memory.change)} once, after {memory.moment_text(trend.levels_off_at)}"
+        return memory.finding("none", False, f"{step}, with no steady growth. It peaks at {peak}.", memory.change)
+    start = rows[0].reading
+    fall = max(start.resident - memory.last.resident, start.live - memory.last.live, -memory.change)
+    if fall > thresholds.NOTABLE:
+        shape = f"fell {format_bytes(fall)} over {over}, with no steady growth"
+    elif max(trend.swing, memory.change) > thresholds.NOTABLE:
+        shape = f"moves by up to {format_bytes(max(trend.swing, memory.change))} over {over}, with no steady growth"
+    else:
+        shape = f"is flat over {over}"
+    return memory.finding("none", False, f"Memory {shape}, and peaks at {peak}.", 0)
+
+
+def ran_out_finding(memory: DeviceEvidence) -> Finding:
+    """For a run that met its limit with no steady growth to blame."""
+    evidence, held = memory.evidence, memory.last.resident
+    if evidence.status == "limit":
+        summary = f"The run met its memory limit at {format_bytes(held)}."
+    else:
+        summary = f"An allocation was more than memory allowed, with {format_bytes(held)} held at the time."
+    finding = memory.finding("none", False, summary, held)
+    place_at(finding, evidence.error_stack)
+    largest = ((name, size) for name, size in evidence.largest if size > thresholds.NOTABLE)
+    for name, size in largest:
+        who = "The traceback of this error" if name in OF_LAST_ERROR else f"`{name}`"
+        finding.evidence.append(f"{who} holds {format_bytes(size)}.")
+    finding.advice = "Make that step smaller (batches, chunks, a narrower dtype), or free what is no longer needed."
+    return finding

@@ -1,0 +1,101 @@
+"""`graph`: tensors kept with their autograd history."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from jupyter_memlens._diagnose.attribution import Attribution
+from jupyter_memlens._diagnose.device_evidence import DeviceEvidence
+from jupyter_memlens._recording.holdings import BackwardUse, Holding
+from jupyter_memlens._recording.paths import overlap
+from jupyter_memlens._recording.run import InnerPile
+from jupyter_memlens._report.model import Finding
+from jupyter_memlens._units import format_bytes, plural
+
+_FEWEST_ITEMS = 3  # of a pile; fewer are one history
+
+
+def find_graphs(shares: Attribution) -> Iterator[Finding]:
+    memory = shares.memory
+    # A temporary with the same history, like the `output` beside a recurrent state, is freed along with that.
+    lasting = [each for each in shares.graphs if not each.temporary] or shares.graphs
+    for holding in lasting:
+        yield _growing(memory, holding, shares.inherited_by(holding))
+    piles = [pile for pile in memory.evidence.inner_piles if pile.holding.device == memory.device]
+    named = [each.path for each in shares.graphs]
+    for pile in sorted(piles, key=lambda pile: -pile.holding.kept):
+        if not any(overlap(pile.holding.path, path) for path in named):
+            named.append(pile.holding.path)
+            yield _dropped_again(memory, pile)
+
+
+def _growing(memory: DeviceEvidence, holding: Holding, unexplained: float) -> Finding:
+    """`unexplained` is growth that the walk could not see behind this holder."""
+    kept, rate = memory.kept_now(holding) + unexplained, holding.rate + unexplained / max(1, memory.span)
+    summary = f"Autograd graphs are kept{memory.where}: {memory.growth_text(rate, kept)}."
+    finding = memory.held_finding("graph", True, summary, holding)
+    if unexplained:
+        finding.kept_bytes, finding.bytes_per_iteration, finding.exact = round(kept), memory.per_iteration(rate), False
+    return explain_graphs(finding, holding)
+
+
+def _dropped_again(memory: DeviceEvidence, pile: InnerPile) -> Finding:
+    holding = pile.holding
+    summary = f"Autograd graphs pile up{memory.where} to {format_bytes(holding.kept)} before they are dropped."
+    finding = memory.held_finding("graph", True, summary, holding)
+    finding.kept_bytes, finding.bytes_per_iteration, finding.exact = holding.kept, 0.0, holding.exact
+    explain_graphs(finding, holding)
+    finding.evidence.append(
+        f"They grow through the loop at {pile.loop.file}:{pile.loop.line}, so the peak follows its length, "
+        "and no backward pass was seen to need them."
+    )
+    return finding
+
+
+def explain_graphs(finding: Finding, holding: Holding) -> Finding:
+    finding.evidence[:0] = _describe(holding)
+    finding.fix = holding.store.fix if holding.store else None
+    finding.advice = " ".join(_advise(holding, finding.kept_bytes))
+    return finding
+
+
+def _describe(holding: Holding) -> Iterator[str]:
+    at_least = "" if holding.exact else "at least "
+    own, kept = format_bytes(holding.own_bytes), format_bytes(holding.kept)
+    yield f"{plural(holding.items, 'tensor')}, {own} of data pinning {at_least}{kept}."
+    if holding.items < _FEWEST_ITEMS and holding.new_items <= 0:
+        yield "The holder never changes size: each new value's history runs through the one before."
+    if not (holding.saved or holding.is_whole) and holding.exact:
+        yield "A backward pass has freed the buffers, but the nodes of each graph stay."
+
+
+def _advise(holding: Holding, kept: int) -> Iterator[str]:
+    store = holding.store
+    if store and store.why_no_fix:
+        yield f"{store.why_no_fix} No edit is offered."
+        yield _instead_of_detaching(holding)
+        return
+    freed = format_bytes(kept * (1 - holding.own_bytes / max(1, holding.kept, holding.own_bytes)))
+    if holding.is_mostly_data:
+        yield f"Detaching will not be enough: it frees {freed}, and the rest is the tensors' own data."
+        yield "Keep a summary of each (a mean, a norm), keep fewer, or write them to disk as you go."
+        return
+    if store and store.fix:
+        yield f"The edit frees about {freed} and keeps the values as tensors."
+    elif holding.is_whole:
+        yield f"If no later code calls backward() on them, store the values with .detach(). That frees about {freed}."
+    else:
+        yield f"Store the values with .detach(), which frees about {freed}."
+    yield "Where a Python number will do, .item() frees it too."
+    if store and store.only_evaluates:
+        yield "No backward pass was seen in this loop, so torch.no_grad() around it would also work, and run faster."
+
+
+def _instead_of_detaching(holding: Holding) -> str:
+    if holding.has_hooks:
+        return "Read each gradient after its backward pass, and keep that in place of the tensor."
+    if holding.usage.backward is BackwardUse.UNKNOWN:
+        return "Run the loop under %%memlens, which sees what each backward pass uses."
+    if holding.new_items <= 0:
+        return "Detach it between backward passes, if truncating its history is acceptable."
+    return "Empty the holder after each backward pass, or keep detached copies once it has run."

@@ -1,0 +1,95 @@
+"""`input-size`: the peak follows the input."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Iterator
+
+from jupyter_memlens._diagnose.attribution import Attribution
+from jupyter_memlens._diagnose.device_evidence import DeviceEvidence, place_at
+from jupyter_memlens._recording import thresholds
+from jupyter_memlens._recording.run import Peak
+from jupyter_memlens._report.model import Finding, Outlier
+from jupyter_memlens._units import format_bytes
+
+_STANDS_OUT = 1.75  # times the median
+_CLOSE = 0.8  # correlation
+_VARIES = 1.3
+_MOST_OUTLIERS = 5
+
+
+def find_input_size(shares: Attribution) -> Iterator[Finding]:
+    memory = shares.memory
+    peaks = _peaks_of(memory)
+    worst = worst_peaks(memory)
+    quantity = _explain(peaks, worst[0]) if worst else None
+    if quantity is None:
+        return
+    top, usual = worst[0], statistics.median(peak.size for peak in peaks)
+    values = [peak.quantities[quantity] for peak in peaks if quantity in peak.quantities]
+    # A peak that sets no record is seen only if a sample happens to catch it.
+    at_usual = f"against {format_bytes(usual)}" if usual >= thresholds.SMALLEST_SPIKE else "and too little to measure"
+    summary = (
+        f"The peak{memory.where} follows `{quantity}`: {format_bytes(top.size)} at {top.quantities[quantity]:,.6g}, "
+        f"{at_usual} at the usual {statistics.median_low(values):,.6g}."
+    )
+    finding = memory.finding("input-size", False, summary, top.size)
+    finding.exact, finding.quantity = top.exact, quantity
+    place_at(finding, memory.evidence.peak_stack)
+    finding.outliers = [as_outlier(peak, quantity) for peak in worst]
+    finding.points = [[peak.quantities[quantity], peak.size] for peak in peaks if quantity in peak.quantities]
+    if memory.change < top.size / 2:
+        finding.evidence.append("That memory is freed once the large input is done with.")
+    finding.advice = (
+        "The largest input decides whether the run fits. Process large samples in chunks, cap or skip them, "
+        "or batch by size rather than by count."
+    )
+    yield finding
+
+
+def as_outlier(peak: Peak, quantity: str | None = None) -> Outlier:
+    return Outlier(peak.iteration, peak.size, peak.exact, peak.quantities.get(quantity or ""), peak.sample)
+
+
+def worst_peaks(memory: DeviceEvidence) -> list[Peak]:
+    """Those well above the median, the highest first."""
+    peaks = _peaks_of(memory)
+    if len(peaks) < 6:
+        return []
+    usual = statistics.median(peak.size for peak in peaks)
+    ranked = sorted(peaks, key=lambda peak: -peak.size)[:_MOST_OUTLIERS]
+    floor = max(_STANDS_OUT * usual, usual + thresholds.NOTABLE, ranked[0].size / 10)
+    return [peak for peak in ranked if peak.size >= floor]
+
+
+def _peaks_of(memory: DeviceEvidence) -> list[Peak]:
+    """An iteration is filed under the memory that rose most. The first one's rise may be only warm-up."""
+    peaks = memory.evidence.peaks
+    if not peaks or max(peaks, key=lambda peak: peak.size).device != memory.device:
+        return []
+    first, rest = peaks[0], peaks[1:]
+    is_largest_input = any(
+        value > _VARIES * max((peak.quantities.get(name, value) for peak in rest), default=value)
+        for name, value in first.quantities.items()
+    )
+    return peaks if first.iteration > 0 or is_largest_input else rest
+
+
+def _explain(peaks: list[Peak], top: Peak) -> str | None:
+    """Among quantities that fit about as well, the shortest name is the one that the user knows."""
+    fits = {name: fit for name in top.quantities if (fit := _fit(peaks, name, top)) >= _CLOSE}
+    best = [name for name, fit in fits.items() if fit >= max(fits.values()) - 0.005]
+    return min(
+        best, key=lambda name: (name not in top.watched, name.endswith((".size", ".numel()")), len(name)), default=None
+    )
+
+
+def _fit(peaks: list[Peak], name: str, top: Peak) -> float:
+    known = [peak for peak in peaks if name in peak.quantities]
+    values = [peak.quantities[name] for peak in known]
+    if len(known) < 0.8 * len(peaks) or top.quantities[name] < _VARIES * statistics.median(values):
+        return 0
+    try:
+        return statistics.correlation(values, [peak.size for peak in known])
+    except statistics.StatisticsError:  # it never varies
+        return 0

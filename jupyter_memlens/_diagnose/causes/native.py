@@ -1,0 +1,125 @@
+"""Growth that no variable holds: `native` memory, or objects and graphs that only C code refers to."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+
+from jupyter_memlens._diagnose.attribution import Attribution
+from jupyter_memlens._diagnose.device_evidence import DeviceEvidence
+from jupyter_memlens._recording import thresholds
+from jupyter_memlens._recording.holdings import Holding
+from jupyter_memlens._recording.native import OF_PYTHON_OBJECTS, RUNTIMES, UNKNOWN, NativeStack, is_in
+from jupyter_memlens._report.model import Finding
+from jupyter_memlens._units import format_bytes, plural
+
+_MOST_OTHER_STACKS = 2
+
+
+def find_unheld(shares: Attribution) -> Iterator[Finding]:
+    memory, size = shares.memory, shares.unexplained
+    if not size or shares.heir:
+        return
+    is_alarming = memory.is_alarming(size, floor=thresholds.UNHELD_FLOOR)
+    is_over = memory.evidence.cleanup is not None
+    if shares.grown(shares.unowned) >= size / 3:
+        has_graphs = any(each.is_graph and each.grown > size / 20 for each in shares.unowned)
+        if is_over and (is_alarming or has_graphs):  # until the collection they may be garbage
+            yield _unowned(memory, shares.unowned, size)
+        return
+    awaits_trim = not is_over and memory.retouched > size / 2
+    if is_alarming and memory.evidence.has_searched and not awaits_trim:
+        yield _with_stack(_native(memory, size), shares)
+
+
+def _native(memory: DeviceEvidence, size: float) -> Finding:
+    rate = size / max(1, memory.span)
+    summary = (
+        f"Memory{memory.where} that no Python object accounts for keeps growing: {memory.growth_text(rate, size)}."
+    )
+    finding = _at_its_line(memory, memory.finding("native", True, summary, size, rate))
+    finding.exact = False
+    finding.evidence.append("A search of the variables, modules and libraries found nothing that holds it.")
+    if memory.evidence.cleanup and memory.evidence.cleanup.collected is not None:
+        finding.evidence.append("gc.collect() does not give it back.")
+    if not memory.evidence.sees_heap:
+        finding.evidence.append("Here it cannot be told from freed memory that the allocator keeps.")
+    has = "has" if memory.evidence.sees_heap else "may have"
+    finding.advice = (
+        f"C code {has} allocated this and not freed it. Look for a missing free(), close() or release, "
+        "or run that stage in a worker process that is restarted now and then."
+    )
+    return finding
+
+
+def _with_stack(finding: Finding, shares: Attribution) -> Finding:
+    capture = shares.memory.evidence.native
+    if not shares.memory.is_host:
+        return finding
+    if capture is None:
+        finding.advice += " Run it again with --native to see which C function allocates it."
+        return finding
+    stacks = _suspects(shares)
+    if not stacks:
+        finding.evidence += filter(None, [capture.why_none])
+        return finding
+    finding.native_stack = stacks[0].frames
+    for stack in stacks[: 1 + _MOST_OTHER_STACKS]:
+        left = f"{plural(stack.blocks, 'block')}, {format_bytes(stack.size)} in all"
+        finding.evidence.append(f"{_allocator_of(stack)} left {left}, over {plural(capture.iterations, 'iteration')}.")
+    return finding
+
+
+def _suspects(shares: Attribution) -> list[NativeStack]:
+    """The stacks with a good part of the unexplained growth. Python's objects come last: a variable may hold those."""
+    capture, evidence = shares.memory.evidence.native, shares.memory.evidence
+    assert capture
+    expected = shares.unexplained / max(1, evidence.steps) * capture.iterations
+    if evidence.axis == "second":  # its iterations are only estimated
+        expected = sum(each.size for each in capture.stacks) * shares.unexplained / shares.memory.trend.grown
+    large = [each for each in capture.stacks if each.size >= thresholds.A_GOOD_PART * expected]
+    of_c = [each for each in large if not is_in(each.frames[0].library, OF_PYTHON_OBJECTS)]
+    return of_c or sorted(large, key=lambda each: abs(each.size - expected))[:1]
+
+
+def _allocator_of(stack: NativeStack) -> str:
+    frames = [each for each in stack.frames if not is_in(each.library, RUNTIMES)] or stack.frames
+    frame = next((each for each in frames if each.function != UNKNOWN), frames[0])
+    place = f"{os.path.basename(frame.file)}:{frame.line}" if frame.file and frame.line else None
+    where = ", ".join(filter(None, [place, os.path.basename(frame.library or "")]))
+    name = "A function with no symbol" if frame.function == UNKNOWN else f"`{frame.function}`"
+    if frame is not frames[0]:
+        name = f"Code called by {name}"
+    return f"{name} ({where})" if where else name
+
+
+def _unowned(memory: DeviceEvidence, holdings: list[Holding], size: float) -> Finding:
+    rate = size / max(1, memory.span)
+    types = ", ".join(dict.fromkeys(each.path[0].name for each in holdings if each.grown > size / 20))
+    graphs = [each for each in holdings if each.is_graph and each.grown > size / 20]
+    what = "Autograd graphs" if graphs else f"{types} objects"
+    summary = f"{what} that no variable holds pile up{memory.where}: {memory.growth_text(rate, size)}."
+    finding = _at_its_line(memory, memory.finding("graph" if graphs else "objects", True, summary, size, rate))
+    largest = max(graphs or holdings, key=lambda each: each.grown)
+    finding.path, finding.saved, finding.exact = largest.hops, largest.saved, False
+    finding.evidence.append(f"`{largest.holder}` keeps {format_bytes(largest.kept)}, and only C code refers to it.")
+    if memory.evidence.cleanup and memory.evidence.cleanup.collected is not None:
+        finding.evidence.append("gc.collect() does not free it.")
+    finding.advice = (
+        "That points to a cycle through C++, which the collector cannot see. In a custom Function, use "
+        "ctx.save_for_backward() for outputs; instead of backward(create_graph=True), use torch.autograd.grad()."
+        if graphs
+        else "A registry written in C (atexit, a callback table) or a cycle through a numpy or pandas object cell "
+        "may keep them. Unregister each object when done, or make the reference back a weakref."
+    )
+    return finding
+
+
+def _at_its_line(memory: DeviceEvidence, finding: Finding) -> Finding:
+    if store := memory.evidence.unheld_store:
+        finding.location, finding.calls = store.location, store.calls
+        if memory.is_host and memory.evidence.misses_reuse:
+            finding.evidence.append(
+                "The line is where resident memory rose. The leak may be on another that reuses freed memory."
+            )
+    return finding

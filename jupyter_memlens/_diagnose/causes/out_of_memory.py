@@ -1,0 +1,147 @@
+"""What to say of a device on which an allocation has failed: who held it, and what to do next."""
+
+from __future__ import annotations
+
+import re
+
+from jupyter_memlens._diagnose.device_evidence import place_at
+from jupyter_memlens._recording import thresholds
+from jupyter_memlens._recording.readings import HOST
+from jupyter_memlens._recording.run import Evidence
+from jupyter_memlens._recording.steps import Origin, Shortage, Variable
+from jupyter_memlens._report.model import Anatomy, Finding, OutOfMemory, Part, ReportData
+from jupyter_memlens._units import format_bytes
+
+RELEASE_FIRST = "In a notebook, first run %memlens release: the traceback keeps the failed step alive."
+_MOST_NAMED = 6
+_MOST_DELETED = 3
+_WORTH_A_ROW = 0.005  # of all that is held
+_FRAGMENTED = 0.1  # of the capacity, cached and of no use
+_ORIGINS: dict[Origin, str] = {
+    "earlier": "earlier cells' variables",
+    "own": "this run's variables",
+    "history": "earlier outputs and the last traceback",
+}
+_PHASES = {"forward": " in the forward pass", "backward": " in the backward pass", "optimizer": " in the optimizer"}
+
+
+def explain_shortage(report: ReportData, evidence: Evidence, shortage: Shortage) -> Finding:
+    """Fills in `report.out_of_memory` too."""
+    refusal, device = shortage.refusal, shortage.refusal.device
+    leaks = [each for each in report.findings if each.leak and each.device == device]
+    held = _holders(shortage, leaks)
+    report.out_of_memory = OutOfMemory(device, refusal.requested, refusal.limit or shortage.capacity, held)
+    finding = Finding("none", False, _summary(shortage), shortage.allocated, device=device)
+    place_at(finding, evidence.error_stack)
+    finding.evidence.append(f"Held by: {'; '.join(map(_described, held))}.")
+    anatomy = next((each for each in report.anatomy if each.device == device), None)
+    if not leaks:
+        finding.advice = _next_step(shortage, anatomy)
+    return finding
+
+
+def _summary(shortage: Shortage) -> str:
+    refusal = shortage.refusal
+    who = "The host" if refusal.device == HOST else refusal.device
+    asked = "" if refusal.requested is None else f" {format_bytes(refusal.requested)} was asked for, with"
+    room = "" if shortage.capacity is None else f" of the {format_bytes(shortage.capacity)} that torch could have"
+    held = f"{format_bytes(shortage.allocated)}{room} {'' if asked else 'was '}in use"
+    return f"{who} ran out of memory{_PHASES.get(shortage.phase or '', '')}:{asked} {held}."
+
+
+def _described(part: Part) -> str:
+    names = ", ".join(f"`{each.name}`" for each in part.parts[:_MOST_DELETED])
+    return f"{part.name}, {format_bytes(part.kept_bytes)}" + f" ({names})" * bool(names)
+
+
+def _holders(shortage: Shortage, leaks: list[Finding]) -> list[Part]:
+    device = shortage.refusal.device
+    leaked = min(shortage.allocated, sum(each.kept_bytes for each in leaks))
+    leaking = {match[0] for each in leaks if (match := re.match(r"\w+", each.holder or ""))}
+    variables = [each for each in shortage.variables if each.name not in leaking]
+    held = [Part("a leak", leaked, parts=[Part(each.holder, each.kept_bytes) for each in leaks if each.holder])]
+    left = shortage.allocated - leaked
+    for origin, name in _ORIGINS.items():
+        own = [Part(each.name, each.size, device=device) for each in variables if each.origin == origin]
+        held.append(Part(name, min(left, sum(each.kept_bytes for each in own)), parts=own[:_MOST_NAMED]))
+        left -= held[-1].kept_bytes
+    held.append(Part("the step", min(left, shortage.step)))
+    held.append(Part("the rest of the process" if device == HOST else "other tensors", left - held[-1].kept_bytes))
+    held += [Part("torch's cache", shortage.cached, "free, but in pieces"), *_outside_torch(shortage)]
+    total = sum(each.kept_bytes for each in held)
+    for part in held:
+        part.device, part.parts = device, [each for each in part.parts if each.kept_bytes > _WORTH_A_ROW * total]
+    return sorted((each for each in held if each.kept_bytes > _WORTH_A_ROW * total), key=lambda each: -each.kept_bytes)
+
+
+def _outside_torch(shortage: Shortage) -> list[Part]:
+    """Only where the driver lists the card's processes can they be told from this one's context."""
+    refusal, reserved = shortage.refusal, shortage.allocated + shortage.cached
+    if refusal.total is None or refusal.free is None or refusal.is_capped:
+        return []
+    outside = max(0, refusal.total - refusal.free - reserved)
+    if refusal.in_process is None:
+        return [Part("other processes and the context", outside)]
+    context = min(outside, max(0, refusal.in_process - reserved))
+    return [Part("other processes", outside - context), Part("the context and libraries", context)]
+
+
+def _next_step(shortage: Shortage, anatomy: Anatomy | None) -> str:
+    """What costs nothing comes first, where it would be enough."""
+    missing, capacity = _missing(shortage, anatomy), shortage.refusal.limit or shortage.allocated
+    considerable = max(missing, thresholds.A_GOOD_PART * capacity)
+    history = sum(each.size for each in shortage.variables if each.origin == "history")
+    if history >= missing:
+        return f"Run %memlens release, which frees the {format_bytes(history)} that IPython keeps, and try again."
+    unused = [each for each in shortage.variables if each.origin == "earlier"][:_MOST_DELETED]
+    if sum(each.size for each in unused) >= considerable:
+        return _deleting(unused, considerable)
+    others = next((each.kept_bytes for each in _outside_torch(shortage)), 0)
+    if others >= considerable:
+        return (
+            f"Stop what else uses {shortage.refusal.device}, such as other notebooks' kernels: it holds "
+            f"{format_bytes(others)}. The driver's tool (nvidia-smi, xpu-smi) lists the processes."
+        )
+    is_fragmented = shortage.cached >= max(missing, shortage.refusal.requested or 0, _FRAGMENTED * capacity)
+    if is_fragmented and shortage.refusal.device.startswith("cuda"):
+        return (
+            "The cache has the room, but not in one piece. Restart with "
+            "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True in the environment."
+        )
+    advice = advice_on_step(anatomy) if anatomy else "Work in smaller pieces, or with a narrower dtype."
+    return advice if shortage.phase is None else f"{advice} {RELEASE_FIRST}"
+
+
+def _missing(shortage: Shortage, anatomy: Anatomy | None) -> int:
+    """At least so much more would have been needed."""
+    free = 0 if shortage.capacity is None else shortage.capacity - shortage.allocated - shortage.cached
+    for_request = max(1, (shortage.refusal.requested or 0) - max(0, free))
+    if anatomy is None or anatomy.limit_bytes is None:
+        return for_request
+    return max(for_request, anatomy.peak_bytes - anatomy.limit_bytes)
+
+
+def _deleting(variables: list[Variable], needed: float) -> str:
+    names, size = [], 0
+    for variable in variables:
+        if size < needed:
+            names.append(variable.name)
+            size += variable.size
+    return (
+        f"If it is no longer needed, free the {format_bytes(size)} from earlier cells: `del {', '.join(names)}`, "
+        "and then %memlens release."
+    )
+
+
+def advice_on_step(anatomy: Anatomy) -> str:
+    """The one change for a step that does not fit."""
+    if anatomy.largest_batch:
+        return f"Lower the batch size to {anatomy.largest_batch:,} or less."
+    if anatomy.largest_batch is None:
+        return "Halve the batch until a step fits. One --peak step at that size gives the exact answer."
+    missing = anatomy.peak_bytes - (anatomy.limit_bytes or 0)
+    enough = [each for each in anatomy.savings if each.saved_bytes >= missing]
+    leaner = [each for each in anatomy.savings if each.kind == "optimizer"]
+    if enough or leaner:
+        return (enough or leaner)[0].advice
+    return "The weights are too large for any batch: load them in a narrower dtype, or freeze or offload some."

@@ -1,0 +1,198 @@
+"""`workers`: child processes grow."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import groupby
+
+from jupyter_memlens._diagnose.attribution import Attribution
+from jupyter_memlens._diagnose.device_evidence import DeviceEvidence
+from jupyter_memlens._diagnose.trend import Trend, find_trend
+from jupyter_memlens._recording import thresholds
+from jupyter_memlens._recording.holdings import Holding
+from jupyter_memlens._recording.paths import Path
+from jupyter_memlens._recording.readings import WorkerGrowth
+from jupyter_memlens._recording.workers import InsideWorkers, Obstacle, WorkerLook, copied_by
+from jupyter_memlens._report.model import Finding
+from jupyter_memlens._units import format_bytes, plural
+
+_WORTH_A_FINDING = 0.1  # a holder's share of the workers' growth
+_WORTH_LISTING = 0.05  # of the growth of the largest worker
+_MOST_LISTED = 8
+_WARM_UP = 0.1  # of their time: workers copy pages and fill their queues over several iterations
+_FEWEST_AFTER_WARM_UP = 4  # readings
+_OBSTACLES = {
+    Obstacle.START_METHOD: "Their start method is spawn or forkserver, which puts their variables out of reach.",
+    Obstacle.EARLIER_FORK: (
+        "Their variables are out of reach: that takes workers which multiprocessing has forked from this process "
+        "since memlens was loaded."
+    ),
+    Obstacle.OTHER_PROGRAM: "They were started as programs of their own, which puts their variables out of reach.",
+    Obstacle.PLATFORM: "On this system and interpreter, their variables are out of reach.",
+}
+_RUN_IT_HERE = (
+    "The code that they run keeps memory. Profile it in this process (num_workers=0, n_jobs=1, map in place of "
+    "pool.map) to get the holder and the line, or restart them now and then (maxtasksperchild, "
+    "persistent_workers=False)."
+)
+_KEEP_IN_ARRAYS = (
+    "Reading a Python object writes its reference count, so each worker ends up with a copy of the dataset. "
+    "Keep the data in numpy arrays, tensors or Arrow tables rather than in lists or dicts."
+)
+_MAY_BE_A_PILE = "If it is in such already, they may be filling free memory that they inherited: try num_workers=0."
+
+
+def _trend(memory: DeviceEvidence) -> Trend:
+    """A row that repeats an earlier reading of the workers is no reading. Nor is their absence."""
+    rows = [row for row in memory.rows if row.reading.workers]
+    repeats = groupby(rows, key=lambda row: (row.reading.workers_read_at, row.reading.workers))
+    fresh = [(next(same).x, size) for (_, size), same in repeats]
+    if memory.last.workers and fresh[-1][0] != rows[-1].x and memory.evidence.status != "running":
+        fresh.append((rows[-1].x, memory.last.workers))
+    while len(fresh) > 1 and fresh[-1][1] < 0.7 * fresh[-2][1]:  # they were shutting down
+        fresh.pop()
+    fresh = _bridged(fresh)
+    xs, sizes = [x for x, _ in fresh], [size for _, size in fresh]
+    warm = sum(x <= xs[0] + _WARM_UP * (xs[-1] - xs[0]) for x in xs[1 : -_FEWEST_AFTER_WARM_UP + 1])
+    return replace(find_trend(xs[warm:], sizes[warm:]), rise=find_trend(xs, sizes).rise)
+
+
+def _bridged(points: list[tuple[float, int]]) -> list[tuple[float, int]]:
+    """A long gap would pass for a single step. It is filled in where it keeps up the pace of the readings before it."""
+    if len(points) < 3:
+        return points
+    at = max(range(2, len(points)), key=lambda at: points[at][0] - points[at - 1][0])
+    (first_x, first), (start_x, start), (end_x, end) = points[0], points[at - 1], points[at]
+    before, across = (start - first) / (start_x - first_x), (end - start) / (end_x - start_x)
+    if not 0 < before / 4 < across < 4 * before:
+        return points
+    between = [(start_x + (end_x - start_x) * part / 8, start + (end - start) * part // 8) for part in range(1, 8)]
+    return [*points[:at], *between, *points[at:]]
+
+
+@dataclass
+class _Pile:
+    """One holder, summed over the workers that have it."""
+
+    holding: Holding  # one of theirs, with the storing line where any has it
+    sizes: dict[int, float] = field(default_factory=dict)  # by pid
+    grew_lately: bool = False
+
+    @property
+    def size(self) -> float:
+        return sum(self.sizes.values())
+
+
+def find_workers(shares: Attribution) -> Iterator[Finding]:
+    memory = shares.memory
+    if not (memory.is_host and memory.evidence.workers):
+        return
+    trend, piles = _trend(memory), _piles(memory.evidence.inside_workers.looks)
+    held = sum(pile.size for pile in piles)
+    keeps_growing = trend.grown >= thresholds.ALARM
+    size = max(trend.grown, trend.rise) if keeps_growing else 0
+    if max(size, held) < thresholds.ALARM:
+        return
+    for pile in piles:
+        if pile.size >= _WORTH_A_FINDING * max(size, held):
+            yield _held(memory, pile, trend)
+    if size - held >= thresholds.ALARM or not piles:
+        rest = _unheld(memory, size - held, held)
+        # Beside a holder, a smaller rest is what any worker copies once, as its collector passes over all objects.
+        if rest.holder or size - held > held:
+            yield rest
+
+
+def _piles(looks: Sequence[WorkerLook]) -> list[_Pile]:
+    piles: dict[Path, _Pile] = {}
+    for look in looks:
+        for holding in look.holdings:
+            pile = piles.setdefault(holding.path, _Pile(holding))
+            if holding.store and holding.store.observed:
+                pile.holding = holding
+            pile.sizes[look.pid] = pile.sizes.get(look.pid, 0) + holding.kept
+            pile.grew_lately |= look.grew_lately
+    return list(piles.values())
+
+
+def _held(memory: DeviceEvidence, pile: _Pile, trend: Trend) -> Finding:
+    holding, workers = pile.holding, plural(len(pile.sizes), "worker")
+    were_replaced = memory.evidence.inside_workers.were_replaced
+    has_room = holding.capacity is not None and _fits(memory, len(pile.sizes) * holding.capacity - pile.size)
+    is_unseen_growth = pile.grew_lately and not were_replaced  # the timeline may have too few readings of workers
+    is_limited = has_room or not (trend.grown >= thresholds.ALARM or is_unseen_growth)
+    rate = 0 if is_limited else pile.size / max(1, memory.span)
+    if not is_limited:
+        summary = f"`{holding.holder}` keeps growing in {workers}: {memory.growth_text(rate, pile.size)}."
+    elif were_replaced:
+        summary = (
+            f"`{holding.holder}` grows to {format_bytes(pile.size)} in {workers}, and goes when they are replaced."
+        )
+    else:
+        outlook = "its size has a limit" if has_room else "has stopped growing"
+        summary = f"`{holding.holder}` holds {format_bytes(pile.size)} in {workers}, and {outlook}."
+    finding = memory.finding("workers", not is_limited, summary, pile.size, rate)
+    finding.exact, finding.holder, finding.path, finding.pids = False, holding.holder, holding.hops, sorted(pile.sizes)
+    finding.evidence.append(f"Each worker fills its own copy: {_sizes_by_pid(pile.sizes)}.")
+    if were_replaced:
+        finding.evidence.append("New workers start again from this process's copy, so what was stored is lost.")
+    if store := holding.store:
+        finding.location, finding.calls = store.location, store.calls
+        if not store.observed:
+            finding.evidence.append("The storing line was read from the source, not seen running.")
+    finding.advice = (
+        "What a worker stores is not shared with the others, so a cache costs up to its full size in each. Drop it, "
+        "bound it (functools.lru_cache(maxsize=...)), or fill one array or tensor before the workers start."
+    )
+    return finding
+
+
+def _fits(memory: DeviceEvidence, size: float) -> bool:
+    return memory.headroom is not None and size <= memory.headroom.size
+
+
+def _unheld(memory: DeviceEvidence, size: float, held: float) -> Finding:
+    """The growth that no holder in a worker accounts for."""
+    workers = sorted(memory.evidence.workers, key=lambda each: -each.private)
+    growing = [each for each in workers if each.private > _WORTH_LISTING * workers[0].private]
+    rate = size / max(1, memory.span)
+    summary = f"Worker processes keep growing: {memory.growth_text(rate, size)}."
+    finding = memory.finding("workers", True, summary, size, rate)
+    finding.exact = False
+    finding.evidence += [
+        f"Process {each.pid} ({each.name}) grew {format_bytes(each.private)}." for each in growing[:_MOST_LISTED]
+    ]
+    inside = memory.evidence.inside_workers
+    if sum(map(copied_by, growing)) <= (sum(each.private for each in growing) - held) / 2:
+        finding.evidence.append("It is their own memory, not pages copied from this process.")
+        finding.evidence += _why_no_holder(inside, growing)
+        finding.advice = _RUN_IT_HERE
+        return finding
+    finding.evidence.append("It is copy-on-write: they copy the pages that they touch, so their RSS stays flat.")
+    container = next((each for each in inside.copied if each.share >= thresholds.A_GOOD_PART), None)
+    if container is None:
+        finding.advice = f"{_KEEP_IN_ARRAYS} {_MAY_BE_A_PILE}"
+        return finding
+    finding.summary = f"Workers are copying `{container.holder}`: {memory.growth_text(rate, size)}."
+    finding.holder, finding.advice = container.holder, _KEEP_IN_ARRAYS
+    finding.pids = sorted(each.pid for each in growing if copied_by(each) > 0)
+    finding.evidence.append(
+        f"The copied pages are those of the {container.items:,} items of this {container.type_name}, "
+        f"which take {format_bytes(container.size)}. Each worker may come to copy all of that."
+    )
+    return finding
+
+
+def _why_no_holder(inside: InsideWorkers, growing: list[WorkerGrowth]) -> list[str]:
+    obstacles = (inside.obstacles[each.pid] for each in growing if each.pid in inside.obstacles)
+    reasons = [_OBSTACLES[obstacle] for obstacle in dict.fromkeys(obstacles)]
+    if inside.looks:
+        reasons.append("A look at your variables in them found no holder for it, so a library or C code may keep it.")
+    return reasons or ["They were not looked into before they or the run ended. A longer run may name the holder."]
+
+
+def _sizes_by_pid(sizes: dict[int, float]) -> str:
+    listed = [f"{format_bytes(size)} in process {pid}" for pid, size in sorted(sizes.items())[:_MOST_LISTED]]
+    more = len(sizes) - len(listed)
+    return ", ".join(listed) + (f", and {more} more" if more else "")

@@ -1,0 +1,154 @@
+"""The evidence about one kind of memory, the host's or a device's, and the findings' common parts."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import cached_property
+
+from jupyter_memlens._diagnose.growth import (
+    Growth,
+    Series,
+    after_warm_up,
+    devices_in,
+    is_alarming,
+    measure_growth,
+    newly_claimed,
+    overestimate,
+)
+from jupyter_memlens._diagnose.trend import Trend
+from jupyter_memlens._recording import thresholds
+from jupyter_memlens._recording.holdings import Holding
+from jupyter_memlens._recording.readings import HOST, DeviceReading, Headroom
+from jupyter_memlens._recording.run import Evidence
+from jupyter_memlens._report.model import Cause, Finding, Location
+from jupyter_memlens._units import format_bytes, format_seconds, plural
+
+_UNITS = {"iteration": "an iteration", "step": "a step", "second": "a second"}
+_AGREES = 0.2  # a rate and a total that differ by more are not shown as if one followed from the other
+
+
+def evidence_by_device(evidence: Evidence) -> list[DeviceEvidence]:
+    """The host's first."""
+    read = [DeviceEvidence(evidence, device) for device in devices_in(evidence.rows)]
+    return read + [DeviceEvidence(_as_if_read(evidence, device), device) for device in unread_devices(evidence)]
+
+
+def unread_devices(evidence: Evidence) -> list[str]:
+    """Those that holders have tensors on, and that give no readings."""
+    held = {device for holding in evidence.holdings for device in holding.by_device}
+    return sorted(held.difference(devices_in(evidence.rows)))
+
+
+def _as_if_read(evidence: Evidence, device: str) -> Evidence:
+    """With the timeline that the device's growing holders imply."""
+    parts = [each.on(device) for each in evidence.holdings if device in each.by_device and not each.temporary]
+    growing = [each for each in parts if each.progress.pace is None or each.progress.pace >= thresholds.SLOWED_PACE]
+    rate, rows = sum(each.rate for each in growing), []
+    for row in evidence.rows:
+        level = round(rate * row.x)
+        rows.append(row._replace(reading=row.reading._replace(devices={device: DeviceReading(level, level, level)})))
+    return replace(evidence, rows=rows)
+
+
+def place_at(finding: Finding, stack: list[Location]) -> None:
+    if stack:
+        *finding.calls, finding.location = stack
+
+
+class DeviceEvidence:
+    def __init__(self, evidence: Evidence, device: str) -> None:
+        self.evidence, self.device = evidence, device
+        self.is_host = device == HOST
+        self.rows = after_warm_up(evidence.rows)
+        self.first, self.last = self.rows[0].reading, self.rows[-1].reading
+        self.span = evidence.rows[-1].x - evidence.rows[0].x
+        self.holdings = [holding.on(device) for holding in evidence.holdings if device in holding.by_device]
+        self.where = "" if self.is_host else f" on {device}"
+
+    @cached_property
+    def growth(self) -> Growth:
+        return measure_growth(self.rows, self.device)
+
+    @property
+    def trend(self) -> Trend:
+        return self.growth.trend
+
+    @property
+    def change(self) -> int:
+        """Of what is alive, from the end of warm-up to the last reading."""
+        return self.growth.level(self.last) - self.growth.level(self.first)
+
+    @property
+    def peak(self) -> int:
+        readings = (row.reading for row in self.evidence.rows)
+        return max(reading.peak if self.is_host else reading.on(self.device).peak for reading in readings)
+
+    @property
+    def headroom(self) -> Headroom | None:
+        return min((each for each in self.evidence.headrooms if each.device == self.device), key=_size, default=None)
+
+    @property
+    def overestimate(self) -> float:
+        return overestimate(self.first, self.last) if self.growth.series is Series.LIVE else 0
+
+    @cached_property
+    def retouched(self) -> float:
+        """The most of the series' rise that can be malloc's free pages, resident again after a trim."""
+        if self.growth.series is not Series.OCCUPIED:
+            return 0
+        return max(0, min(self.last.resident - self.last.occupied, self.change - newly_claimed(self.rows)))
+
+    def is_alarming(self, grown: float, *, floor: float = thresholds.NOISE) -> bool:
+        """It has passed the mark, or will over the loop's known length."""
+        evidence = self.evidence
+        ahead = 0 if evidence.axis == "second" else max(0, (evidence.total_steps or 0) - evidence.steps)
+        return is_alarming(grown, grown / max(1, self.span) * ahead, floor=floor)
+
+    def kept_now(self, holding: Holding) -> int:
+        if holding.progress.seen_at is None or holding.has_stopped or holding.progress.seen_at == self.evidence.steps:
+            return holding.kept
+        kept = holding.kept + round(holding.rate * (self.evidence.steps - holding.progress.seen_at))
+        return min(kept, holding.capacity or kept)
+
+    def per_iteration(self, rate: float) -> float:
+        evidence = self.evidence
+        if evidence.axis == "second":
+            return 0.0
+        return rate * evidence.steps / max(1, evidence.iterations) if evidence.axis == "step" else rate
+
+    def rate_text(self, rate: float) -> str:
+        return f"{format_bytes(rate, signed=True)} {_UNITS[self.evidence.axis]}"
+
+    def moment_text(self, x: float) -> str:
+        return format_seconds(x) if self.evidence.axis == "second" else plural(round(x), self.evidence.axis)
+
+    def rate_within(self, rate: float, size: float) -> float:
+        """A slope from part of the run can come to more than the whole has gained."""
+        return size / self.span if rate * self.span > (1 + _AGREES) * size else rate
+
+    def growth_text(self, rate: float, size: float) -> str:
+        """Such as "+4.3 MB an iteration, 172 MB after 40 iterations"."""
+        rate, length = self.rate_within(rate, size), self.moment_text(self.evidence.rows[-1].x)
+        if rate * self.span < (1 - _AGREES) * size:
+            return f"{self.rate_text(rate)} over {length}, and {format_bytes(size)} with what was there before"
+        return f"{self.rate_text(rate)}, {format_bytes(size)} after {length}"
+
+    def finding(self, cause: Cause, leak: bool, summary: str, size: float, rate: float = 0) -> Finding:
+        rate = self.per_iteration(self.rate_within(rate, size))
+        return Finding(cause, leak, summary, round(size), rate, device=self.device)
+
+    def held_finding(self, cause: Cause, leak: bool, summary: str, holding: Holding) -> Finding:
+        finding = self.finding(cause, leak, summary, self.kept_now(holding), holding.rate)
+        finding.exact = holding.exact and finding.kept_bytes == holding.kept
+        finding.holder, finding.path, finding.saved = holding.holder, holding.hops, holding.saved
+        if store := holding.store:
+            finding.location, finding.calls = store.location, store.calls
+            if store.other_thread:
+                finding.evidence.append("Another thread makes the store. The line shown hands it the work.")
+            elif not store.observed:
+                finding.evidence.append("The storing line was read from the source, not seen running.")
+        return finding
+
+
+def _size(headroom: Headroom) -> int:
+    return headroom.size

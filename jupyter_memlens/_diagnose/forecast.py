@@ -1,0 +1,112 @@
+"""When a run meets its nearest limit, and whether its loop finishes first."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from operator import attrgetter
+
+from jupyter_memlens._diagnose.device_evidence import DeviceEvidence
+from jupyter_memlens._diagnose.growth import trend_of
+from jupyter_memlens._recording import thresholds
+from jupyter_memlens._recording.readings import HOST, THROTTLE, Reading
+from jupyter_memlens._report.model import Forecast, ReportData
+from jupyter_memlens._units import format_bytes, format_roughly, format_seconds
+
+_WHAT_HAPPENS = {
+    "--limit": "--limit is reached",
+    "the machine": "memory runs out",
+    THROTTLE: "the cgroup begins to throttle the process",
+}
+
+
+def look_ahead(report: ReportData, memories: list[DeviceEvidence]) -> None:
+    """Adds the trend line, and the forecast of whichever memory runs out first."""
+    device = report.findings[0].device if report.findings else HOST
+    shown = next((each for each in memories if each.device == device), memories[0])
+    rates = {each.device: _rate_of_leaks(report, each) for each in memories}
+    if rates[shown.device] and (shown.is_host or f"{shown.device} allocated" in report.timeline.series):
+        _draw_trend(report, shown, rates[shown.device])
+    failed = [each for each in memories if report.out_of_memory and each.device == report.out_of_memory.device]
+    forecasts = [_forecast(each, rates[each.device]) for each in failed or memories]
+    report.forecast = min(filter(None, forecasts), key=_urgency, default=None)
+
+
+def _urgency(forecast: Forecast) -> tuple[float, float]:
+    """The time that is left and, where nothing grows, the share that is free."""
+    seconds = math.inf if forecast.seconds_left is None else forecast.seconds_left
+    return seconds, forecast.headroom_bytes / max(1, forecast.limit_bytes)
+
+
+def _rate_of_leaks(report: ReportData, memory: DeviceEvidence) -> float:
+    """Along the timeline's axis."""
+    leaks = [each for each in report.findings if each.leak and each.device == memory.device]
+    if not (report.leak and leaks):
+        return 0
+    if memory.evidence.axis == "second":
+        rate = sum(each.kept_bytes for each in leaks) / max(1e-9, memory.span)
+    else:
+        rate = sum(each.bytes_per_iteration for each in leaks) / memory.per_iteration(1)
+    return max(rate, memory.trend.rate) if memory.trend.accelerates else rate
+
+
+def _draw_trend(report: ReportData, memory: DeviceEvidence, rate: float) -> None:
+    """Along the series that shows the leak best, until that falls: workers end, and a pile may be dropped."""
+    series = report.timeline.series
+    names = ("private", "shared", "workers") if memory.is_host else (f"{memory.device} allocated",)
+    columns = [series[name] for name in names if name in series]
+    shown = max(columns, key=lambda column: max(column) - column[min(1, len(column) - 1)], default=[0])
+    near_top = max(shown) - thresholds.NOTABLE
+    last, level = max(point for point in zip(report.timeline.x, shown, strict=False) if point[1] > near_top)
+    first = min(last, memory.rows[len(memory.rows) // 2 if memory.trend.accelerates else 0].x)
+    report.timeline.trend = [[first, max(0, round(level - rate * (last - first)))], [last, level]]
+
+
+def _forecast(memory: DeviceEvidence, rate: float) -> Forecast | None:
+    evidence, headroom = memory.evidence, memory.headroom
+    if headroom is None:
+        return None
+    level = memory.last.private if memory.is_host else memory.last.on(memory.device).allocated
+    size = max(0, headroom.size)
+    forecast = Forecast(headroom.limit, level + size, size, f"{format_bytes(size)} of headroom is left.")
+    if evidence.ran_out:
+        return replace(forecast, summary="")
+    if rate <= 0:
+        return forecast
+    if memory.is_host:  # the limit is on what is resident, which fragmentation makes grow faster than the leak
+        rate = max(rate, trend_of(memory.rows, attrgetter("resident")).rate)
+    return _with_ending(forecast, memory, rate)
+
+
+def _working_room(memory: DeviceEvidence) -> int:
+    """How far an iteration rises above the level at its end. A run dies there, and not between iterations."""
+
+    def rise(reading: Reading) -> int:
+        if memory.is_host:
+            return reading.peak - reading.private
+        return reading.on(memory.device).peak - reading.on(memory.device).allocated
+
+    # The host's early peaks may be warm-up. A device's are needed, since below an old record samples catch few.
+    rows = memory.rows[len(memory.rows) // 2 :] if memory.is_host else memory.rows[1:]
+    return max((rise(row.reading) for row in rows), default=0)
+
+
+def _with_ending(forecast: Forecast, memory: DeviceEvidence, rate: float) -> Forecast:
+    evidence, room = memory.evidence, max(0, forecast.headroom_bytes - _working_room(memory))
+    left = room / rate
+    earlier, latest = evidence.rows[len(evidence.rows) // 2], evidence.rows[-1]
+    forecast.seconds_left = left * (latest.seconds - earlier.seconds) / max(1e-9, latest.x - earlier.x)
+    when = format_seconds(forecast.seconds_left)
+    if evidence.axis != "second":
+        forecast.iterations_left = round(room / memory.per_iteration(rate))
+        when = f"{format_roughly(left)} {evidence.axis}s ({when})"
+    what = _WHAT_HAPPENS.get(forecast.limit, f"the memory of {forecast.limit} runs out")
+    forecast.summary = f"At this rate {what} in about {when}"
+    if evidence.total and forecast.iterations_left is not None:
+        forecast.finishes_first = evidence.total - evidence.iterations <= forecast.iterations_left
+        if evidence.total > evidence.iterations:
+            forecast.summary += (
+                ", after the loop has finished" if forecast.finishes_first else ", before the loop can finish"
+            )
+    forecast.summary += ", or sooner, since the growth is speeding up." if memory.trend.accelerates else "."
+    return forecast

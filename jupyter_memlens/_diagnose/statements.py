@@ -1,0 +1,121 @@
+"""What a cell kept and where it peaked, where there is no repetition to tell a leak by."""
+
+from __future__ import annotations
+
+from itertools import accumulate, groupby
+
+from jupyter_memlens._recording import thresholds
+from jupyter_memlens._recording.readings import HOST
+from jupyter_memlens._recording.statements import KeptName, Statement, StatementEvidence
+from jupyter_memlens._report.model import Finding, Line, ReportData
+from jupyter_memlens._units import MB, format_bytes, plural
+
+_WORTH_TELLING = 2 * MB  # readings of a statement that does nothing differ by a fraction of this
+_A_SPIKE = 0.1  # of the peak, that is gone again at the end
+_UNEXPLAINED = 0.2  # of what was kept
+
+
+def describe_statements(report: ReportData, evidence: StatementEvidence) -> None:
+    """Where a loop that was too short to judge has found holders of its own, they say more."""
+    statements = evidence.statements
+    if not statements or report.status == "running":
+        return
+    kept = sum(each.kept for each in statements)
+    height, top = _highest(statements, kept)
+    findings = [*map(_name_finding, evidence.names), *_unnamed_finding(evidence, kept)]
+    summary = _kept_text(kept, evidence.names)
+    if top:
+        findings.append(_peak_finding(top))
+        summary += f" Line {top.line} made the peak, {_at_least(height, top)} above the start."
+    if report.loop is None:
+        report.summary = summary
+        report.notes.append("No loop was found, and only repetition tells a leak from work.")
+    elif findings and not any(each.holder for each in report.findings):
+        report.summary = (
+            f"{summary} {plural(report.iterations, 'iteration')} cannot tell a leak from warm-up. "
+            f"Run at least {thresholds.MIN_ITERATIONS}, and better 30."
+        )
+    else:
+        return
+    report.findings = findings + [each for each in report.findings if not each.holder]
+    if report.findings and not report.lines:
+        report.lines = [_line(list(group)) for _, group in groupby(statements, key=lambda each: each.line)]
+
+
+def _kept_text(kept: int, names: list[KeptName]) -> str:
+    if kept <= -_WORTH_TELLING:
+        return f"The cell freed {format_bytes(-kept)}."
+    if kept < _WORTH_TELLING:
+        return f"The cell left memory where it was{_in_place_of(names[0]) if names else ''}."
+    if not names:
+        return f"The cell kept {format_bytes(kept)}, under no variable."
+    if len(names) == 1 and abs(names[0].size - kept) < _UNEXPLAINED * kept:
+        return f"The cell kept {format_bytes(kept)}, in `{names[0].holder}`."
+    return f"The cell kept {format_bytes(kept)}, and `{names[0].holder}` holds the most."
+
+
+def _in_place_of(name: KeptName) -> str:
+    if name.is_rebound:
+        return f": `{name.holder}` took the place of its old value"
+    return f": `{name.holder}` holds {format_bytes(name.size)} that the process had already"
+
+
+def _name_finding(name: KeptName) -> Finding:
+    where = "" if name.device == HOST else f" on {name.device}"
+    evidence = ["Most of it is the autograd graph behind the tensor."] * name.has_graph
+    evidence += ["It took the place of the name's old value."] * name.is_rebound
+    return Finding(
+        cause="objects",
+        leak=False,
+        summary=f"`{name.holder}` holds {format_bytes(name.size)}{where}, from line {name.statement.line}.",
+        kept_bytes=name.size,
+        device=name.device,
+        holder=name.holder,
+        location=name.statement.location,
+        evidence=evidence,
+        advice="`%memlens top` shows what dropping it would free, beside the kernel's other variables.",
+    )
+
+
+def _unnamed_finding(evidence: StatementEvidence, kept: int) -> list[Finding]:
+    rest = kept - sum(name.size for name in evidence.names)
+    if rest < max(_WORTH_TELLING, _UNEXPLAINED * kept):
+        return []
+
+    def unnamed(statement: Statement) -> int:
+        return statement.kept - sum(name.size for name in evidence.names if name.statement is statement)
+
+    most = max(evidence.statements, key=unnamed)
+    summary = f"{format_bytes(rest)} was found under no variable, the most from line {most.line}."
+    why = "Imports, libraries' caches and garbage that has yet to be collected have no name in the notebook."
+    return [Finding("none", False, summary, rest, exact=False, location=most.location, evidence=[why])]
+
+
+def _heights(statements: list[Statement]) -> list[tuple[int, Statement]]:
+    """Each one's peak above the level at which the first began."""
+    levels = accumulate((each.kept for each in statements), initial=0)
+    return [(level + each.peak, each) for level, each in zip(levels, statements, strict=False)]
+
+
+def _highest(statements: list[Statement], kept: int) -> tuple[int, Statement | None]:
+    """No statement where the cell ends about as high as it ever was."""
+    rising = [pair for pair in _heights(statements) if pair[1].peak >= _WORTH_TELLING]
+    height, top = max(rising, key=lambda pair: pair[0], default=(0, None))
+    return height, top if height - max(0, kept) >= max(_WORTH_TELLING, _A_SPIKE * height) else None
+
+
+def _peak_finding(top: Statement) -> Finding:
+    summary = f"Line {top.line} took {_at_least(top.peak, top)} while it ran: `{top.location.source}`"
+    return Finding("none", False, summary, exact=top.is_peak_exact, device=top.device, location=top.location)
+
+
+def _at_least(size: int, statement: Statement) -> str:
+    return f"{'' if statement.is_peak_exact else 'at least '}{format_bytes(size)}"
+
+
+def _line(statements: list[Statement]) -> Line:
+    """Of those that share one."""
+    sizes = sum(each.kept for each in statements), max(height for height, _ in _heights(statements))
+    kept, peak = (size if abs(size) >= _WORTH_TELLING / 4 else 0 for size in sizes)
+    at = statements[0].location
+    return Line(at.file, at.line, at.source, None, kept, peak, all(each.is_peak_exact for each in statements))

@@ -1,0 +1,1 @@
+"""The ways in: the magics, the command line and the public functions."""

@@ -1,0 +1,101 @@
+"""Looking for retained graphs, with no recording."""
+
+from __future__ import annotations
+
+import contextlib
+import datetime
+import sys
+import time
+from dataclasses import replace
+from types import FrameType
+
+from jupyter_memlens._diagnose.scan import diagnose_scan
+from jupyter_memlens._fixes.fixing import store_of
+from jupyter_memlens._fixes.stores.facts import SourceFacts
+from jupyter_memlens._frontends.api.host import Process, ScanProgress
+from jupyter_memlens._frontends.api.report import Report, as_report
+from jupyter_memlens._heap.listing import list_tensors
+from jupyter_memlens._heap.roots import Scope
+from jupyter_memlens._heap.snapshot import Limits, Snapshot, take_snapshot
+from jupyter_memlens._platform.probes.heap import trim_heap
+from jupyter_memlens._platform.probes.limits import LimitProbe
+from jupyter_memlens._platform.runtime.faults import Faults
+from jupyter_memlens._platform.runtime.frames import frame_variables
+from jupyter_memlens._recording.holdings import Holding
+from jupyter_memlens._recording.paths import overlap
+from jupyter_memlens._source.identity import identified
+
+LIMITS = Limits(seconds=30, extrapolate=False)
+_UNCHANGED = 0.9  # of its size
+_LARGE = 200_000  # objects
+
+
+def scan(name: str | None = None) -> Report:
+    """The tensors that still carry grad history, under every variable or only under `name`.
+
+    It runs none of your code, changes no tensor and keeps nothing alive.
+    """
+    frame = sys._getframe(1)
+    return scan_scope(Scope(frame.f_globals, [frame], history=Process.host.history), name)
+
+
+def scan_scope(scope: Scope, name: str | None) -> Report:
+    began, started = time.perf_counter(), datetime.datetime.now().astimezone().isoformat(timespec="seconds")
+    if name is not None:
+        scope = Scope(scope.namespace, extra={name: _value_of(name, scope)}, only={name})
+    faults = Faults()
+    snapshot = _take(scope, faults)
+    history = scope.kept_by_notebook()
+    pinned = {step.name: node.total.everything for step, node in snapshot.root.children.items() if step in history}
+    facts = SourceFacts(Process.host.sources(), _filename(scope.frames))
+    found = [
+        (group, _explained(holding, facts) if group.piles_up else holding) for group, holding in list_tensors(snapshot)
+    ]
+    report = diagnose_scan(found, pinned)
+    report.notes += faults.notes
+    report.title, report.started, report.seconds = name or "all variables", started, time.perf_counter() - began
+    if snapshot.interrupted:
+        report.status = "interrupted"
+    if snapshot.interrupted or snapshot.root.total.partial:
+        why = (
+            "was interrupted"
+            if snapshot.interrupted
+            else f"met its budget ({LIMITS.seconds:.0f} s, and the free memory)"
+        )
+        report.notes.append(f"The scan {why} after {snapshot.objects:,} objects, so its sizes are lower bounds.")
+        if not report.leak:
+            report.leak = None
+    Process.scan_since_run = as_report(identified(report, facts.sources))  # for `%memlens fix`
+    return Process.scan_since_run
+
+
+def _explained(holding: Holding, facts: SourceFacts) -> Holding:
+    """What the latest run saw of this same pile outweighs the source, unless a later cell stores in it too."""
+    store = store_of(holding, facts)
+    later_cells = {label for name, label in facts.sources.cells().items() if name not in Process.earlier_cells}
+    for seen in () if store and store.location.file in later_cells else Process.holdings:
+        is_same = overlap(seen.path, holding.path) and seen.is_graph and seen.kept >= _UNCHANGED * holding.kept
+        if is_same and seen.store and not seen.released and seen.items >= holding.items:
+            return replace(holding, store=seen.store, usage=seen.usage)
+    return replace(holding, store=store)
+
+
+def _take(scope: Scope, faults: Faults) -> Snapshot:
+    with contextlib.closing(ScanProgress(Process.host)) as progress:
+        snapshot = take_snapshot(scope, LIMITS.within(LimitProbe().read().headroom), faults, progress=progress)
+    if snapshot.objects > _LARGE:
+        trim_heap()  # gives the walk's working memory back
+    return snapshot
+
+
+def _value_of(name: str, scope: Scope) -> object:
+    if not isinstance(name, str):
+        raise TypeError('scan takes the name of a variable, as in scan("results"), not its value.')
+    for variables in (*map(frame_variables, scope.frames), scope.namespace):
+        if name in variables:
+            return variables[name]
+    raise ValueError(f"there is no variable named {name!r}. Give a plain name, or none to scan them all.")
+
+
+def _filename(frames: list[FrameType]) -> str:
+    return frames[-1].f_code.co_filename if frames else ""

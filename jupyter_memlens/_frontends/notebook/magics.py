@@ -1,0 +1,172 @@
+"""`%memlens` and `%%memlens`, as IPython lists and explains them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from IPython.core.error import UsageError
+from IPython.core.magic import Magics, cell_magic, line_magic, magics_class
+from IPython.display import Pretty, display
+
+from jupyter_memlens._budget import Budget
+from jupyter_memlens._frontends.api.host import Process
+from jupyter_memlens._frontends.api.kernel import cells, top_in, why_in
+from jupyter_memlens._frontends.api.report import Report
+from jupyter_memlens._frontends.api.reports import compare, last, load
+from jupyter_memlens._frontends.api.scan import scan_scope
+from jupyter_memlens._frontends.notebook.arguments import split_line
+from jupyter_memlens._frontends.notebook.auto import AutoWatcher
+from jupyter_memlens._frontends.notebook.fixing import apply_last_fix
+from jupyter_memlens._frontends.notebook.host import NotebookHost
+from jupyter_memlens._heap.roots import Scope
+from jupyter_memlens._record.metering.meter import Meter
+from jupyter_memlens._units import format_bytes
+
+_COMMANDS = "top [NAME], why EXPR, auto on|off, cells, scan [NAME], fix, last, compare [A B], load FILE, release"
+_WATCHING = """\
+memlens is watching every cell, and will speak up only when it matters. %memlens cells shows memory by cell.
+For every kernel, put these lines in ~/.ipython/profile_default/startup/memlens.ipy:
+    %load_ext jupyter_memlens
+    %memlens auto on"""
+
+
+@magics_class
+class MemlensMagics(Magics):
+    def __init__(self, host: NotebookHost, run_cell: Callable[[str, str], Any]) -> None:
+        super().__init__(host.shell)
+        self._host, self._run_cell = host, run_cell
+        self._watcher: AutoWatcher | None = None
+
+    def close(self) -> None:
+        """The extension is being unloaded."""
+        self._stop_watching()
+        Process.cells = None
+
+    @cell_magic("memlens")  # type: ignore[arg-type]
+    def profile(self, line: str, cell: str) -> Any:
+        """Watch the cell's loop, and say whether memory leaks, what holds it, and what to change.
+
+        Usage::
+
+            %%memlens [-o NAME] [--loop LINE] [--watch EXPR]... [--limit SIZE|off] [--save FILE] [--quiet]
+                      [--peak] [--native]
+
+        -o NAME
+            Bind the report to this variable, also when the cell fails.
+        --loop LINE
+            Follow the loop on this line (%%memlens is line 1). Otherwise it is the outermost loop, the one where
+            memory grew, or the one inside called code such as trainer.fit().
+        --watch EXPR
+            Also try this quantity as the explanation of peaks: --watch "len(sample['boxes'])". May be repeated.
+        --limit SIZE|off
+            Stop the cell before the kernel and its workers hold more than this: 8GB, "8 GiB", 80%. By default it
+            is stopped just short of being killed; "off" lets it run on.
+        --save FILE
+            Write the report to a .json or .html file.
+        --quiet
+            Show nothing.
+        --peak
+            Measure the parts of a training step, and the largest batch that fits. One step is enough.
+        --native
+            Find the C stack behind a leak that no Python object accounts for. It needs memray.
+
+        A verdict needs at least 8 iterations, and 30 are better. See also %memlens?
+        """
+        return self._run_cell(line, cell)
+
+    @line_magic("memlens")  # type: ignore[arg-type]
+    def command(self, line: str) -> None:
+        """Ask what holds this kernel's memory, or bring back and compare reports.
+
+        Usage::
+
+            %memlens top [NAME]      variables by what dropping them would free; with NAME, what is inside it
+            %memlens why EXPR        every path that keeps that object alive, and the statements that free it
+            %memlens auto on|off     watch every cell, and speak up only when it matters
+            %memlens cells           memory by cell since `auto on`
+            %memlens scan [NAME]     tensors that still carry grad history, now, with no recording
+            %memlens fix             apply the last report's edit
+            %memlens last            the latest run, also one whose kernel was killed
+            %memlens compare [A B]   did the fix work? Reports or files; by default the last two runs
+            %memlens load FILE       a saved report
+            %memlens release         drop what IPython itself keeps (Out, _, the last traceback)
+
+        To profile a cell, start it with %%memlens.
+        """
+        try:
+            shown = self._ask_about_kernel(line) or self._carry_out(split_line(line))
+        except (ValueError, LookupError, OSError) as error:
+            raise UsageError(f"%memlens: {error}") from None
+        display(shown)  # as the cell's value, it would take the place of the user's `_`
+
+    def _ask_about_kernel(self, line: str) -> Report | None:
+        """These take an expression, which is not split into words."""
+        namespace = self._host.shell.user_ns
+        command, *rest = line.split(maxsplit=1) or [""]
+        expression = _unquoted("".join(rest))
+        if command == "top":
+            return top_in(namespace, expression or None)
+        if command == "why" and not expression:
+            raise ValueError("why needs the object to ask about, as in `%memlens why model`.")
+        if command == "why":
+            return why_in(namespace, expression)
+        return None
+
+    def _carry_out(self, words: list[str]) -> Any:
+        match words:
+            case ["scan", *name] if len(name) < 2:
+                return scan_scope(Scope(self._host.shell.user_ns, history=self._host.history), next(iter(name), None))
+            case ["last"]:
+                return last()
+            case ["compare", *runs]:
+                return compare(*map(self._report_or_file, runs))
+            case ["load", path]:
+                return load(path)
+            case ["auto", "on"]:
+                return Pretty(self._watch())
+            case ["auto", "off"]:
+                self._stop_watching()
+                return Pretty("memlens is not watching cells.")
+            case ["auto", *_]:
+                state = "on" if self._watcher else "off"
+                raise ValueError(f"auto takes on or off, as in `%memlens auto on`. It is {state} now.")
+            case ["cells"]:
+                return cells()
+            case ["fix"]:
+                return Pretty(apply_last_fix(self._host))
+            case ["release"]:
+                return Pretty(self._release())
+        raise ValueError(f"{' '.join(words)!r} is none of: {_COMMANDS}. To profile a cell, start it with %%memlens.")
+
+    def _watch(self) -> str:
+        self._watcher = self._watcher or AutoWatcher(self._host)
+        Process.cells = self._watcher.report
+        return _WATCHING
+
+    def _stop_watching(self) -> None:
+        watcher, self._watcher = self._watcher, None
+        if watcher:
+            watcher.close()
+
+    def _report_or_file(self, word: str) -> Report | str:
+        if not word.isidentifier():
+            return word
+        value = self._host.shell.user_ns.get(word)
+        if not isinstance(value, Report | str):
+            raise ValueError(f"{word} is not a report. Bind one with `%%memlens -o {word}`, or name a saved file.")
+        return value
+
+    def _release(self) -> str:
+        meter = Meter(Budget())
+        before = meter.settle(for_frees=True)
+        self._host.release()
+        freed = before.in_use - meter.settle(for_frees=True).in_use
+        return f"Dropped Out, _, printed text and the last traceback: {format_bytes(max(0, freed))} came back."
+
+
+def _unquoted(text: str) -> str:
+    """Quotes around it all, and a comment in its place, as the other commands take them."""
+    if text.startswith(("'", '"', "#")):
+        return " ".join(split_line(text))
+    return text

@@ -1,0 +1,46 @@
+"""The statements of `why` in the order in which to run them, and what is said of all that they drop or leave."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from jupyter_memlens._heap.retention.keepers import LOOP_VARIABLE, Keeper
+from jupyter_memlens._heap.retention.roots import LAST_TRACEBACK, Root
+
+_COLLECT = "import gc; gc.collect()"
+
+
+def statements_of(keepers: list[Keeper], roots: Sequence[Root]) -> list[str]:
+    """Entries go before the variables that lead to them. Models and optimizers have cycles, hence the collection."""
+    acting = [keeper for keeper in keepers if keeper.statement]
+    if not acting:
+        return []
+    modules = [keeper.root.name.rpartition(".")[0] for keeper in acting if keeper.root.kind == "module"]
+    statements = [f"import {module}" for module in dict.fromkeys(modules)]
+    names = []
+    for statement in dict.fromkeys(keeper.statement for keeper in acting):
+        if statement.removeprefix("del ").isidentifier():
+            names.append(statement.removeprefix("del "))
+        else:
+            statements += [*_comment_on(statement, acting, roots), statement]
+    if any(LOOP_VARIABLE in statement for statement in statements):
+        names.append(LOOP_VARIABLE)
+    if names:
+        statements.append(f"del {', '.join(names)}")
+    return [*statements, _COLLECT]
+
+
+def _comment_on(statement: str, acting: list[Keeper], roots: Sequence[Root]) -> Iterator[str]:
+    """A comment that lists what else a statement drops. It goes along wherever the statements are pasted."""
+    shown = {keeper.root.name for keeper in acting}
+    others = [root.name for root in roots if root.statement == statement and root.name not in shown and _is_lost(root)]
+    if others:
+        yield f"# The next line also drops {', '.join(others)}."
+    for keeper in acting:
+        if keeper.statement == statement and keeper.root.kind == "figure":
+            yield f"# The next line closes {keeper.root.name}, with all that is drawn in it."
+
+
+def _is_lost(root: Root) -> bool:
+    """Whether it has anything. IPython's `_` is only another name of a result, or an empty string."""
+    return bool(root.values) and (root.name.startswith("Out") or root.name == LAST_TRACEBACK or root.kind == "printed")

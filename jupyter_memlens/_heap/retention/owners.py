@@ -1,0 +1,57 @@
+"""Which roots keep each region alive. A set of roots is an integer, with a bit for each."""
+
+from __future__ import annotations
+
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Mapping
+
+from jupyter_memlens._heap.retention.regions import Regions
+from jupyter_memlens._recording.readings import HOST
+
+
+class Owners:
+    def __init__(self, regions: Regions) -> None:
+        self.regions, self.roots = regions, regions.roots
+        self.outside = 1 << len(self.roots)  # whatever the walk did not come through
+        seeds = dict.fromkeys(regions.held_outside, self.outside)
+        for position, entries in enumerate(regions.entries):
+            for region in entries:
+                seeds[region] = seeds.get(region, 0) | 1 << position
+        self.of_region = spread(regions, seeds)
+
+    def bytes_by_owners(self) -> Counter[tuple[int, str]]:
+        """And by device. Dropping exactly those roots frees these bytes, so no byte is in two entries."""
+        sizes: Counter[tuple[int, str]] = Counter()
+        devices = self.regions.devices
+        for region, (owners, size) in enumerate(zip(self.of_region, self.regions.sizes, strict=True)):
+            sizes[owners, devices.get(region, HOST)] += size
+        return sizes
+
+    def positions(self, owners: int) -> Iterator[int]:
+        """In `roots`."""
+        owners &= ~self.outside
+        while owners:
+            lowest = owners & -owners
+            yield lowest.bit_length() - 1
+            owners ^= lowest
+
+
+def spread(regions: Regions, seeds: Mapping[int, int], enters: Callable[[int], bool] | None = None) -> list[int]:
+    """Gives every region the bits of all that lead to it. Regions are numbered nearly in that order."""
+    labels = [0] * len(regions)
+    distinct: dict[int, int] = {}  # one object for each set, however many regions have it
+    for region, label in seeds.items():
+        labels[region] = label
+    queue, is_queued = deque(range(len(labels))), bytearray([True]) * len(labels)
+    while queue:
+        region = queue.popleft()
+        is_queued[region] = False
+        label = labels[region]
+        for target in regions.successors(region) if label else ():
+            joined = labels[target] | label
+            if joined != labels[target] and (enters is None or enters(target)):
+                labels[target] = distinct.setdefault(joined, joined)
+                if not is_queued[target]:
+                    is_queued[target] = True
+                    queue.append(target)
+    return labels

@@ -1,0 +1,63 @@
+"""The memory that no variable holds, so that the rows of `top` add up to the process."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from jupyter_memlens._heap.retention.regions import Regions
+from jupyter_memlens._platform.probes.devices import read_devices
+from jupyter_memlens._platform.probes.heap import Heap, read_heap
+from jupyter_memlens._platform.probes.process import open_process_probe, without_devices
+from jupyter_memlens._recording.readings import HOST
+from jupyter_memlens._report.model import Part
+
+_TYPICAL_OBJECT = 64  # bytes
+
+
+@dataclass(frozen=True)
+class Totals:
+    resident: int  # private and shared: mapped files are the OS's to take back
+    heap: Heap | None
+    small_objects: int
+    devices: Mapping[str, tuple[int, int]]  # allocated and reserved
+
+
+def read_totals() -> Totals:
+    memory = open_process_probe().read()
+    found = read_devices()
+    memory, devices = (
+        without_devices(memory, found),
+        {name: (each.allocated, each.reserved) for name, each in found.items()},
+    )
+    return Totals(memory.private + memory.shared, read_heap(), sys.getallocatedblocks(), devices)
+
+
+def unlisted(held: Mapping[str, int], listed: Mapping[str, int], name: str) -> list[Part]:
+    """`held` is all that was found on each device, and `listed` what has a row."""
+    rest = {device: size - listed.get(device, 0) for device, size in held.items()}
+    return [Part(name, size, device=device) for device, size in rest.items() if size > 0]
+
+
+def remainder(totals: Totals, held: Mapping[str, int], regions: Regions) -> list[Part]:
+    parts = list(_on_host(totals, max(0, totals.resident - held.get(HOST, 0)), regions))
+    for device, (allocated, reserved) in totals.devices.items():
+        parts += [
+            Part("libraries", allocated - held.get(device, 0), "tensors that no variable leads to", device),
+            Part("free but not returned", reserved - allocated, "`torch.cuda.empty_cache()` gives it back", device),
+        ]
+    return [part for part in parts if part.kept_bytes > 0]
+
+
+def _on_host(totals: Totals, rest: int, regions: Regions) -> Iterator[Part]:
+    """malloc's figures are of addresses, which need not be resident, so each is held to what is left."""
+    if totals.heap is None:
+        yield Part("libraries, C heap and free memory", rest, "they cannot be told apart on this system")
+        return
+    objects = min(rest, _TYPICAL_OBJECT * max(0, totals.small_objects - regions.small_objects))
+    in_c = min(rest - objects, max(0, totals.heap.in_use - regions.in_malloc))
+    free = min(rest - objects - in_c, totals.heap.free)
+    yield Part("libraries", rest - in_c - free, "Python, imported modules, and allocators of their own")
+    yield Part("C heap", in_c, "in use by C code, and by libraries' large objects")
+    yield Part("free but not returned", free, "malloc will use it again")

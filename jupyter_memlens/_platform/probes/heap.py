@@ -1,0 +1,64 @@
+"""The C heap: what is alive in it, as opposed to what the process has resident."""
+
+from __future__ import annotations
+
+import ctypes
+import mmap
+import platform
+import sys
+from functools import cache
+from typing import NamedTuple
+
+from jupyter_memlens._platform.probes.allocators import serving_allocator
+from jupyter_memlens._platform.probes.procfs import linux_readers
+
+_PAGES_A_CALL = 65536
+
+
+class Heap(NamedTuple):
+    in_use: int
+    free: int
+
+
+def read_heap() -> Heap | None:
+    """None where the figure would miss memory that matters. It takes 100 ms on a badly fragmented glibc heap."""
+    if not linux_readers() or _torch_has_own_heap():
+        return None
+    allocator = serving_allocator()
+    return Heap(*allocator.read()) if allocator else None
+
+
+def trim_heap() -> None:
+    """Hand free heap pages back to the OS."""
+    if linux_readers() and (allocator := serving_allocator()):
+        allocator.trim()
+
+
+def untouched_bytes(address: int, size: int) -> int:
+    """How much of a buffer is not resident, such as the pages of `np.empty` that nobody has written."""
+    if not linux_readers():
+        return 0
+    first, end = -(-address // mmap.PAGESIZE), (address + size) // mmap.PAGESIZE
+    absent = 0
+    for page in range(first, end, _PAGES_A_CALL):
+        residency = _residency(page, min(_PAGES_A_CALL, end - page))
+        if residency is None:
+            return 0
+        absent += residency.count(0)
+    return absent * mmap.PAGESIZE
+
+
+def _residency(first_page: int, pages: int) -> bytearray | None:
+    vector = bytearray(pages)  # a ctypes array would leave a class behind for each length
+    start, length = ctypes.c_void_p(first_page * mmap.PAGESIZE), ctypes.c_size_t(pages * mmap.PAGESIZE)
+    return None if _libc().mincore(start, length, ctypes.byref(ctypes.c_char.from_buffer(vector))) else vector
+
+
+def _torch_has_own_heap() -> bool:
+    """On Arm, torch takes CPU tensors from a mimalloc of its own."""
+    return "torch" in sys.modules and platform.machine() == "aarch64"
+
+
+@cache
+def _libc() -> ctypes.CDLL:
+    return ctypes.PyDLL(None)

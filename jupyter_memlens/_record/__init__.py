@@ -1,0 +1,1 @@
+"""The life of one run: start, sample, stop at the limit, finish."""

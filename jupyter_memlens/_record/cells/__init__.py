@@ -1,0 +1,1 @@
+"""Watching every cell of a notebook, for `%memlens auto`."""

@@ -1,0 +1,125 @@
+"""What successive looks at the heap have found growing."""
+
+from __future__ import annotations
+
+import sys
+from dataclasses import dataclass, replace
+
+from jupyter_memlens._diagnose.growth import pace_of
+from jupyter_memlens._heap.difference import find_growth
+from jupyter_memlens._heap.roots import Reach
+from jupyter_memlens._heap.snapshot import Snapshot
+from jupyter_memlens._heap.suspects import Suspects
+from jupyter_memlens._platform.runtime.objects import instance_variables
+from jupyter_memlens._recording import thresholds
+from jupyter_memlens._recording.holdings import Holding, Progress
+from jupyter_memlens._recording.paths import ITERATOR, Path
+from jupyter_memlens._recording.readings import Reading
+from jupyter_memlens._source.ownership import is_users_module
+
+_Key = tuple[Path, bool]
+
+
+@dataclass(frozen=True)
+class Look:
+    snapshot: Snapshot
+    count: int
+    reading: Reading
+    reach: Reach
+    has_locals: bool
+
+    def covers(self, path: Path) -> bool:
+        if path[0].kind == "unowned":
+            return path[0].name in self.reach.unowned_types
+        if _is_far(path):
+            return bool(self.reach.libraries)
+        return self.has_locals or path[0].kind != "local"
+
+
+class GrowthHistory:
+    """A wide look also has the variables of libraries, and the unowned objects, that a survey has pointed to."""
+
+    def __init__(self, first: Look) -> None:
+        self.first = first
+        self.first_wide: Look | None = None
+        self.net_growth = 0  # of all the variables together
+        self.holdings: dict[_Key, Holding] = {}  # replaced, never changed, since the sampler's thread reads it
+        self.at_highest: dict[_Key, Holding] = {}
+        self._sizes: dict[_Key, list[tuple[int, int]]] = {}  # iterations and bytes
+
+    def suspects(self) -> Suspects:
+        return {holding.path: holding.container for holding in self.holdings.values() if holding.is_owned}
+
+    def new_and_sampled(self, look: Look) -> Suspects:
+        """Holders that a look is the first to see growing, and that it has therefore followed only in part."""
+        known, found = self.suspects(), (holding for holding, _ in self._grown_since(self.first, look).values())
+        sampled = (each for each in found if each.is_owned and not (each.exact or each.is_graph))
+        return {each.path: each.container for each in sampled if each.path not in known}
+
+    def unowned_types(self) -> frozenset[str]:
+        return frozenset(holding.path[0].name for holding in self.holdings.values() if not holding.is_owned)
+
+    def has_unmeasured_graph(self) -> bool:
+        """One that grows and is too large to walk whole. It explains any growth, and more looks would add nothing."""
+        return any(each.is_graph and each.spans_passes and not each.exact for each in self.holdings.values())
+
+    def explained(self) -> float:
+        """Bytes an iteration."""
+        growing = [each for each in self.holdings.values() if each.is_owned and not each.has_stopped]
+        if not self.first_wide:  # a container that only a temporary leads to may be a library's
+            growing = [each for each in growing if not (each.temporary and each.new_items > 0)]
+        return sum(each.rate for each in growing)
+
+    def update(self, look: Look) -> None:
+        self.net_growth = _in_variables(look) - _in_variables(self.first)
+        found = {} if look.snapshot.sampled else self._grown_since(self.first_wide, look)
+        found |= {key: pair for key, pair in self._grown_since(self.first, look).items() if not _is_far(key[0])}
+        stopped = {
+            key: replace(holding, progress=replace(holding.progress, pace=0))
+            for key, holding in self.holdings.items()
+            if key not in found and look.covers(holding.path)
+        }
+        # Unowned tensors claim what the graphs have saved, so a look that has them cannot size a variable's graphs.
+        unchanged = {key: each for key, each in self.holdings.items() if each.is_owned and each.is_graph}
+        unchanged = unchanged if look.reach.unowned_types else {}
+        noted = {key: self._noted(*pair, look.count) for key, pair in found.items() if key not in unchanged}
+        self.holdings = self.holdings | stopped | noted | unchanged
+
+    def update_unowned(self, look: Look) -> None:
+        """Replaces the unowned holdings by those of a look that was taken after a collection."""
+        found = self._grown_since(self.first_wide, look)
+        survivors = {key: self._noted(*pair, look.count) for key, pair in found.items() if not pair[0].is_owned}
+        self.holdings = {key: each for key, each in self.holdings.items() if each.is_owned} | survivors
+
+    def _grown_since(self, first: Look | None, look: Look) -> dict[_Key, tuple[Holding, int]]:
+        if first is None:
+            return {}
+        holdings = find_growth(first.snapshot, look.snapshot, self.suspects())
+        wanted = (each for each in holdings if each.is_graph or each.grown >= thresholds.SMALLEST_HOLDING)
+        return {each.key: (each, first.count) for each in wanted}
+
+    def _noted(self, holding: Holding, since: int, count: int) -> Holding:
+        sizes = self._sizes.setdefault(holding.key, [(since, holding.kept - holding.grown)])
+        sizes.append((count, holding.kept))
+        earlier = self.holdings.get(holding.key)
+        rate = holding.grown / max(1, count - since)
+        top_rate = max(rate, earlier.progress.top_rate if earlier else 0)
+        holding = replace(holding, progress=Progress(rate, top_rate, count, pace_of(sizes, rate, top_rate)))
+        if earlier:
+            spans_passes = holding.spans_passes or (earlier.spans_passes and not holding.exact)
+            holding = replace(holding, container=earlier.container, spans_passes=spans_passes)
+        if holding.kept >= self.at_highest.get(holding.key, holding).kept:
+            self.at_highest = self.at_highest | {holding.key: holding}
+        return holding
+
+
+def _in_variables(look: Look) -> int:
+    roots = look.snapshot.root.children.items()
+    return sum(node.total.everything for step, node in roots if not step.name.startswith(ITERATOR))
+
+
+def _is_far(path: Path) -> bool:
+    """Beyond the user's own variables."""
+    root = path[0]
+    is_librarys = root.kind == "module" and not is_users_module(instance_variables(sys.modules.get(root.name)))
+    return is_librarys or root.kind == "unowned"

@@ -1,0 +1,131 @@
+"""The evidence about one loop, and the questions that decide what to buy next."""
+
+from __future__ import annotations
+
+import math
+from types import FrameType
+
+from jupyter_memlens._diagnose.growth import (
+    after_warm_up,
+    is_alarming,
+    is_growing,
+    overestimate,
+    rise,
+    unexplained_part,
+)
+from jupyter_memlens._heap.listing import list_tensors
+from jupyter_memlens._heap.roots import USERS_ONLY, Reach
+from jupyter_memlens._heap.snapshot import Limits
+from jupyter_memlens._heap.suspects import Suspects
+from jupyter_memlens._loops.loop import Loop
+from jupyter_memlens._record.investigation.history import GrowthHistory, Look
+from jupyter_memlens._record.investigation.inspector import SHALLOW, Instruments
+from jupyter_memlens._record.metering.loop_meter import LoopReadings
+from jupyter_memlens._recording import thresholds
+from jupyter_memlens._recording.holdings import Holding
+from jupyter_memlens._recording.paths import Path
+from jupyter_memlens._recording.readings import Reading
+from jupyter_memlens._recording.traces import Trace
+
+_MOST_WATCHED = 4  # holders in one trace
+_LONGEST_WARM_UP = 16  # iterations
+_WORTH_A_TRACE = 0.02  # a holder's share of the growth
+
+
+class Investigation:
+    """It begins with a first look at the variables. `phases` has the steps that add to it."""
+
+    def __init__(self, loop: Loop, readings: LoopReadings, instruments: Instruments, frame: FrameType) -> None:
+        self.loop, self.readings, self.instruments = loop, readings, instruments
+        self.traces: list[Trace] = []
+        self.carriers: list[Holding] = []  # single tensors with history that outlive an iteration
+        self.reach = USERS_ONLY
+        self.has_surveyed = self.has_searched = self.has_traced_unexplained = False
+        self.traced_paths: set[Path] = set()
+        self.closed_at: int | None = None
+        self.closing_seconds = 0.0
+        self.history = GrowthHistory(self._take_look(frame, SHALLOW, USERS_ONLY, {}))
+        self.latest = self.history.first.count, self.history.first.reading
+
+    @property
+    def holdings(self) -> list[Holding]:
+        return list(self.history.holdings.values())
+
+    @property
+    def keeps_graphs(self) -> bool:
+        return any(each.is_graph and not (each.temporary or each.has_stopped) for each in self.holdings)
+
+    def look(self, frame: FrameType | None, limits: Limits, reach: Reach) -> Look:
+        look = self._take_look(frame, limits, reach, self.history.suspects())
+        self.latest = look.count, look.reading
+        return look
+
+    def last_look(self, frame: FrameType | None, limits: Limits, reach: Reach) -> Look:
+        """No later one will correct the size of a holder that is found only now."""
+        look = self.look(frame, limits, reach)
+        late = self.history.new_and_sampled(look)
+        return self._take_look(frame, limits, reach, {**self.history.suspects(), **late}) if late else look
+
+    def _take_look(self, frame: FrameType | None, limits: Limits, reach: Reach, last: Suspects) -> Look:
+        inspector = self.instruments.inspector
+        snapshot = inspector.snapshot(inspector.scope(self.loop, frame), limits, reach, last)
+        lasting = (each for _, each in list_tensors(snapshot) if each.path[0] not in snapshot.temporaries)
+        self.carriers = [each for each in lasting if not each.new_items]
+        return Look(snapshot, self.loop.count, self.readings.latest, reach, has_locals=frame is not None)
+
+    def since_first_look(self, reading: Reading | None = None) -> int:
+        return rise(self.history.first.reading, reading or self.readings.latest)
+
+    def since_latest_look(self) -> tuple[int, int]:
+        """Iterations and bytes."""
+        count, reading = self.latest
+        return self.loop.count - count, self.since_first_look() - self.since_first_look(reading)
+
+    def rate(self) -> float:
+        return self.since_first_look() / max(1, self.loop.count - self.history.first.count)
+
+    def _would_matter(self, rate: float) -> bool:
+        """Evidence has to be in hand before the verdict needs it, so half of an alarming growth is enough."""
+        length = max(self.loop.total or 0, thresholds.HORIZON * self.loop.count)
+        return is_alarming(2 * rate * length, 0)
+
+    def is_growing(self) -> bool:
+        if self.since_first_look() < thresholds.MIN_GROWTH_TO_INSPECT or not self._would_matter(self.rate()):
+            return False
+        return is_growing(after_warm_up(self.readings.rows))
+
+    def is_unexplained(self) -> bool:
+        """Explaining that takes a search of the whole heap, so warm-up has to be ruled out first."""
+        first, explained = self.history.first, self.history.explained()
+        iterations = max(1, self.loop.count - first.count)
+        explained += min(2 * explained, overestimate(first.reading, self.readings.latest) / iterations)
+        missing = unexplained_part(self.rate(), self.rate() - explained)
+        if not self._would_matter(missing) or self.history.has_unmeasured_graph():
+            return False
+        if self.has_surveyed:  # a search disturbs the readings, and was begun for growth
+            return True
+        so_far = missing * iterations
+        is_past_warm_up = self.loop.count >= min(_LONGEST_WARM_UP, (self.loop.total or math.inf) / 8)
+        least = thresholds.UNHELD_FLOOR / 2 if is_past_warm_up else thresholds.ALARM
+        return so_far >= least and self.is_growing()
+
+    def has_something_to_explain(self) -> bool:
+        if self.since_first_look() > thresholds.NOTABLE / (2 if self.loop.is_primary else 1):
+            return True
+        return any(each.is_graph or each.grown > thresholds.NOISE for each in self.holdings if not each.temporary)
+
+    def untraced_suspects(self) -> list[Holding]:
+        """The holdings whose storing line is worth knowing, the largest first."""
+        rate = self.rate()
+        smallest = _WORTH_A_TRACE * rate if self.is_growing() else math.inf
+        if self.instruments.meter.misses_reuse and self.history.net_growth > thresholds.NOISE:
+            smallest = min(smallest, _WORTH_A_TRACE * self.history.net_growth / self.loop.count)
+
+        def is_suspect(holding: Holding) -> bool:
+            if not holding.is_owned or holding.has_stopped or holding.path in self.traced_paths:
+                return False
+            may_own_it_all = holding.unsized and holding.new_items > 0  # its objects own C memory
+            is_large = (rate if may_own_it_all else holding.rate) > smallest
+            return holding.is_graph or (is_large and not holding.temporary)
+
+        return sorted(filter(is_suspect, self.holdings), key=lambda holding: -holding.rate)[:_MOST_WATCHED]

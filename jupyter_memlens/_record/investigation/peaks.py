@@ -1,0 +1,67 @@
+"""Noting how high each iteration peaks, and what it was working on."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Mapping
+from types import CodeType, FrameType
+from typing import Any
+
+from jupyter_memlens._loops.loop import Loop
+from jupyter_memlens._loops.tracker import Subscriber
+from jupyter_memlens._platform.runtime.frames import frame_variables
+from jupyter_memlens._platform.runtime.objects import class_name
+from jupyter_memlens._record.investigation.variables import describe_iteration, measure
+from jupyter_memlens._record.metering.loop_meter import LoopMeter
+from jupyter_memlens._record.metering.meter import Meter
+from jupyter_memlens._record.metering.peaks import PeakLog
+from jupyter_memlens._recording.run import Peak
+
+_SLOW_LOOP_SECONDS = 0.02  # a library has many small loops, and describing an iteration costs more than they do
+
+
+class PeakRecorder(Subscriber):
+    """`watches` are the expressions of --watch, by their text."""
+
+    activity = "describing an iteration"
+
+    def __init__(self, meter: Meter, loop_meter: LoopMeter, watches: Mapping[str, CodeType]) -> None:
+        self._meter, self._loop_meter, self._watches = meter, loop_meter, watches
+        self._watch_errors: dict[str, str | None] = {}
+        self.logs: dict[Loop, PeakLog] = {}
+
+    def on_enter(self, loop: Loop) -> None:
+        self.logs.setdefault(loop, PeakLog())
+        if self._watches:
+            self._loop_meter.read_densely(loop)
+
+    def on_tick(self, loop: Loop, frame: FrameType | None, *, is_last: bool) -> None:
+        readings, log = self._loop_meter.readings[loop], self.logs[loop]
+        if frame is None or readings.just_read is None or loop.is_timed:
+            return
+        window, is_one_iteration = readings.just_read
+        rise, is_slow_enough = window.rise(), loop.is_primary or readings.seconds > _SLOW_LOOP_SECONDS
+        if not is_one_iteration:  # which iteration it was is unknown, so look closer from now on
+            kept = self._meter.gauges.resident - window.start.resident
+            if rise.size - kept > log.spike_level:
+                self._loop_meter.read_densely(loop)
+        elif log.wants(rise.size, is_minor=not loop.is_primary) and is_slow_enough:
+            variables = ChainMap(frame_variables(frame), frame.f_globals)
+            quantities, sample = describe_iteration(loop.site, variables)
+            watched = self._evaluate_watches(variables)
+            log.add(Peak(loop.count - 1, *rise, quantities | watched, frozenset(watched), sample, window.stack))
+
+    def _evaluate_watches(self, variables: Mapping[str, Any]) -> dict[str, float]:
+        quantities: dict[str, float] = {}
+        for text, code in self._watches.items():
+            try:
+                found = measure(text, eval(code, dict(variables)))
+            except Exception as error:  # the user's expression has failed
+                self._watch_errors.setdefault(text, f"it raised {class_name(type(error))}")
+            else:
+                quantities |= found
+                self._watch_errors[text] = None if found else "its value has no number, length or shape"
+        return quantities
+
+    def notes(self) -> list[str]:
+        return [f"--watch {text} gave nothing to use ({why})." for text, why in list(self._watch_errors.items()) if why]

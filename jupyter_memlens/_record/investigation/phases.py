@@ -1,0 +1,224 @@
+"""The phases of an investigation. Each buys evidence at a tick, and names the phase for the next.
+
+    baseline -> watch -> (search) -> (trace) -> watch -> ... -> close
+
+A healthy loop gets the baseline and one more glance. Growth earns further looks, a search of the libraries where the
+variables do not explain it, and a traced iteration or two.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from types import FrameType
+
+from jupyter_memlens._diagnose.growth import after_warm_up
+from jupyter_memlens._heap.roots import USERS_ONLY, Reach
+from jupyter_memlens._heap.snapshot import Limits
+from jupyter_memlens._heap.survey import Survey
+from jupyter_memlens._loops.loop import Loop
+from jupyter_memlens._platform.runtime import debug
+from jupyter_memlens._record.investigation.inspector import SHALLOW, Instruments
+from jupyter_memlens._record.investigation.investigation import Investigation
+from jupyter_memlens._record.investigation.line_tracer import LineTracer, Questions
+from jupyter_memlens._record.metering.loop_meter import LoopReadings
+from jupyter_memlens._recording import thresholds
+from jupyter_memlens._recording.holdings import Holding
+from jupyter_memlens._recording.paths import Path
+from jupyter_memlens._units import KB
+
+_BETWEEN_LOOKS = 3  # iterations
+_BETWEEN_WIDE_LOOKS = 2
+_BLIND_STRETCH = 0.25  # of the iterations so far
+_PATIENCE_SECONDS = 10  # after which a long loop gets its second glance although nothing stirs
+_UNSUSPECTED = 60_000  # objects; the first look was a sample, so more of them could not be compared with it
+_WIDE = Limits(seconds=1.5, objects=2_000_000, unsuspected=_UNSUSPECTED)
+_SHORT_TRACE_SECONDS = 0.03  # for a timed loop, of which that is many iterations
+_TRACES = 2
+_MOST_TRACED = 300
+
+
+class Phase:
+    def __init__(self, investigation: Investigation) -> None:
+        self.investigation = investigation
+
+    def end_iteration(self) -> None:
+        pass
+
+    def advance(self, frame: FrameType) -> Phase:
+        return self
+
+    def finish(self) -> Phase:
+        """The loop is being left. It may be entered again."""
+        return self
+
+    def _working(self, activity: str) -> contextlib.AbstractContextManager[None]:
+        instruments, loop = self.investigation.instruments, self.investigation.loop
+        return instruments.inspector.working(instruments.budget.explaining, f"{activity} after iteration {loop.count}")
+
+
+def baseline(loop: Loop, readings: LoopReadings, instruments: Instruments, frame: FrameType) -> Phase:
+    with instruments.inspector.working(instruments.budget.glances, f"first look at the {loop}"):
+        return Watch(Investigation(loop, readings, instruments, frame))
+
+
+class Watch(Phase):
+    """Glances at the user's variables, each time that the growth has doubled."""
+
+    def advance(self, frame: FrameType) -> Phase:
+        investigation = self.investigation
+        if not self._is_look_due():
+            return self
+        survey = None
+        with self._working("glance"):
+            investigation.history.update(investigation.look(frame, SHALLOW, USERS_ONLY))
+            if not investigation.has_surveyed and investigation.is_unexplained():
+                survey, investigation.has_surveyed = investigation.instruments.inspector.survey(), True
+        return Search(investigation, survey) if survey else Tracing.begin(investigation, frame)
+
+    def _is_look_due(self) -> bool:
+        investigation = self.investigation
+        iterations, grown = investigation.since_latest_look()
+        if iterations < _BETWEEN_LOOKS and not (iterations and is_hurried(investigation.loop, grown / iterations)):
+            return False
+        if investigation.loop.is_in_library and not investigation.history.first.snapshot.meets_users_code:
+            # With no hook or callback of the user's in it, only growth that would matter is of interest.
+            if grown < thresholds.UNHELD_FLOOR or not investigation.is_growing():
+                return False
+        elif self._may_be_growing_unseen(iterations, grown):
+            return True
+        elif investigation.latest[0] == investigation.history.first.count:
+            has_waited = investigation.readings.seconds > _PATIENCE_SECONDS
+            return has_waited or grown > thresholds.MIN_GROWTH_TO_INSPECT or not investigation.loop.is_long
+        least = thresholds.MOVED if investigation.loop.is_in_library else thresholds.NOISE
+        has_doubled = grown > max(least, investigation.since_first_look() - grown)
+        is_affordable = investigation.instruments.budget.explaining.has_credit()
+        return has_doubled and is_affordable and not investigation.history.has_unmeasured_graph()
+
+    def _may_be_growing_unseen(self, iterations: int, grown: int) -> bool:
+        """Without malloc's figures, a pile in memory that was freed earlier moves no reading. Looks go by the count."""
+        loop, instruments = self.investigation.loop, self.investigation.instruments
+        if instruments.meter.sees_heap or not loop.is_primary or grown > thresholds.NOISE:
+            return False
+        return iterations >= _BLIND_STRETCH * loop.count and instruments.budget.explaining.has_credit()
+
+
+def is_hurried(loop: Loop, rate: float) -> bool:
+    """It grows fast, and will end before looks at the usual spacing have led to a trace."""
+    is_short = loop.total is not None and loop.total < thresholds.MIN_ITERATIONS + _BETWEEN_LOOKS
+    return rate > (thresholds.MOVED if is_short else thresholds.ALARM)
+
+
+class Search(Phase):
+    """A second survey tells where else to look, and two looks there tell what grows."""
+
+    def __init__(self, investigation: Investigation, survey: Survey) -> None:
+        super().__init__(investigation)
+        self._survey: Survey | None = survey
+
+    def advance(self, frame: FrameType) -> Phase:
+        investigation = self.investigation
+        iterations, grown = investigation.since_latest_look()
+        if iterations < _BETWEEN_WIDE_LOOKS or grown <= investigation.rate() / 2:
+            return self
+        with self._working("search of the heap"):
+            if self._survey:
+                self._take_first_wide_look(frame)
+                investigation.has_searched = investigation.reach == USERS_ONLY
+            else:
+                investigation.history.update(investigation.look(frame, _WIDE, investigation.reach))
+                investigation.has_searched = True
+        return Tracing.begin(investigation, frame) if investigation.has_searched else self
+
+    def _take_first_wide_look(self, frame: FrameType) -> None:
+        investigation, inspector = self.investigation, self.investigation.instruments.inspector
+        survey, self._survey = self._survey, None
+        assert survey
+        scope = inspector.scope(investigation.loop, frame)
+        investigation.reach = inspector.reach_since(survey, scope, investigation.rate() / 10)
+        investigation.history.first_wide = investigation.look(frame, _WIDE, investigation.reach)
+
+
+class Tracing(Phase):
+    """Line by line, until each holder has been seen gaining: growth may come on every Nth iteration only."""
+
+    def __init__(self, investigation: Investigation, questions: Questions) -> None:
+        super().__init__(investigation)
+        self._questions = questions
+        self._tracer = LineTracer(questions, investigation.loop, investigation.instruments)
+        self._traced = self._kept = 0
+        self._is_in_iteration = False
+
+    @classmethod
+    def begin(cls, investigation: Investigation, frame: FrameType) -> Phase:
+        """Or goes back to watching, where there is nothing to ask."""
+        suspects = investigation.untraced_suspects()
+        is_unexplained = not investigation.has_traced_unexplained and investigation.is_unexplained()
+        if not (suspects or is_unexplained):
+            return Watch(investigation)
+        investigation.traced_paths.update(each.path for each in suspects)
+        investigation.has_traced_unexplained |= is_unexplained
+        return cls(investigation, _questions(investigation, suspects, is_unexplained)).advance(frame)
+
+    def advance(self, frame: FrameType) -> Phase:
+        stored = self._stored_paths()
+        is_answered = self._kept >= _TRACES and all(each.path in stored for each in self._questions.holdings)
+        if is_answered or self._tracer.is_spent or self._traced >= _MOST_TRACED:
+            return self.finish()
+        self._is_in_iteration = True
+        return self if self._tracer.begin_iteration(frame) else self.finish()
+
+    def end_iteration(self) -> None:
+        """Keeps the iterations in which something happened."""
+        if not self._is_in_iteration:
+            return
+        self._is_in_iteration = False
+        trace = self._tracer.end_iteration()
+        self._traced += 1
+        has_grown = sum(change.size for change in trace.changes) > self.investigation.rate() / 2
+        stored = {*trace.stores, *trace.gains} & {each.path for each in self._questions.holdings}
+        is_news = bool(stored - self._stored_paths())
+        if is_news or (self._kept < _TRACES and (stored or has_grown)):
+            self.investigation.traces.append(trace)
+            self._kept += 1
+
+    def finish(self) -> Phase:
+        self._is_in_iteration = False
+        self._tracer.give_up()
+        self.investigation.instruments.budget.explaining.charge(self._tracer.spent)
+        debug.log(f"traced {self._traced} iterations, and kept {self._kept}: {1000 * self._tracer.spent:.1f} ms")
+        return Watch(self.investigation)
+
+    def _stored_paths(self) -> set[Path]:
+        return {path for trace in self.investigation.traces for path in (*trace.stores, *trace.gains)}
+
+
+def _questions(investigation: Investigation, suspects: list[Holding], is_unexplained: bool) -> Questions:
+    rows, budget = after_warm_up(investigation.readings.rows), investigation.instruments.budget
+    first, last = rows[0].reading, rows[-1].reading
+    seconds = min(max(0.3, budget.explaining.left()), 0.5 + 0.02 * investigation.readings.seconds)
+    return Questions(
+        holdings=suspects,
+        carriers=investigation.carriers if any(each.is_graph for each in suspects) else [],
+        unowned_types=investigation.reach.unowned_types if investigation.history.unowned_types() else frozenset(),
+        by_heap=2 * (last.heap - first.heap) >= last.occupied - first.occupied,
+        sizes_objects=is_unexplained,
+        smallest=max(8 * KB, int(investigation.rate() / 10)),
+        seconds=_SHORT_TRACE_SECONDS if investigation.loop.is_timed else seconds,
+    )
+
+
+def close(investigation: Investigation, frame: FrameType | None) -> None:
+    """A thorough look as the loop ends. With its frame, the variables of its function are still there."""
+    loop, instruments = investigation.loop, investigation.instruments
+    if investigation.closed_at == loop.count:
+        return
+    limits = Limits(seconds=min(30.0, max(1.5, 0.06 * investigation.readings.seconds)), unsuspected=_UNSUSPECTED)
+    # Once they are known, unowned objects wait for the look after the collection.
+    owned = Reach(investigation.reach.libraries)
+    reach = owned if investigation.has_searched else investigation.reach
+    with instruments.inspector.working(instruments.budget.explaining, f"thorough look after iteration {loop.count}"):
+        investigation.history.update(investigation.last_look(frame, limits, reach))
+        if reach.unowned_types and investigation.keeps_graphs:
+            investigation.history.update(investigation.last_look(frame, limits, owned))
+    investigation.has_searched |= investigation.history.first_wide is not None
+    investigation.closed_at, investigation.closing_seconds = loop.count, instruments.budget.explaining.last_cost

@@ -1,0 +1,61 @@
+"""The highest readings over a stretch of the run: an iteration, or a line."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import NamedTuple
+
+from jupyter_memlens._recording.readings import HOST
+from jupyter_memlens._recording.traces import CodeLine
+
+
+class Gauges(NamedTuple):
+    """The quick readings. A high-water mark that has just moved is given the same way, with 0 for the rest."""
+
+    resident: int = 0
+    heap: int = 0  # 0 where malloc's tally was not read
+    devices: Mapping[str, int] = MappingProxyType({})  # allocated
+
+
+class Rise(NamedTuple):
+    size: int
+    exact: bool  # a high-water mark shows it, which misses nothing between samples
+    device: str
+
+
+class Window:
+    __slots__ = "_exact", "devices", "heap", "resident", "stack", "start"
+
+    def __init__(self, start: Gauges) -> None:
+        self.start = start
+        self.resident, self.heap, self.devices = start.resident, start.heap, dict(start.devices)
+        self._exact: set[str] = set()
+        self.stack: tuple[CodeLine, ...] = ()  # the user's frames at the highest reading
+
+    def note(self, gauges: Gauges) -> None:
+        self.resident, self.heap = max(self.resident, gauges.resident), max(self.heap, gauges.heap)
+        for name, level in gauges.devices.items():
+            self.devices[name] = max(level, self.devices.get(name, 0))
+
+    def note_records(self, marks: Gauges) -> None:
+        if marks.resident >= self.resident:
+            self._exact.add(HOST)
+        self._exact.update(name for name, level in marks.devices.items() if level >= self.devices.get(name, 0))
+        self.note(marks)
+
+    def rise(self) -> Rise:
+        """On the device where it is largest."""
+        size, device = _largest_rise(self.start, Gauges(self.resident, self.heap, self.devices))
+        return Rise(size, device in self._exact, device)
+
+    def rise_at(self, now: Gauges) -> int:
+        return _largest_rise(self.start, now)[0]
+
+
+def _largest_rise(start: Gauges, end: Gauges) -> tuple[int, str]:
+    """The heap counts too, since memory that malloc had kept is taken again without any rise in resident pages."""
+    in_heap = end.heap - start.heap if start.heap and end.heap else 0
+    rises = [(max(end.resident - start.resident, in_heap), HOST)]
+    rises += [(end.devices.get(name, 0) - level, name) for name, level in start.devices.items()]
+    return max(rises, key=lambda pair: pair[0])

@@ -1,0 +1,175 @@
+"""Measuring the parts of a training step: with --peak, and where torch has run out of memory."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from itertools import dropwhile
+from types import FrameType
+
+from jupyter_memlens._loops.loop import Loop
+from jupyter_memlens._platform.runtime.collector import collector_paused
+from jupyter_memlens._platform.runtime.frames import calling_frame, frames_from, frames_of
+from jupyter_memlens._platform.runtime.main_thread import run_in_main
+from jupyter_memlens._platform.runtime.out_of_memory import refusal_in
+from jupyter_memlens._platform.runtime.tensors import plain_tensors, tensor_class
+from jupyter_memlens._platform.runtime.training import phase_of
+from jupyter_memlens._record.guard import MemoryLimitExceeded
+from jupyter_memlens._record.plugins import RecorderPlugin, Run
+from jupyter_memlens._recording.readings import HOST
+from jupyter_memlens._recording.run import Evidence
+from jupyter_memlens._recording.steps import Refusal, Shortage, StepMoment, StepParts
+from jupyter_memlens._report.model import Phase
+from jupyter_memlens._step.capture.failure import FailedStep
+from jupyter_memlens._step.capture.parts import PassAnalysis
+from jupyter_memlens._step.capture.shortage import identities, measure_shortage, with_card_named
+from jupyter_memlens._step.capture.steps import Steps
+from jupyter_memlens._step.capture.watcher import ACTIVITY, StepWatcher
+
+_MOST_RESTARTS = 4
+_NO_EVENTS = "--peak measured no step, since a debugger or coverage tracer is installed and was left alone."
+_NO_STEP = "--peak found no step to measure: this thread called neither a torch module with parameters nor backward."
+_HIDDEN_PEAK = (
+    "Reentrant checkpoints hide what they recompute, and the step stayed below an earlier peak, so the largest batch "
+    "is unknown. Call torch.cuda.reset_peak_memory_stats() before the step, or pass use_reentrant=False."
+)
+_MISSED_TRAINING = (
+    "Training began after many forward passes without it, and --peak has measured only those. "
+    "Give the training a cell of its own."
+)
+
+
+class StepAnatomy(RecorderPlugin):
+    activity = ACTIVITY
+
+    def __init__(self, run: Run) -> None:
+        super().__init__(run)
+        self._steps = Steps()
+        self._watcher = StepWatcher(self._steps, run.instruments, run.setting.namespace)
+        self._variables_before = identities(run.setting.namespace)
+        self._loops_in_models: set[Loop] = set()
+        self._restarts = 0
+        self._parts: list[StepParts] = []
+        self._shortage: Shortage | None = None
+
+    def start(self) -> None:
+        if self._run.options.peak and not self._watcher.start():
+            self._run.instruments.faults.note(_NO_EVENTS)
+
+    def sample(self) -> None:
+        if self._watcher.is_watching:
+            run_in_main(self._resume)
+
+    def _resume(self, frame: FrameType) -> None:
+        with self._run.instruments.faults.noted(ACTIVITY):
+            self._watcher.resume()
+
+    @property
+    def _is_paused(self) -> bool:
+        """It has seen forward passes only, and has stopped waiting for a backward one."""
+        watcher = self._watcher
+        return bool(self._steps.passes) and not (watcher.is_watching or watcher.has_finished)
+
+    def on_enter(self, loop: Loop) -> None:
+        self._watcher.resume()
+        if loop.count:
+            return
+        outside = dropwhile(lambda frame: frame.f_code is not loop.code, frames_from(calling_frame()))
+        if any(phase_of(frame.f_code) == "forward" for frame in outside):
+            self._loops_in_models.add(loop)
+        elif self._is_paused:
+            self._restart()
+
+    def on_tick(self, loop: Loop, frame: FrameType | None, *, is_last: bool) -> None:
+        if self._is_paused and self._watcher.has_training_begun():
+            self._restart()
+        if self._watcher.has_finished and not self._parts:
+            self._keep_parts()
+
+    def _restart(self) -> None:
+        if self._restarts < _MOST_RESTARTS:
+            self._restarts += 1
+            self._watcher.start()
+
+    def stop(self, error: BaseException | None) -> None:
+        has_missed_training = self._is_paused and self._watcher.has_training_begun()
+        was_watching = self._watcher.is_watching
+        self._watcher.stop()
+        refusal = refusal_in(error)
+        if was_watching and not self._steps.passes and not self._watcher.current:
+            self._run.instruments.faults.note(_NO_STEP)
+        if tensor_class() is None or not (refusal or self._run.options.peak):
+            return
+        with collector_paused(), self._run.instruments.meter.own_work():
+            if error and (refusal or isinstance(error, MemoryLimitExceeded)):
+                self._examine_failure(frames_of(error.__traceback__), refusal)
+            elif self._parts:
+                self._parts = list(map(self._with_capacity, self._parts))
+            else:
+                self._keep_parts()
+        for loop in self._loops_in_models if self._parts or self._shortage else ():
+            self._run.loop_meter.readings[loop].is_part_of_step = True
+        if any(each.hides_peak and not each.ran_out for each in self._parts):
+            self._run.instruments.faults.note(_HIDDEN_PEAK)
+        if has_missed_training:
+            self._parts = [replace(each, lacks_backward=False) for each in self._parts]
+            self._run.instruments.faults.note(_MISSED_TRAINING)
+
+    def _keep_parts(self, failed: PassAnalysis | None = None) -> None:
+        steps = self._steps
+        with plain_tensors():
+            steps.find_optimizers(self._run.setting.namespace)
+            passes = [failed] if failed else steps.with_backward() or steps.passes
+            self._parts = list(map(self._with_capacity, steps.parts(passes)))
+
+    def _examine_failure(self, frames: list[FrameType], refusal: Refusal | None) -> None:
+        """With no `refusal`, the run was stopped at the host's limit."""
+        instruments = self._run.instruments
+        refusal = refusal and with_card_named(refusal, instruments.meter)
+        device = refusal.device if refusal else HOST
+        with plain_tensors():
+            step = FailedStep(self._steps, frames, self._run.setting.namespace, self._watcher.current)
+            if refusal:
+                self._shortage = measure_shortage(refusal, step, frames, self._variables_before, instruments)
+            analysis = step.analyse(keeps_gradients=self._watcher.will_keep_gradients)
+        self._keep_parts(analysis)
+        is_watched = analysis is None or bool(analysis.seen.at_start)
+        self._parts = [
+            self._as_it_ran_out(each, is_watched=is_watched) if each.device == device else each for each in self._parts
+        ]
+
+    def _as_it_ran_out(self, parts: StepParts, *, is_watched: bool) -> StepParts:
+        """The error knows the device better than any reading."""
+        shortage, parts = self._shortage, replace(parts, ran_out=True)
+        if shortage and shortage.phase and parts.basis == "partial":
+            parts = replace(parts, moments=[*parts.moments, _moment_of_refusal(parts, shortage, shortage.phase)])
+        if shortage is None or (parts.device == HOST and is_watched):
+            return parts
+        parts = replace(parts, other=shortage.allocated - shortage.step)
+        if parts.device == HOST or shortage.capacity is None:
+            return parts
+        return replace(parts, capacity=shortage.capacity - shortage.cached, limit=parts.device)
+
+    def _with_capacity(self, parts: StepParts) -> StepParts:
+        meter, guard = self._run.instruments.meter, self._run.guard
+        headrooms = [each for each in (guard.headroom(), *meter.headrooms()) if each.device == parts.device]
+        if not headrooms:
+            return parts
+        nearest = min(headrooms, key=lambda each: each.size)
+        if parts.device == HOST:  # the guard stops a run a little short of its limit
+            capacity = meter.used + math.floor(min(nearest.size, guard.slack()))
+        else:
+            capacity = meter.devices[parts.device].allocated + nearest.size
+        return replace(parts, capacity=capacity, limit=nearest.limit)
+
+    def add_to(self, evidence: Evidence) -> Evidence:
+        return replace(evidence, step_parts=self._parts, shortage=self._shortage)
+
+    def close(self) -> None:
+        self._watcher.stop()
+
+
+def _moment_of_refusal(parts: StepParts, shortage: Shortage, phase: Phase) -> StepMoment:
+    """What the step held as it ran out, with what it was refused. Its peak is at least that."""
+    beside_weights = max(0, shortage.step - parts.parameters - parts.optimizer)
+    return StepMoment(phase, None, 0, 0, 0, beside_weights + (shortage.refusal.requested or 0))

@@ -1,0 +1,1 @@
+"""A report's types, its stored forms, and the comparison of two."""

@@ -1,0 +1,84 @@
+"""From the parts of a step to its peak, and the largest batch that fits."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from operator import attrgetter
+
+from jupyter_memlens._recording.readings import HOST
+from jupyter_memlens._recording.run import Evidence
+from jupyter_memlens._recording.steps import StepParts
+from jupyter_memlens._report.model import Anatomy, ModuleActivations
+from jupyter_memlens._step.analysis.savings import find_savings
+from jupyter_memlens._step.analysis.step_sizes import largest_batch, peak_of, room_of
+from jupyter_memlens._units import KB, format_bytes
+
+_SLIGHT = 100 * KB  # beside a GPU, the host has a few scalars of the step
+
+
+def anatomies_of(evidence: Evidence) -> list[Anatomy]:
+    """The one that ran out first, and then the fullest."""
+    largest = max(map(_tensor_bytes, evidence.step_parts), default=0)
+    shown = [each for each in evidence.step_parts if _tensor_bytes(each) >= min(_SLIGHT, largest)]
+    anatomies = [(parts.ran_out, _anatomy(parts)) for parts in shown]
+    return [each for _, each in sorted(anatomies, key=lambda pair: (not pair[0], -_fullness(pair[1])))]
+
+
+def _tensor_bytes(parts: StepParts) -> int:
+    """Without temporaries: on the host, those include what a GPU's libraries take as they load."""
+    return parts.parameters + parts.gradients + parts.optimizer + parts.activations
+
+
+def _fullness(anatomy: Anatomy) -> float:
+    return anatomy.peak_bytes / max(1, anatomy.limit_bytes) if anatomy.limit_bytes is not None else 0
+
+
+@lru_cache(maxsize=8)  # the live view asks again at each update
+def _anatomy(parts: StepParts) -> Anatomy:
+    """On the host, the rest of the process is taken off the limit. On a GPU it is in the peak, as torch counts it."""
+    other, room = 0 if parts.device == HOST else parts.other, room_of(parts)
+    is_per_sample_known = parts.batch_size and parts.basis != "partial"
+    return Anatomy(
+        device=parts.device,
+        parameters=parts.parameters,
+        gradients=parts.gradients,
+        optimizer=parts.optimizer,
+        activations=parts.activations,
+        peak_bytes=peak_of(parts) + other,
+        peak_phase=max(parts.moments, key=attrgetter("size")).phase,
+        limit_bytes=None if room is None else max(0, room + other),
+        modules=[
+            ModuleActivations(name, size, parts.module_types.get(name, "")) for name, size in parts.modules.items()
+        ],
+        batch_size=parts.batch_size,
+        bytes_per_sample=(parts.activations - parts.weight_copies) // (parts.batch_size or 1)
+        if is_per_sample_known
+        else None,
+        largest_batch=largest_batch(parts),
+        limit=parts.limit,
+        other=other,
+        basis=parts.basis,
+        savings=find_savings(parts),
+    )
+
+
+def describe_step(anatomy: Anatomy) -> str:
+    """A sentence or two for a summary."""
+    verb = {"measured": "peaks at", "estimated": "needs about", "partial": "needs at least"}[anatomy.basis]
+    where = "" if anatomy.device == HOST else f" on {anatomy.device}"
+    batch = "" if anatomy.batch_size is None else f" of batch {anatomy.batch_size:,}"
+    parts = {
+        "activations": anatomy.activations,
+        "parameters": anatomy.parameters,
+        "gradients": anatomy.gradients,
+        "optimizer state": anatomy.optimizer,
+    }
+    name = max(parts, key=parts.__getitem__)
+    text = (
+        f"A step{batch} {verb} {format_bytes(anatomy.peak_bytes)}{where}, with {format_bytes(parts[name])} of {name}."
+    )
+    if anatomy.largest_batch == 0:
+        return f"{text} No batch is small enough to fit."
+    if anatomy.largest_batch:
+        return f"{text} A batch of up to {anatomy.largest_batch:,} fits."
+    return text

@@ -1,0 +1,179 @@
+"""The changes that would lower a step's peak, each tried out on the step's sizes."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from jupyter_memlens._recording.steps import StepMoment, StepParts
+from jupyter_memlens._report.model import Saving
+from jupyter_memlens._step.analysis.step_sizes import accumulating, largest_batch, peak_of, with_batch_scaled
+from jupyter_memlens._units import format_bytes
+
+_WORTH_SAYING = 0.03  # of the peak
+_LARGEST_BLOCK = 0.4  # of the activations: a checkpoint of more would bring most of them back at once
+_SMALLEST_BLOCK = 0.1  # of the heaviest block
+_HALVED = 0.4  # of float32 activations: autocast leaves norms and softmax as they are
+_MOST_NAMED = 3
+
+
+class _Block(NamedTuple):
+    """Modules that would go into one checkpoint."""
+
+    names: list[str]
+    dropped: int  # their activations, less the input that the checkpoint keeps
+
+
+def find_savings(parts: StepParts) -> list[Saving]:
+    """The largest first."""
+    if parts.lacks_backward:
+        found = [*_no_grad(parts), *_smaller_batch(parts)]
+    else:
+        found = [*_smaller_batch(parts), *_checkpointing(parts), *_mixed_precision(parts), *_leaner_optimizer(parts)]
+    worthwhile = [each for each in found if each.saved_bytes >= _WORTH_SAYING * peak_of(parts)]
+    return sorted(worthwhile, key=lambda each: -each.saved_bytes)
+
+
+def _saved_by(parts: StepParts, moments: list[StepMoment]) -> int:
+    return peak_of(parts) - peak_of(parts, moments)
+
+
+def _no_grad(parts: StepParts) -> Iterator[Saving]:
+    """A layer's input and output are still there together."""
+    working = 2 * max(parts.module_inputs.values(), default=0)
+    moments = [each._replace(fixed=0, saved=0, passing=max(each.passing, working)) for each in parts.moments]
+    advice = "Run it under `torch.no_grad()`: no backward pass followed, and yet the activations were kept for one."
+    yield Saving("no-grad", _saved_by(parts, moments), advice)
+
+
+def _smaller_batch(parts: StepParts) -> Iterator[Saving]:
+    """Half, or as much smaller as it takes to fit."""
+    batch, moments = parts.batch_size, accumulating(parts)
+    if batch == 1:
+        return
+    if batch is None:
+        advice = "Halve the batch" + ", and accumulate the gradients of two before each update" * bool(parts.gradients)
+        yield Saving("batch", _saved_by(parts, with_batch_scaled(moments, 0.5)), f"{advice}.")
+        return
+    count = max(2, math.ceil(batch / (largest_batch(parts, moments) or batch)))
+    count = next((even for even in range(count, count + count // 2 + 1) if batch % even == 0), count)
+    smaller = math.ceil(batch / count)
+    advice = f"Use batches of {smaller:,}"
+    if parts.gradients:
+        advice += f", and accumulate the gradients of {count:,} before each update, with the loss divided by {count:,}"
+    yield Saving("batch", _saved_by(parts, with_batch_scaled(moments, smaller / batch)), f"{advice}.")
+
+
+def _checkpointing(parts: StepParts) -> Iterator[Saving]:
+    if parts.is_checkpointed or not parts.gradients:
+        return
+    totals = _with_submodules(parts.modules)
+    names = _blocks_below("", parts, totals)
+    singly = [_Block([name], totals[name] - parts.module_inputs[name]) for name in names]
+    heaviest = max((each.dropped for each in singly), default=0)
+    heavy = [each for each in singly if each.dropped > max(0, _SMALLEST_BLOCK * heaviest)]
+    plans = []
+    if heavy:
+        what = _list_of([each.names[0] for each in heavy])
+        plans.append((heavy, f"Checkpoint {what} with `torch.utils.checkpoint.checkpoint(..., use_reentrant=False)`"))
+    if runs := _runs_of_layers(names, parts, totals):
+        parent = names[0].rpartition(".")[0]
+        what = f"`{parent}`" if parent else "the model"
+        plans.append((runs, f"Run {what} through `checkpoint_sequential` in {len(runs)} segments"))
+    savings = [
+        Saving("checkpointing", _saved_by(parts, _checkpointed(parts, blocks)), f"{text}, for one more forward pass.")
+        for blocks, text in plans
+    ]
+    yield from sorted(savings, key=lambda each: -each.saved_bytes)[:1]
+
+
+def _with_submodules(own: dict[str, int]) -> Counter[str]:
+    totals: Counter[str] = Counter()
+    for name, size in own.items():
+        for each in _lineage(name):
+            totals[each] += size
+    return totals
+
+
+def _lineage(name: str) -> list[str]:
+    """From the model down to the module."""
+    steps = name.split(".") if name else []
+    return [".".join(steps[:end]) for end in range(len(steps) + 1)]
+
+
+def _blocks_below(parent: str, parts: StepParts, totals: Counter[str]) -> list[str]:
+    """The modules that it calls, in that order, with any that is too large replaced by those that it calls."""
+    blocks = []
+    for name in parts.module_inputs:
+        callers = [each for each in _lineage(name)[:-1] if each in parts.module_inputs or not each]
+        if callers[-1:] == [parent]:
+            inner = _blocks_below(name, parts, totals) if totals[name] > _LARGEST_BLOCK * totals[""] else []
+            has_twin = any(_are_alike(name, other) and other != name for other in parts.module_inputs)
+            blocks += [name] if has_twin and totals[name] < (1 - _LARGEST_BLOCK) * totals[""] else inner or [name]
+    return blocks
+
+
+def _are_alike(one: str, other: str) -> bool:
+    """Items of the same list of modules."""
+    (parent, _, index), (other_parent, _, other_index) = one.rpartition("."), other.rpartition(".")
+    return parent == other_parent and index.isdigit() and other_index.isdigit()
+
+
+def _runs_of_layers(names: list[str], parts: StepParts, totals: Counter[str]) -> list[_Block]:
+    """A single layer of a Sequential saves little more than its input, so several go into each checkpoint."""
+    is_sequential = len(names) >= 4 and all(_are_alike(names[0], name) for name in names)
+    if not is_sequential or names[0].rpartition(".")[0] not in parts.module_inputs:
+        return []
+    count = round(math.sqrt(len(names)))
+    length = len(names) // count
+    runs = [names[at * length : (at + 1) * length if at < count - 1 else None] for at in range(count)]
+    return [_Block(run, max(0, sum(totals[name] for name in run) - parts.module_inputs[run[0]])) for run in runs]
+
+
+def _checkpointed(parts: StepParts, blocks: list[_Block]) -> list[StepMoment]:
+    """A block's activations are gone until backward comes to it."""
+    index_of = {name: at for at, block in enumerate(blocks) for name in block.names}
+    dropped, moments = dict(enumerate(block.dropped for block in blocks)), []
+    for moment in parts.moments:
+        for name in _lineage(moment.module or ""):
+            dropped.pop(index_of.get(name, -1), None)
+        moments.append(moment._replace(saved=max(0, moment.saved - sum(dropped.values()))))
+    return moments
+
+
+def _list_of(names: list[str]) -> str:
+    if len(names) > 2 and all(_are_alike(names[0], name) for name in names):
+        return f"each of `{names[0]}` to `{names[-1]}`"
+    shown = [f"`{name}`" for name in names[:_MOST_NAMED]]
+    if len(names) > _MOST_NAMED:
+        shown.append(f"{len(names) - _MOST_NAMED} more")
+    return " and ".join(filter(None, (", ".join(shown[:-1]), shown[-1])))
+
+
+def _mixed_precision(parts: StepParts) -> Iterator[Saving]:
+    """Autocast also saves a half-size copy of each weight, until backward has been through it."""
+    if not parts.single_precision:
+        return
+    left = 1 - _HALVED * parts.single_precision / parts.activations
+    moments = []
+    for moment, narrow in zip(parts.moments, with_batch_scaled(parts.moments, left), strict=True):
+        copies = round(parts.parameters / 2 * moment.saved / parts.activations)
+        moments.append(narrow._replace(fixed=moment.fixed + copies))
+    kind = parts.device.partition(":")[0]
+    advice = f'Run the forward pass under `torch.autocast("{kind}", dtype=torch.bfloat16)`. Results change slightly.'
+    yield Saving("precision", _saved_by(parts, moments), advice)
+
+
+def _leaner_optimizer(parts: StepParts) -> Iterator[Saving]:
+    if not parts.optimizer:
+        return
+    moments = [each._replace(fixed=0) if each.phase == "optimizer" else each for each in parts.moments]
+    saved = peak_of(parts) - peak_of(replace(parts, optimizer=0), moments)
+    advice = (
+        f"Replace {parts.optimizer_name}, which keeps {format_bytes(parts.optimizer)} of state, with "
+        "`torch.optim.Adafactor` or SGD without momentum, which keep next to none. Training changes."
+    )
+    yield Saving("optimizer", saved, advice)

@@ -1,0 +1,64 @@
+"""How high a step peaks, as it is or with changes, and how large its batch may be."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+from jupyter_memlens._recording.readings import HOST
+from jupyter_memlens._recording.steps import StepMoment, StepParts
+
+# The share of the room that a batch is planned to fill. Allocators cannot use every gap between their blocks.
+_USABLE_ON_DEVICE = 0.9
+_USABLE_ON_HOST = 0.8
+_USABLE_IN_HEAP = 0.47  # measured on glibc: after a few steps, such tensors have 1.5 to 2.1 times their size resident
+_LARGEST_IN_HEAP = 32 * 2**20  # malloc maps a larger block by itself, and hands it back whole
+_FAR = 4  # times the batch that was measured, whose temporaries were too brief to be seen in full
+_USABLE_WHEN_FAR = 0.92  # of the above
+
+
+def peak_of(parts: StepParts, moments: Iterable[StepMoment] | None = None) -> int:
+    """Of the step's own tensors."""
+    return parts.parameters + parts.optimizer + max(each.size for each in moments or parts.moments)
+
+
+def room_of(parts: StepParts) -> int | None:
+    """For the step's own tensors."""
+    return None if parts.capacity is None else parts.capacity - parts.other
+
+
+def with_batch_scaled(moments: Iterable[StepMoment], share: float) -> list[StepMoment]:
+    return [each._replace(saved=round(share * each.saved), passing=round(share * each.passing)) for each in moments]
+
+
+def accumulating(parts: StepParts) -> list[StepMoment]:
+    """From its second part on, an accumulated batch has all the gradients throughout."""
+    return [each._replace(gradients=parts.gradients) for each in parts.moments]
+
+
+def largest_batch(parts: StepParts, moments: list[StepMoment] | None = None) -> int | None:
+    """0 where no batch is small enough, which even a part of a step can show."""
+    room, moments = room_of(parts), moments or parts.moments
+    if room is None:
+        return None
+    rooms = [(room - parts.parameters - parts.optimizer - (each.size - each.for_batch), each) for each in moments]
+    if any(left < 0 for left, _ in rooms):
+        return 0
+    shares = [left / each.for_batch for left, each in rooms if each.for_batch]
+    if parts.batch_size is None or parts.basis == "partial" or parts.hides_peak or not shares:
+        return None
+    most = parts.batch_size * min(shares)
+    largest = max(math.floor(_usable(parts, min(shares)) * most), int(most >= 1))
+    if min(shares) > _FAR and largest >= 1000:  # more than two digits would be false precision
+        largest -= largest % 10 ** (len(str(largest)) - 2)
+    if parts.ran_out:
+        return largest if largest < parts.batch_size else None  # then something else has taken the room
+    return max(largest, parts.batch_size) if most >= parts.batch_size else largest
+
+
+def _usable(parts: StepParts, scale: float) -> float:
+    """`scale` is how many times its own batch would fill the room to the last byte."""
+    if parts.device != HOST:
+        return _USABLE_ON_DEVICE * (_USABLE_WHEN_FAR if scale > _FAR else 1)
+    is_in_heap = parts.small_block * scale * _USABLE_ON_HOST < _LARGEST_IN_HEAP
+    return _USABLE_IN_HEAP if is_in_heap else _USABLE_ON_HOST

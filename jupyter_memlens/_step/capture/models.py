@@ -1,0 +1,129 @@
+"""The models that a step uses: the names of their modules, and the sizes of their weights."""
+
+from __future__ import annotations
+
+import weakref
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from jupyter_memlens._platform.runtime.objects import class_name, instance_variables
+from jupyter_memlens._platform.runtime.tensors import Storage, TensorReader
+from jupyter_memlens._platform.runtime.training import all_tensors, is_module, named_modules, tensors_among
+
+Storages = dict[int, Storage]  # by address
+
+
+class Name(NamedTuple):
+    model: int
+    path: str  # as in `named_modules()`
+    type: str
+
+
+@dataclass
+class Weights:
+    parameters: Storages = field(default_factory=dict)
+    buffers: Storages = field(default_factory=dict)
+    gradients: Storages = field(default_factory=dict)  # by the address of their parameter
+    shapes: Counter[tuple[int, ...]] = field(default_factory=Counter)  # of the parameters, each sorted
+
+
+def storages_of(tensors: Iterable[Any]) -> Storages:
+    """A wrapper, such as a sharded or quantised tensor, has its data in its attributes."""
+    reader = TensorReader()
+    found: Storages = {}
+    for tensor in tensors:
+        parts = [tensor, *tensors_among(instance_variables(tensor).values(), depth=0)]
+        found |= {storage.address: storage for part in parts for storage in reader.storages(part)}
+    return found
+
+
+def by_device(storages: Iterable[Storage]) -> Counter[str]:
+    sizes: Counter[str] = Counter()
+    for storage in storages:
+        sizes[storage.device] += storage.size
+    return sizes
+
+
+class Models:
+    """It keeps none of them alive."""
+
+    def __init__(self) -> None:
+        self._models: list[weakref.ref[Any]] = []
+        self._labels: list[str] = []
+        self._names: dict[int, tuple[weakref.ref[Any], Name]] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._models)
+
+    def name_of(self, module: Any) -> Name | None:
+        reference, name = self._names.get(id(module), (None, None))
+        return name if reference and reference() is module else None
+
+    def path_of(self, name: Name) -> str:
+        """Where there are several models, it starts with the model's variable."""
+        if len(self._models) == 1:
+            return name.path
+        return ".".join(filter(None, (self._labels[name.model], name.path)))
+
+    def add_owner_of(self, module: Any, variables: Mapping[str, Any], callers: Collection[Any]) -> None:
+        """The model may be more than the module that was called: a variable, or the `self` of a caller."""
+        owner, size = module, len(all_tensors(module, "_parameters"))
+        for candidate in filter(is_module, (*variables.values(), *callers)):
+            if id(owner) in named_modules(candidate):
+                count = len(all_tensors(candidate, "_parameters"))
+                if count > size or any(candidate is each for each in callers):
+                    owner, size = candidate, count
+        if size:
+            self._add(owner, variables)
+
+    def add_owners_of(self, addresses: Collection[int], variables: Mapping[str, Any]) -> None:
+        """For a step of which only some parameters are known."""
+        addresses = set(addresses) - storages_of(self.tensors("_parameters")).keys()
+        modules = [
+            (each, all_tensors(each, "_parameters")) for each in variables.values() if addresses and is_module(each)
+        ]
+        for module, parameters in sorted(modules, key=lambda pair: -len(pair[1])):
+            if self.name_of(module) is None and not storages_of(parameters).keys().isdisjoint(addresses):
+                self._add(module, variables)
+
+    def _add(self, model: Any, variables: Mapping[str, Any]) -> None:
+        named = (name for name, value in variables.items() if value is model and name != "self")
+        label = next((name for name in named if not name.startswith("_")), class_name(type(model)))
+        for key, (path, module) in named_modules(model).items():
+            if self.name_of(module) is None:
+                self._names[key] = weakref.ref(module), Name(len(self._models), path, class_name(type(module)))
+        self._models.append(weakref.ref(model))
+        self._labels.append(f"{label}[{len(self._labels)}]" if label in self._labels else label)
+
+    def tensors(self, table: str) -> Iterator[Any]:
+        for reference in self._models:
+            if (model := reference()) is not None:
+                yield from all_tensors(model, table)
+
+    def weights(self) -> Weights:
+        reader, weights = TensorReader(), Weights(buffers=storages_of(self.tensors("_buffers")))
+        for parameter in {id(each): each for each in self.tensors("_parameters")}.values():
+            storages = storages_of([parameter])
+            weights.parameters |= storages
+            weights.shapes[tuple(sorted(reader.shape(parameter) or ()))] += 1
+            gradient = reader.field(parameter, "grad") if reader.field(parameter, "is_leaf") else None
+            if storages and gradient is not None:
+                self._add_gradient(weights, next(iter(storages.values())), gradient)
+        return weights
+
+    def _add_gradient(self, weights: Weights, parameter: Storage, gradient: Any) -> None:
+        """Parameters may share one storage, and gradients may be views of one bucket."""
+        reader = TensorReader()
+        size = sum(each.size for each in storages_of([gradient]).values())
+        if reader.own_bytes(gradient):
+            size -= reader.slack(gradient)
+        earlier = weights.gradients.get(parameter.address)
+        weights.gradients[parameter.address] = parameter._replace(size=size + (earlier.size if earlier else 0))
+
+    def state_of_training(self) -> list[tuple[int, bool]]:
+        """It changes with any backward pass or update."""
+        reader = TensorReader()
+        trained = (each for each in self.tensors("_parameters") if reader.field(each, "requires_grad"))
+        return [(reader.field(each, "_version"), reader.field(each, "grad") is None) for each in trained]
