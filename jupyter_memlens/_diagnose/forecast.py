@@ -6,8 +6,8 @@ import math
 from dataclasses import replace
 from operator import attrgetter
 
-from jupyter_memlens._diagnose.device_evidence import DeviceEvidence
 from jupyter_memlens._diagnose.growth import trend_of
+from jupyter_memlens._diagnose.loop_memory import LoopMemory
 from jupyter_memlens._recording import thresholds
 from jupyter_memlens._recording.readings import HOST, THROTTLE, Reading
 from jupyter_memlens._report.model import Forecast, ReportData
@@ -20,7 +20,7 @@ _WHAT_HAPPENS = {
 }
 
 
-def look_ahead(report: ReportData, memories: list[DeviceEvidence]) -> None:
+def look_ahead(report: ReportData, memories: list[LoopMemory]) -> None:
     """Adds the trend line, and the forecast of whichever memory runs out first."""
     device = report.findings[0].device if report.findings else HOST
     shown = next((each for each in memories if each.device == device), memories[0])
@@ -38,19 +38,19 @@ def _urgency(forecast: Forecast) -> tuple[float, float]:
     return seconds, forecast.headroom_bytes / max(1, forecast.limit_bytes)
 
 
-def _rate_of_leaks(report: ReportData, memory: DeviceEvidence) -> float:
+def _rate_of_leaks(report: ReportData, memory: LoopMemory) -> float:
     """Along the timeline's axis."""
     leaks = [each for each in report.findings if each.leak and each.device == memory.device]
     if not (report.leak and leaks):
         return 0
-    if memory.evidence.axis == "second":
+    if memory.loop.axis == "second":
         rate = sum(each.kept_bytes for each in leaks) / max(1e-9, memory.span)
     else:
         rate = sum(each.bytes_per_iteration for each in leaks) / memory.per_iteration(1)
     return max(rate, memory.trend.rate) if memory.trend.accelerates else rate
 
 
-def _draw_trend(report: ReportData, memory: DeviceEvidence, rate: float) -> None:
+def _draw_trend(report: ReportData, memory: LoopMemory, rate: float) -> None:
     """Along the series that shows the leak best, until that falls: workers end, and a pile may be dropped."""
     series = report.timeline.series
     names = ("private", "shared", "workers") if memory.is_host else (f"{memory.device} allocated",)
@@ -62,14 +62,14 @@ def _draw_trend(report: ReportData, memory: DeviceEvidence, rate: float) -> None
     report.timeline.trend = [[first, max(0, round(level - rate * (last - first)))], [last, level]]
 
 
-def _forecast(memory: DeviceEvidence, rate: float) -> Forecast | None:
-    evidence, headroom = memory.evidence, memory.headroom
+def _forecast(memory: LoopMemory, rate: float) -> Forecast | None:
+    headroom = memory.headroom
     if headroom is None:
         return None
     level = memory.last.private if memory.is_host else memory.last.on(memory.device).allocated
     size = max(0, headroom.size)
     forecast = Forecast(headroom.limit, level + size, size, f"{format_bytes(size)} of headroom is left.")
-    if evidence.ran_out:
+    if memory.recording.ran_out:
         return replace(forecast, summary="")
     if rate <= 0:
         return forecast
@@ -78,7 +78,7 @@ def _forecast(memory: DeviceEvidence, rate: float) -> Forecast | None:
     return _with_ending(forecast, memory, rate)
 
 
-def _working_room(memory: DeviceEvidence) -> int:
+def _working_room(memory: LoopMemory) -> int:
     """How far an iteration rises above the level at its end. A run dies there, and not between iterations."""
 
     def rise(reading: Reading) -> int:
@@ -91,20 +91,20 @@ def _working_room(memory: DeviceEvidence) -> int:
     return max((rise(row.reading) for row in rows), default=0)
 
 
-def _with_ending(forecast: Forecast, memory: DeviceEvidence, rate: float) -> Forecast:
-    evidence, room = memory.evidence, max(0, forecast.headroom_bytes - _working_room(memory))
+def _with_ending(forecast: Forecast, memory: LoopMemory, rate: float) -> Forecast:
+    loop, room = memory.loop, max(0, forecast.headroom_bytes - _working_room(memory))
     left = room / rate
-    earlier, latest = evidence.rows[len(evidence.rows) // 2], evidence.rows[-1]
+    earlier, latest = loop.rows[len(loop.rows) // 2], loop.rows[-1]
     forecast.seconds_left = left * (latest.seconds - earlier.seconds) / max(1e-9, latest.x - earlier.x)
     when = format_seconds(forecast.seconds_left)
-    if evidence.axis != "second":
+    if loop.axis != "second":
         forecast.iterations_left = round(room / memory.per_iteration(rate))
-        when = f"{format_roughly(left)} {evidence.axis}s ({when})"
+        when = f"{format_roughly(left)} {loop.axis}s ({when})"
     what = _WHAT_HAPPENS.get(forecast.limit, f"the memory of {forecast.limit} runs out")
     forecast.summary = f"At this rate {what} in about {when}"
-    if evidence.total and forecast.iterations_left is not None:
-        forecast.finishes_first = evidence.total - evidence.iterations <= forecast.iterations_left
-        if evidence.total > evidence.iterations:
+    if loop.total and forecast.iterations_left is not None:
+        forecast.finishes_first = loop.total - loop.iterations <= forecast.iterations_left
+        if loop.total > loop.iterations:
             forecast.summary += (
                 ", after the loop has finished" if forecast.finishes_first else ", before the loop can finish"
             )

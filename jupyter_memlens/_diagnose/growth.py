@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import enum
+import operator
+from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from operator import attrgetter
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from jupyter_memlens._diagnose.trend import Trend, find_trend
 from jupyter_memlens._recording import thresholds
@@ -13,9 +15,43 @@ from jupyter_memlens._recording.readings import HOST, Reading, Row
 
 
 class Series(enum.Enum):
-    LIVE = enum.auto()
-    OCCUPIED = enum.auto()  # for memory that bypasses malloc, or is touched late
-    ALLOCATED = enum.auto()  # on a device
+    ALLOCATED = enum.auto()
+    OCCUPIED = enum.auto()  # for host memory that bypasses the allocators that can be read, or is written late
+
+
+class MemoryChange(NamedTuple):
+    """The difference between two checkpoints."""
+
+    allocated: int = 0
+    occupied: int = 0
+    resident: int = 0
+    on_devices: int = 0
+
+    @classmethod
+    def between(cls, first: Reading, last: Reading) -> MemoryChange:
+        return cls(*(getattr(last, name) - getattr(first, name) for name in cls._fields))
+
+    def plus(self, other: MemoryChange) -> MemoryChange:
+        return MemoryChange(*map(operator.add, self, other))
+
+    @property
+    def outside_allocators(self) -> int:
+        """What came or went beside their figures. It is 0 within the error of those figures."""
+        least = max(thresholds.UNHELD_FLOOR, thresholds.A_GOOD_PART * self.allocated)
+        gained = min(self.occupied, self.resident) - self.allocated
+        if gained > least:
+            return gained
+        # What is allocated and not yet written takes no pages, and is no loss.
+        lost = min(0, self.allocated) - self.occupied
+        return -lost if lost > least else 0
+
+    @property
+    def on_host(self) -> int:
+        return self.allocated + self.outside_allocators
+
+    @property
+    def total(self) -> int:
+        return self.on_host + self.on_devices
 
 
 @dataclass(frozen=True)
@@ -25,13 +61,16 @@ class Growth:
     trend: Trend
 
     def level(self, reading: Reading) -> int:
-        if self.series is Series.ALLOCATED:
+        if self.device != HOST:
             return reading.on(self.device).allocated
-        return reading.live if self.series is Series.LIVE else reading.occupied
+        return reading.allocated if self.series is Series.ALLOCATED else reading.occupied
 
 
 def after_warm_up(rows: Sequence[Row]) -> Sequence[Row]:
-    return rows[1:] or rows
+    """Without the row from before the first iteration."""
+    if len(rows) > 1 and rows[0].x == 0:
+        return rows[1:]
+    return rows
 
 
 def devices_in(rows: Sequence[Row]) -> list[str]:
@@ -43,53 +82,34 @@ def trend_of(rows: Sequence[Row], level: Callable[[Reading], float]) -> Trend:
 
 
 def measure_growth(rows: Sequence[Row], device: str) -> Growth:
-    if device != HOST:
-        return Growth(device, Series.ALLOCATED, trend_of(rows, lambda reading: reading.on(device).allocated))
-    first, last = rows[0].reading, rows[-1].reading
-    if not _beyond_live(first, last):
-        return Growth(HOST, Series.LIVE, trend_of(rows, attrgetter("live")))
-    # That level also rises as trimmed pages leave the heap, so memory or address space has to have risen too.
-    trend = trend_of(rows, attrgetter("occupied"))
-    most = max(newly_claimed(rows), last.resident - first.resident)
-    share = most / trend.grown if trend.grown > most else 1
-    trend = replace(trend, rise=min(trend.rise, most), grown=share * trend.grown, rate=share * trend.rate)
-    return Growth(HOST, Series.OCCUPIED, trend)
+    series = Series.ALLOCATED
+    if device == HOST and MemoryChange.between(rows[0].reading, rows[-1].reading).outside_allocators > 0:
+        series = Series.OCCUPIED
+    return Growth(device, series, trend_of(rows, Growth(device, series, Trend()).level))
 
 
 def is_growing(rows: Sequence[Row]) -> bool:
-    return any(
-        measure_growth(rows, device).trend.grown >= thresholds.MIN_GROWTH_TO_INSPECT for device in devices_in(rows)
-    )
+    trends = (measure_growth(rows, device).trend for device in devices_in(rows))
+    return any(trend.grown >= thresholds.MIN_GROWTH_TO_INSPECT for trend in trends)
 
 
 def rise(first: Reading, last: Reading) -> int:
-    """Of all that is alive, by the series that `measure_growth` would go by."""
-    return last.in_use - first.in_use + _beyond_live(first, last)
+    """How much more is alive, on the host and the devices together."""
+    return MemoryChange.between(first, last).total
 
 
-def _beyond_live(first: Reading, last: Reading) -> int:
-    live = last.live - first.live
-    beyond = min(last.occupied - first.occupied, last.private - first.private) - live
-    return beyond if beyond > max(thresholds.UNHELD_FLOOR, thresholds.A_GOOD_PART * live) else 0
+def rise_by_device(first: Reading, last: Reading) -> Counter[str]:
+    rises = Counter({HOST: MemoryChange.between(first, last).on_host})
+    for name, device in last.devices.items():
+        rises[name] = device.allocated - first.on(name).allocated
+    return rises
 
 
-def overestimate(first: Reading, last: Reading) -> float:
-    """Python's small objects are counted at a typical size. They may be smaller, as the resident set then shows."""
-    live, heap = last.live - first.live, last.heap - first.heap
-    return max(0, min(live - (last.occupied - first.occupied), 0.75 * (live - heap)))
-
-
-def newly_claimed(rows: Sequence[Row]) -> float:
-    """Steady growth that took new address space, and so cannot be memory that malloc had free."""
-    return trend_of(rows, attrgetter("claimed")).grown
-
-
-def has_moved(first: Reading, last: Reading, *, in_library: bool) -> bool:
-    """In any way, which is short of growing. A framework's memory is never quite still, its resident part least."""
-    least, resident = (thresholds.UNHELD_FLOOR, thresholds.ALARM) if in_library else (thresholds.MOVED,) * 2
-    in_workers = last.workers - first.workers  # a fall is only their end, as after each epoch
-    others = abs(last.private - first.private), abs(last.file_backed - first.file_backed), in_workers
-    return abs(last.in_use - first.in_use) > least or max(others) > resident
+def movement(first: Reading, last: Reading) -> int:
+    """The largest change of any kind. A fall in the workers is only their end, as after each epoch."""
+    change = MemoryChange.between(first, last)
+    either_way = (change.allocated, change.occupied, change.on_devices, last.file_backed - first.file_backed)
+    return max(last.workers - first.workers, *map(abs, either_way))
 
 
 def is_alarming(grown: float, still_to_come: float, *, floor: float = thresholds.NOISE) -> bool:

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from jupyter_memlens._diagnose.device_evidence import DeviceEvidence
+from jupyter_memlens._diagnose.loop_memory import LoopMemory
 from jupyter_memlens._recording import thresholds
 from jupyter_memlens._recording.holdings import BackwardUse, Holding
-from jupyter_memlens._recording.paths import OF_LAST_ERROR
-from jupyter_memlens._recording.run import Evidence
 
 _MANY_ITEMS = 3
 
 
-def keeps_growing(memory: DeviceEvidence, holding: Holding) -> bool:
+def keeps_growing(memory: LoopMemory, holding: Holding) -> bool:
     trend, grown, pace = memory.trend, holding.rate * memory.span, holding.progress.pace
-    if memory.is_host and _grows_unseen(memory.evidence, holding):
+    if memory.is_host and _grows_unseen(memory, holding):
         return True
     all_movement = trend.grown + trend.swing + abs(trend.rise)
     if grown > thresholds.NOTABLE and all_movement < thresholds.A_GOOD_PART * grown:
@@ -27,22 +25,20 @@ def keeps_growing(memory: DeviceEvidence, holding: Holding) -> bool:
     return pace >= (thresholds.SLOWED_PACE if is_borne_out else thresholds.STEADY_PACE)
 
 
-def _grows_unseen(evidence: Evidence, holding: Holding) -> bool:
-    """Into memory that malloc had kept, or by a result an iteration that other threads had made ahead."""
-    if not thresholds.NOTABLE < holding.grown < 2 * evidence.net_growth:
+def _grows_unseen(memory: LoopMemory, holding: Holding) -> bool:
+    """Into free memory that no reading shows, or by a result an iteration that other threads had made ahead."""
+    if not thresholds.NOTABLE < holding.grown < 2 * memory.loop.net_growth:
         return False
-    gains_one_an_iteration = 0.9 * evidence.steps <= holding.new_items <= evidence.steps
+    gains_one_an_iteration = 0.9 * memory.loop.steps <= holding.new_items <= memory.loop.steps
     if holding.progress.pace is None:
         return gains_one_an_iteration
-    return holding.progress.pace >= thresholds.STEADY_PACE and (gains_one_an_iteration or evidence.misses_reuse)
+    return holding.progress.pace >= thresholds.STEADY_PACE and (gains_one_an_iteration or not memory.sees_malloc)
 
 
-def graphs_pile_up(memory: DeviceEvidence, holding: Holding) -> bool:
+def graphs_pile_up(memory: LoopMemory, holding: Holding) -> bool:
     """At any rate of growth, unless they were kept for a backward pass."""
     if not holding.is_graph or not keeps_growing(memory, holding) or was_kept_for_backward(holding):
         return False
-    if holding.path[0].name in OF_LAST_ERROR and holding.items < _MANY_ITEMS:
-        return False  # the graph of the step that the run's own error has cut short
     trend, pace = memory.trend, holding.progress.pace
     has_pace = pace is not None
     if holding.usage.needs_history and pace is not None and pace < thresholds.SLOWED_PACE:
@@ -51,7 +47,7 @@ def graphs_pile_up(memory: DeviceEvidence, holding: Holding) -> bool:
     if holding.new_items >= 2 and not holding.temporary:
         return has_pace or shows or not holding.usage.needs_history
     # One tensor's graph may just be larger than it was, as with a longer sequence.
-    lengthens = holding.new_nodes >= memory.evidence.steps / 2 and has_pace
+    lengthens = holding.new_nodes >= memory.loop.steps / 2 and has_pace
     if holding.temporary:
         return lengthens and holding.spans_passes
     return lengthens or (holding.spans_passes and (shows or holding.new_nodes > 0))
@@ -77,5 +73,4 @@ def proves_leak(holding: Holding, iterations: int) -> bool:
     if iterations < thresholds.MIN_ITERATIONS_WITH_PROOF or not holding.is_owned or holding.temporary:
         return False
     has_gained_in_each = max(holding.new_items, holding.new_nodes) >= iterations - 2
-    is_steady = holding.progress.pace is None or holding.progress.pace >= thresholds.SLOWED_PACE
-    return has_gained_in_each and is_steady and holding.grown >= thresholds.ALARM
+    return has_gained_in_each and holding.keeps_pace(thresholds.SLOWED_PACE) and holding.grown >= thresholds.ALARM

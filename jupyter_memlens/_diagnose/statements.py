@@ -2,28 +2,32 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from itertools import accumulate, groupby
 
 from jupyter_memlens._recording import thresholds
 from jupyter_memlens._recording.readings import HOST
-from jupyter_memlens._recording.statements import KeptName, Statement, StatementEvidence
+from jupyter_memlens._recording.run import Recording
+from jupyter_memlens._recording.statements import KeptName, Statement
 from jupyter_memlens._report.model import Finding, Line, ReportData
 from jupyter_memlens._units import MB, format_bytes, plural
 
 _WORTH_TELLING = 2 * MB  # readings of a statement that does nothing differ by a fraction of this
+_SEE_TOP = "`%memlens top` shows what dropping it would free, beside the kernel's other variables."
 _A_SPIKE = 0.1  # of the peak, that is gone again at the end
 _UNEXPLAINED = 0.2  # of what was kept
 
 
-def describe_statements(report: ReportData, evidence: StatementEvidence) -> None:
+def describe_statements(report: ReportData, recording: Recording) -> None:
     """Where a loop that was too short to judge has found holders of its own, they say more."""
-    statements = evidence.statements
-    if not statements or report.status == "running":
+    statements = list(recording.statements)
+    if not statements:
+        _add_names(report, () if recording.step_parts else recording.names)
         return
     kept = sum(each.kept for each in statements)
     height, top = _highest(statements, kept)
-    findings = [*map(_name_finding, evidence.names), *_unnamed_finding(evidence, kept)]
-    summary = _kept_text(kept, evidence.names)
+    findings = [*map(_name_finding, recording.names), *_unnamed_finding(recording, kept)]
+    summary = _kept_text(kept, recording.names)
     if top:
         findings.append(_peak_finding(top))
         summary += f" Line {top.line} made the peak, {_at_least(height, top)} above the start."
@@ -42,7 +46,13 @@ def describe_statements(report: ReportData, evidence: StatementEvidence) -> None
         report.lines = [_line(list(group)) for _, group in groupby(statements, key=lambda each: each.line)]
 
 
-def _kept_text(kept: int, names: list[KeptName]) -> str:
+def _add_names(report: ReportData, names: Sequence[KeptName]) -> None:
+    """For code with no loop that was not measured statement by statement, such as a script."""
+    if report.loop is None:
+        report.findings[:0] = map(_name_finding, names)
+
+
+def _kept_text(kept: int, names: Sequence[KeptName]) -> str:
     if kept <= -_WORTH_TELLING:
         return f"The cell freed {format_bytes(-kept)}."
     if kept < _WORTH_TELLING:
@@ -64,28 +74,29 @@ def _name_finding(name: KeptName) -> Finding:
     where = "" if name.device == HOST else f" on {name.device}"
     evidence = ["Most of it is the autograd graph behind the tensor."] * name.has_graph
     evidence += ["It took the place of the name's old value."] * name.is_rebound
+    origin = f", from line {name.statement.line}" if name.statement else ""
     return Finding(
         cause="objects",
         leak=False,
-        summary=f"`{name.holder}` holds {format_bytes(name.size)}{where}, from line {name.statement.line}.",
+        summary=f"`{name.holder}` holds {format_bytes(name.size)}{where}{origin}.",
         kept_bytes=name.size,
         device=name.device,
         holder=name.holder,
-        location=name.statement.location,
+        location=name.statement.location if name.statement else None,
         evidence=evidence,
-        advice="`%memlens top` shows what dropping it would free, beside the kernel's other variables.",
+        advice=_SEE_TOP if name.statement else "",
     )
 
 
-def _unnamed_finding(evidence: StatementEvidence, kept: int) -> list[Finding]:
-    rest = kept - sum(name.size for name in evidence.names)
+def _unnamed_finding(recording: Recording, kept: int) -> list[Finding]:
+    rest = kept - sum(name.size for name in recording.names)
     if rest < max(_WORTH_TELLING, _UNEXPLAINED * kept):
         return []
 
     def unnamed(statement: Statement) -> int:
-        return statement.kept - sum(name.size for name in evidence.names if name.statement is statement)
+        return statement.kept - sum(name.size for name in recording.names if name.statement == statement)
 
-    most = max(evidence.statements, key=unnamed)
+    most = max(recording.statements, key=unnamed)
     summary = f"{format_bytes(rest)} was found under no variable, the most from line {most.line}."
     why = "Imports, libraries' caches and garbage that has yet to be collected have no name in the notebook."
     return [Finding("none", False, summary, rest, exact=False, location=most.location, evidence=[why])]

@@ -1,46 +1,43 @@
-"""The readings of a run, as the columns of its report."""
+"""The readings of a loop, as the columns of its report."""
 
 from __future__ import annotations
 
-from itertools import pairwise
-
 from jupyter_memlens._recording import thresholds
-from jupyter_memlens._recording.readings import DeviceReading
-from jupyter_memlens._recording.run import Evidence
+from jupyter_memlens._recording.readings import DeviceReading, Row
+from jupyter_memlens._recording.run import LoopRecording
 from jupyter_memlens._report.model import Timeline
 
 _ALWAYS_SHOWN = ("private", "peak", "file-backed")
 
 
-def timeline_of(evidence: Evidence) -> Timeline:
-    rows = evidence.rows
+def timeline_of(loop: LoopRecording) -> Timeline:
+    rows = list(loop.rows)
+    if loop.latest_sample:
+        rows.append(_to_draw(loop.latest_sample, rows[-1]))
     readings = [row.reading for row in rows]
     series = {
-        "private": [each.private for each in readings],
-        "shared": [each.shared for each in readings],
-        "file-backed": [each.file_backed for each in readings],
-        "workers": _joined_up([each.workers for each in readings]),
-        "peak": [each.peak for each in readings],
+        "private": [reading.private for reading in readings],
+        "shared": [reading.shared for reading in readings],
+        "file-backed": [reading.file_backed for reading in readings],
+        "workers": [reading.workers for reading in readings],
+        "peak": [reading.peak for reading in readings],
     }
-    if evidence.sees_heap:  # only its changes are known well, so it starts where private memory does
-        series["live"] = [max(0, each.live - readings[0].live + readings[0].private) for each in readings]
+    start = readings[0]
+    if start.pools:  # only its changes are known well, so it starts where private memory does
+        series["live"] = [max(0, reading.allocated - start.allocated + start.private) for reading in readings]
     for device in readings[-1].devices:
         for name in DeviceReading._fields:
-            series[f"{device} {name}"] = [getattr(each.on(device), name) for each in readings]
+            series[f"{device} {name}"] = [getattr(reading.on(device), name) for reading in readings]
     return Timeline(
-        axis=evidence.axis,
+        axis=loop.axis,
         x=[round(row.x, 3) for row in rows],
         seconds=[round(row.seconds, 3) for row in rows],
-        series={name: each for name, each in series.items() if name in _ALWAYS_SHOWN or max(each) > thresholds.NOISE},
+        series={
+            name: sizes for name, sizes in series.items() if name in _ALWAYS_SHOWN or max(sizes) > thresholds.NOISE
+        },
     )
 
 
-def _joined_up(column: list[int]) -> list[int]:
-    """Workers are read less often than the rest, and a repeated figure would draw as a plateau and a jump."""
-    fresh = [at for at, size in enumerate(column) if at == 0 or size != column[at - 1]]
-    joined = list(column)
-    for first, last in pairwise(fresh):
-        if column[first] and column[last]:
-            step = (column[last] - column[first]) / (last - first)
-            joined[first:last] = [round(column[first] + step * at) for at in range(last - first)]
-    return joined
+def _to_draw(sample: Row, checkpoint: Row) -> Row:
+    """A sample has no allocators' figures, so the line of what is alive waits where the last checkpoint left it."""
+    return sample._replace(reading=sample.reading._replace(pools=checkpoint.reading.pools))

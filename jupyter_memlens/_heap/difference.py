@@ -32,7 +32,7 @@ def find_growth(before: Snapshot, after: Snapshot, known: Collection[Path]) -> l
 
 def _grown(old: Node, trail: list[Node], known: set[Path]) -> Iterator[Holding]:
     new = trail[-1]
-    if old.total == new.total and not (new.total.partial and new.total.graph_size):
+    if old.total == new.total:
         return
     path = tuple(node.step for node in trail)
     if not _saw_the_same(old, new) and path not in known:
@@ -122,7 +122,7 @@ def _part(node: Node, children: dict[Step, Node], steps: list[Step]) -> Node:
 
 def _holdings(old: Node, trail: list[Node]) -> Iterator[Holding]:
     new = trail[-1]
-    if new.total.graph_nodes > old.total.graph_nodes or (new.total.graph_size and _has_unmeasured_graph(new)):
+    if _has_more_history(old, new):
         yield _of_graphs(old, trail)
     touched = old.total.untouched - new.total.untouched
     if new.total.size > old.total.size:
@@ -130,6 +130,15 @@ def _holdings(old: Node, trail: list[Node]) -> Iterator[Holding]:
     elif touched > 0 and new.total.size == old.total.size:
         kept = new.total.size - new.total.untouched
         yield replace(_of_objects(old, trail), kept=kept, grown=touched, capacity=new.total.size)
+
+
+def _has_more_history(old: Node, new: Node) -> bool:
+    """Two walks that were cut short find different amounts of the same graph, so its tensors have to be others."""
+    if not (_has_unmeasured_graph(old) or _has_unmeasured_graph(new)):
+        return new.total.graph_nodes > old.total.graph_nodes
+    if not new.total.graph_size:
+        return False
+    return new.total.newest_node != old.total.newest_node or _items(new) > _items(old)
 
 
 def _has_unmeasured_graph(node: Node) -> bool:

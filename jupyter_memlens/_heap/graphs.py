@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import time
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from jupyter_memlens._platform.runtime.autograd import SavedValues
-from jupyter_memlens._platform.runtime.graph_links import edges_of, is_leaf, start_of_walk
+from jupyter_memlens._platform.runtime.graph_links import edges_of, is_leaf, number_of_node, start_of_walk
 from jupyter_memlens._platform.runtime.objects import instance_variables, is_a
 from jupyter_memlens._platform.runtime.tensors import TensorReader
+from jupyter_memlens._platform.runtime.watchdog import Watchdog
 from jupyter_memlens._report.model import Saved
 
 NODE_BYTES = 700  # measured: what a node costs once backward has freed its buffers
@@ -26,6 +26,7 @@ class Graph:
     head: str = "?"
     nodes: int = 0
     size: int = 0
+    newest_node: int = -1  # autograd's running number, of the latest among its tensors
     on_devices: Counter[str] = field(default_factory=Counter)
     saved_bytes: Counter[str] = field(default_factory=Counter)
     saved_counts: Counter[str] = field(default_factory=Counter)
@@ -40,6 +41,7 @@ class Graph:
             head=self.head if self.size >= other.size else other.head,
             nodes=self.nodes + other.nodes,
             size=self.size + other.size,
+            newest_node=max(self.newest_node, other.newest_node),
             on_devices=self.on_devices + other.on_devices,
             saved_bytes=self.saved_bytes + other.saved_bytes,
             saved_counts=self.saved_counts + other.saved_counts,
@@ -55,13 +57,13 @@ class Graph:
 
 
 class GraphWalk:
-    """`counted` has the addresses of storages that are held elsewhere. `seconds` and `nodes` limit the walk."""
+    """`counted` has the addresses of storages that are held elsewhere. `nodes` limits the walk."""
 
-    def __init__(self, counted: set[int], seconds: float, nodes: int) -> None:
+    def __init__(self, counted: set[int], nodes: int) -> None:
         self._reader = TensorReader()
         self._counted_elsewhere = counted
         self._counted: set[int] = set()
-        self._deadline = time.monotonic() + seconds
+        self._watchdog = Watchdog()
         self._most_nodes = nodes
         self._heights: dict[Any, int] = {}
         self._saved = SavedValues()
@@ -73,6 +75,7 @@ class GraphWalk:
         graph = Graph()
         self._uses.clear()
         separate = 0
+        graph.newest_node = max(map(number_of_node, (tensors[0], tensors[-1])))
         for tensor in tensors:
             if self._is_spent(graph):
                 graph.partial = True
@@ -91,7 +94,7 @@ class GraphWalk:
 
     def _is_spent(self, graph: Graph) -> bool:
         """Every group gets a start, so that one huge graph does not hide the others."""
-        return graph.nodes > 2000 and (len(self._heights) > self._most_nodes or time.monotonic() > self._deadline)
+        return graph.nodes > 2000 and (len(self._heights) > self._most_nodes or self._watchdog.has_expired())
 
     def _descend(self, head: Any, graph: Graph) -> bool:
         """Depth first, keeping each node's longest path. Tells whether the graph shares no operation with others."""

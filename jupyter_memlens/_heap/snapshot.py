@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import collections
 import sys
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
 
 from jupyter_memlens._heap.graphs import Graph, GraphWalk
-from jupyter_memlens._heap.layouts import Layout, layout_of
+from jupyter_memlens._heap.layouts import Layout
+from jupyter_memlens._heap.reader import ObjectReader
 from jupyter_memlens._heap.references import references_of
 from jupyter_memlens._heap.roots import USERS_ONLY, Named, Reach, Scope, current_modules, unowned
 from jupyter_memlens._heap.samples import item_count, sample_of
-from jupyter_memlens._heap.sizes import Scales
+from jupyter_memlens._heap.sizes import ObjectSizer
 from jupyter_memlens._heap.suspects import HeldBack, Suspects
 from jupyter_memlens._heap.tree import Node, Tensors
 from jupyter_memlens._platform.runtime.arrays import listed, sparing_arrays
@@ -23,10 +23,15 @@ from jupyter_memlens._platform.runtime.collector import collector_paused
 from jupyter_memlens._platform.runtime.faults import Faults
 from jupyter_memlens._platform.runtime.objects import ONE_OWNER, reference_counts
 from jupyter_memlens._platform.runtime.tensors import TensorReader, plain_tensors
+from jupyter_memlens._platform.runtime.watchdog import Watchdog
 from jupyter_memlens._recording.paths import ITEM, Path, Step
 
 WORKING_BYTES = 150  # of the walk itself, an object, at worst
 _DEEPEST_PATH = 30
+# What else a walk does, in units of one plain object.
+_WORK_OF_A_PATH = 15
+_WORK_OF_INSIDES = 5  # of a tensor, an array or a library's object
+_WORK_OF_A_GRAPH_NODE = 5
 _FIRST_SHARE = 500  # objects of a path that are visited before any path gets more
 _CHUNK = 20_000
 _MOST_REMEMBERED = 400_000  # shared objects; a set of more ids takes over 60 MB while it grows
@@ -54,16 +59,15 @@ class _LongList:
 
 @dataclass(frozen=True)
 class Limits:
-    seconds: float
-    objects: int = 30_000_000
+    work: int  # objects, with paths, buffers and graph nodes counting as several
     sample: bool = False  # follow only the first share of each path
     extrapolate: bool = True  # what is left out counts like what was followed; otherwise sizes are lower bounds
     unsuspected: int | None = None  # objects of the variables that are not known to grow, beyond each first share
     spares_pages: bool = False  # touch only a sample of a large container, whose pages a fork shares
 
     def within(self, headroom: int) -> Limits:
-        affordable = max(20_000, headroom // (3 * WORKING_BYTES))
-        return replace(self, objects=min(self.objects, affordable))
+        affordable = max(30_000, headroom // (3 * WORKING_BYTES))
+        return replace(self, work=min(self.work, affordable))
 
 
 @dataclass
@@ -72,6 +76,7 @@ class Snapshot:
     temporaries: frozenset[Step]
     sampled: bool
     objects: int
+    work: int
     interrupted: bool = False
     meets_users_code: bool = False  # an instance of a class of the user's
 
@@ -115,18 +120,19 @@ class _Walk:
         self._rest: collections.deque[tuple[Node, list[Any] | _LongList]] = collections.deque()
         # A module's globals are reached through the module, not through each function and frame.
         self._seen = self._modules.ids_of_globals | set(map(id, scope.namespaces()))
-        self._layouts: dict[int, Layout] = {}
-        self._scales = Scales()
+        self._kinds = ObjectReader(self._modules)
+        self._sizer = ObjectSizer(self._kinds)
         self._reader = TensorReader()
         self._histories: dict[Node, dict[int, Any]] = {}
         self._with_history: set[int] = set()
         self._temporaries: set[Step] = set()
         self._library_roots: set[Node] = set()
         self._visited = 0
+        self._work = 0
         # Unowned objects are told by not having been reached, so for them every variable is walked in full.
         self._spare = None if reach.unowned_types else limits.unsuspected
         self._meets_users_code = False
-        self._deadline = time.thread_time() + limits.seconds
+        self._watchdog = Watchdog()
 
     def let_go(self) -> None:
         self.__dict__.clear()
@@ -154,6 +160,7 @@ class _Walk:
             frozenset(self._temporaries),
             self._limits.sample,
             self._visited,
+            self._work,
             interrupted,
             self._meets_users_code,
         )
@@ -193,10 +200,9 @@ class _Walk:
         for step, named in roots.items():
             self._offer(self._root.child(step), named)
         # Each kind of root gets a start, however much the earlier ones took.
-        deadline = max(self._deadline, time.thread_time() + self._limits.seconds / 8)
-        most = max(self._limits.objects, self._visited + self._limits.objects // 8)
+        most = max(self._limits.work, self._work + self._limits.work // 8)
         while self._queue or (self._rest and self._may_go_past_first_shares()):
-            if self._visited > most or time.thread_time() > deadline:
+            if self._work > most or self._watchdog.has_expired():
                 break
             queue, share = (self._queue, _FIRST_SHARE) if self._queue else (self._rest, _CHUNK)
             node, values = queue.popleft()
@@ -224,13 +230,13 @@ class _Walk:
 
     def _visit(self, node: Node, values: list[Any]) -> None:
         self._visited += len(values)
+        self._work += _WORK_OF_A_PATH + len(values)
         if self._progress and len(values) > _FIRST_SHARE:
             self._progress(self._visited)
         for kind, group in self._claim(node, values).items():
-            if kind not in self._layouts:
-                self._layouts[kind] = layout_of(type(group[0]))
+            if kind not in self._kinds:
                 self._meets_users_code |= self._modules.is_users_class(type(group[0]))
-            layout = self._layouts[kind]
+            layout = self._kinds.of(group[0]).layout
             if layout.shape in ("class", "module"):
                 group = self._worth_entering(node, group, layout)
             if len(group) > node.count or not node.type_name:
@@ -273,7 +279,10 @@ class _Walk:
     def _expand(self, node: Node, group: list[Any], layout: Layout) -> None:
         named = node.count <= _MOST_NAMED or any(child in self._histories for child in node.children.values())
         try:
-            self._scales.weigh(node, group, layout, named)
+            kind = self._kinds.of(group[0])
+            self._sizer.add(node, group, kind, with_dicts=named)
+            if kind.insides:
+                self._work += _WORK_OF_INSIDES * len(group)
             if layout.shape == "tensor":
                 self._note_history(node, list(filter(self._reader.has_history, group)))
             if self._limits.spares_pages:
@@ -319,9 +328,10 @@ class _Walk:
         }
         order = sorted(self._histories, key=lambda node: (node in late, len(self._histories[node]) < 3))
         groups = [list(self._histories[node].values()) for node in order]
-        seconds = max(self._deadline - time.thread_time(), self._limits.seconds / 2)
-        walk = GraphWalk(self._scales.buffers, seconds, self._limits.objects // 3)
-        self._record_graphs(list(map(walk.measure, groups)), order)
+        walk = GraphWalk(self._sizer.buffers, self._limits.work // _WORK_OF_A_GRAPH_NODE)
+        graphs = list(map(walk.measure, groups))
+        self._work += _WORK_OF_A_GRAPH_NODE * sum(graph.nodes for graph in graphs)
+        self._record_graphs(graphs, order)
 
     def _record_graphs(self, graphs: list[Graph], nodes: list[Node]) -> None:
         reader = self._reader
@@ -340,6 +350,7 @@ class _Walk:
             )
             node.own.graph_size += max(1, graph.size)
             node.own.graph_nodes += graph.nodes
+            node.own.newest_node = graph.newest_node
             node.own.partial |= graph.partial
             for device, size in graph.on_devices.items():
                 node.own.place(device, size, is_graph=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
@@ -10,6 +11,7 @@ from jupyter_memlens._recording.paths import ITEM, Path, Step
 from jupyter_memlens._recording.readings import HOST
 
 _FEWEST_NUMBERED = 8
+_NUMBERS = re.compile(r"\d+")
 _NAMESPACE = Step("global", "globals()")
 
 
@@ -32,6 +34,7 @@ class Totals:
     size: int = 0  # without the graphs and the tensors that carry them
     graph_size: int = 0
     graph_nodes: int = 0
+    newest_node: int = -1
     references: int = 0
     off_host: Mapping[tuple[str, bool], int] | None = None  # by device, and by whether it is in `graph_size`
     slack: int = 0
@@ -60,6 +63,7 @@ class Totals:
         self.size += round(weight * other.size)
         self.graph_size += round(weight * other.graph_size)
         self.graph_nodes += round(weight * other.graph_nodes)
+        self.newest_node = max(self.newest_node, other.newest_node)
         self.references += round(weight * other.references)
         for (device, is_graph), size in other.off_host.items() if other.off_host else ():
             self.place(device, round(weight * size), is_graph=is_graph)
@@ -148,9 +152,13 @@ def is_numbered(step: Step) -> bool:
 
 
 def with_numbered_globals_folded(roots: dict[Step, Node], candidates: Iterable[Step]) -> dict[Step, Node]:
-    """Variables that a loop makes under numbered names are taken as the items of `globals()`."""
-    numbered = {step for step in candidates if step.kind == "global" and is_numbered(step)}
-    if len(numbered) < _FEWEST_NUMBERED:
+    """Variables whose names differ only in a number are taken as the items of `globals()`."""
+    by_stem: dict[str, list[Step]] = {}
+    for step in candidates:
+        if step.kind == "global" and is_numbered(step):
+            by_stem.setdefault(_NUMBERS.sub("#", step.name), []).append(step)
+    numbered = {step for steps in by_stem.values() if len(steps) >= _FEWEST_NUMBERED for step in steps}
+    if not numbered:
         return roots
     namespace = merged(_NAMESPACE, [])
     namespace.type_name, namespace.children[ITEM] = "dict", merged(ITEM, [roots[step] for step in numbered])

@@ -1,4 +1,4 @@
-"""Finding and counting the loops in called code, such as `trainer.fit()` or a script, within the run's budget.
+"""Finding and counting the loops in called code, such as `trainer.fit()` or a script.
 
 The user's own code is listened to from the start, so its loops get exact counts. A library call is followed for a few
 milliseconds, in case it calls the user back. After that, loops are found by sampling the stack, and their counts begin
@@ -11,11 +11,11 @@ import contextlib
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from itertools import dropwhile
-from time import perf_counter, thread_time
+from time import perf_counter
 from types import CodeType, FrameType
 from typing import Any
 
-from jupyter_memlens._budget import Account, Budget
+from jupyter_memlens._loops.allowance import FOR_COUNTING, FOR_SEARCHING, EventAllowance
 from jupyter_memlens._loops.callbacks import CallbackLoop, as_callback
 from jupyter_memlens._loops.open_loops import OpenLoops
 from jupyter_memlens._loops.sampling import StackSampler
@@ -26,25 +26,29 @@ from jupyter_memlens._platform.runtime.faults import Faults
 from jupyter_memlens._platform.runtime.frames import calling_frame, frames_from, frames_of, is_import, may_loop
 from jupyter_memlens._source.ownership import Owner, is_ours, is_users, owner_of
 
-_BATCH = 256  # events between two looks at the budget
-_EVENT_SECONDS = 2e-6  # with the caches that the user's code has cooled
-_RESTART_SECONDS = 100e-6
+_BATCH = 256  # events between two looks at the allowances
+_EVENTS_OF_A_CHANGE = 50  # what it costs to learn a function, to enter or leave a loop, or to listen anew
 _EVENTS_A_LIBRARY_CALL = 5000
 _STRETCH_FOR_GROWTH = 10  # of the allowance for counting
 _TIMED_TICK_SECONDS = 0.04
 _CHECK_SECONDS = 0.25
 _BEFORE_A_LOOP_SECONDS = 0.08  # a loop may begin at any moment, however long the imports have taken
-QUICKEST_COUNTED = 100e-6  # seconds an iteration; a quicker loop may come to be timed
 
 
 class CalledLoops:
     """`is_root` tells the frame that the run began in. Loops further out are not the run's."""
 
     def __init__(
-        self, finder: LoopFinder, events: Events, budget: Budget, faults: Faults, is_root: Callable[[FrameType], bool]
+        self,
+        finder: LoopFinder,
+        events: Events,
+        faults: Faults,
+        is_root: Callable[[FrameType], bool],
+        is_growing: Callable[[], bool],
     ) -> None:
         self._finder, self._tracker, self._events = finder, finder.tracker, events
-        self._budget, self._faults, self._is_root = budget, faults, is_root
+        self._faults, self._is_root, self._is_growing = faults, is_root, is_growing
+        self._searching, self._counting = EventAllowance(FOR_SEARCHING), EventAllowance(FOR_COUNTING)
         self._open = OpenLoops(finder, events)
         self._with_lines, self._with_calls = self._open.with_lines, self._open.with_calls
         self._sampler = StackSampler()
@@ -54,7 +58,7 @@ class CalledLoops:
         self._is_searching = True
         self._is_over = False
         self._events_left, self._library_events_left = _BATCH, 0
-        self._batch_began, self._batch_seconds = perf_counter(), 0.0
+        self._batch_began, self._changes = perf_counter(), 0
 
     def start(self, running: FrameType | None = None) -> None:
         """`running` is a frame whose loops are still to come."""
@@ -66,7 +70,7 @@ class CalledLoops:
     def review(self) -> None:
         if self._open.by_frame:
             self._open.close_ended(_by_id(frames_from(calling_frame())))
-        self._batch_seconds += _RESTART_SECONDS
+        self._changes += 1
         self._listen_if_needed()
 
     def stop(self, error: BaseException | None) -> None:
@@ -165,15 +169,13 @@ class CalledLoops:
             return NOTHING
         self._library_events_left -= 1
         self._events_left += 1
-        self._budget.finding_loops.spent += _EVENT_SECONDS
+        self._searching.spent += 1
         return self._descend(code)
 
     def _allowance_for_library(self) -> int:
-        """Half of the account's start is kept for the user's own code."""
         if self._finder.only:
             return sys.maxsize
-        account = self._budget.finding_loops
-        return min(_EVENTS_A_LIBRARY_CALL, int((account.left() - account.allowance.fixed / 2) / _EVENT_SECONDS))
+        return min(_EVENTS_A_LIBRARY_CALL, int(self._searching.spare()))
 
     def _descend(self, code: CodeType) -> int:
         """A loop that makes no call would be slowed without any event to show the cost, so its lines are asked for."""
@@ -205,22 +207,20 @@ class CalledLoops:
     @contextlib.contextmanager
     def _spending(self) -> Iterator[None]:
         __tracebackhide__ = True
-        began = thread_time()
+        self._changes += 1
         with self._faults.noted("following a loop", then=lambda: self.stop(None)):
             yield
-        self._batch_seconds += min(thread_time() - began, _BATCH * _EVENT_SECONDS)  # the rest was for evidence
 
     def _pay(self, frame: FrameType) -> None:
         with self._faults.noted("following a loop", then=lambda: self.stop(None)):
-            seconds, elapsed = _BATCH * _EVENT_SECONDS + self._batch_seconds, perf_counter() - self._batch_began
-            self._events_left, self._batch_began, self._batch_seconds = _BATCH, perf_counter(), 0.0
-            # Another listener brings far more events than counting needs, and those must not cost a loop its count.
-            is_shared = len(self._events.listeners) > 1
-            account, stretch = (self._budget.explaining, 1) if is_shared else (self._account(), self._stretch())
-            account.charge(seconds)
+            events = _BATCH + _EVENTS_OF_A_CHANGE * self._changes
+            seconds = perf_counter() - self._batch_began
+            self._events_left, self._batch_began, self._changes = _BATCH, perf_counter(), 0
             self._open.note_gaps()
-            is_dense = seconds > self._stretch() * self._budget.counting.allowance.share * elapsed
-            if is_dense and not (self._finder.only or account.has_credit(stretch)):  # a chosen loop is always counted
+            if len(self._events.listeners) > 1:  # the other brings far more events, and has a limit of its own
+                return
+            self._allowance().spent += events
+            if self._is_too_dear(events, seconds):
                 self._cut_cost(frame)
             elif self._is_crowding_out_calls(frame):
                 self._is_searching = False
@@ -228,18 +228,21 @@ class CalledLoops:
                     self._events.unwatch(frame)
 
     def _is_crowding_out_calls(self, frame: FrameType) -> bool:
-        """A first call may run long in libraries. Half of the account's start is kept for counting the next ones."""
-        callbacks, account = self._with_calls.values(), self._budget.counting
-        if not callbacks or self._finder.only or account.left() > account.allowance.fixed / 2:
+        """A first call may run long in libraries. Some events are kept for counting the next ones."""
+        callbacks = self._with_calls.values()
+        if not callbacks or self._finder.only or self._counting.spare() > 0:
             return False
         is_needed = self._is_users(frame) or id(frame) in self._with_lines
         return not (is_needed or any(each.awaits_call_from(frame) for each in callbacks))
 
-    def _account(self) -> Account:
-        return self._budget.counting if self._tracker.active else self._budget.finding_loops
+    def _allowance(self) -> EventAllowance:
+        return self._counting if self._tracker.active else self._searching
 
-    def _stretch(self) -> int:
-        return _STRETCH_FOR_GROWTH if self._budget.has_growth else 1
+    def _is_too_dear(self, events: int, seconds: float) -> bool:
+        if self._finder.only or self._allowance().left() >= 0:  # a chosen loop is always counted
+            return False
+        stretch = _STRETCH_FOR_GROWTH if self._is_growing() else 1
+        return events > stretch * FOR_COUNTING.a_second * seconds and self._allowance().left(stretch) < 0
 
     def _cut_cost(self, frame: FrameType) -> None:
         """One step at a time, the least valuable first."""
@@ -247,7 +250,7 @@ class CalledLoops:
         is_needed = id(frame) in self._with_lines or (isinstance(innermost, CallbackLoop) and not innermost.is_timed)
         is_needed |= bool(self._awaiting)  # any frame of the event loop may be about to resume a counted one
         if self._is_searching and self._tracker.wants_inner_loops:
-            debug.log("the search for loops has used its budget, and goes on by sampling")
+            debug.log("the search for loops has used its allowance, and goes on by sampling")
             self._is_searching = False
         elif self._events.economise():
             return
@@ -264,7 +267,7 @@ class CalledLoops:
         if self._is_over:
             return None
         if any(each.is_timed for each in list(self._open.by_frame.values())):
-            return _TIMED_TICK_SECONDS if self._budget.has_growth else max(_TIMED_TICK_SECONDS, self._sampler.wait())
+            return _TIMED_TICK_SECONDS if self._is_growing() else max(_TIMED_TICK_SECONDS, self._sampler.wait())
         if not self._tracker.active:
             return min(_BEFORE_A_LOOP_SECONDS, self._sampler.wait())
         if self._tracker.wants_inner_loops:
@@ -320,7 +323,7 @@ class CalledLoops:
                 assert isinstance(loops, FrameLoops)
                 if loops.join_late(frame):
                     self._join(stack, frame)
-        if not self._is_searching and self._account().left() > self._account().allowance.fixed / 2:
+        if not self._is_searching and self._allowance().spare() > 0:
             self._is_searching = True
             self._listen_if_needed()
 

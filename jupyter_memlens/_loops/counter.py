@@ -58,10 +58,10 @@ class IterationCounter:
         missed = max(timed_in is not None, expected - self._passed)
         self._passed += missed
         self._unseen += missed
-        self._ticked_at = perf_counter()
         self._tracker.lose_count(self.loop, count=self._passed, estimated=missed, is_timed=timed_in is not None)
         if timed_in:
             self._tracker.tick(self.loop, self._passed, timed_in)
+        self._ticked_at = perf_counter()
 
     def around(self, iterator: Iterator[Any]) -> Iterator[Any]:
         """The same items. Nothing here keeps an item, calls `__iter__` again or adds a frame to a traceback."""

@@ -33,6 +33,7 @@ class Loop:
     is_called: bool = False  # in called code, and found from events
     is_chosen: bool = False  # by the user
     started_by: CodeLine | None = None  # where each call of `code` is an iteration: the line that called the library
+    is_in_constructor: bool = False  # it was first entered under an `__init__`
     count: int = 0  # iterations, as of the last tick or exit
     estimated: int = 0  # of those, the ones that nobody saw
     total: int | None = None

@@ -84,7 +84,7 @@ class OpenLoops:
         if key is None:
             return None
         counting = self.by_frame[key]
-        debug.log(f"{function_of(counting.code)} is too fast to count within the budget")
+        debug.log(f"{function_of(counting.code)} is too fast to count")
         self.too_fast.add(id(counting.code))
         if isinstance(counting, CallbackLoop) and not counting.is_settled:
             counting.counter.lose_count()

@@ -11,7 +11,7 @@ from jupyter_memlens._loops.lengths import length_from_source
 from jupyter_memlens._loops.loop import Loop
 from jupyter_memlens._loops.tracker import LoopTracker
 from jupyter_memlens._platform.runtime.events import Events
-from jupyter_memlens._platform.runtime.frames import GENERATORS, frame_variables, is_top_level, may_loop
+from jupyter_memlens._platform.runtime.frames import GENERATORS, frame_variables, frames_from, is_top_level, may_loop
 from jupyter_memlens._recording.traces import CodeLine, LineKey
 from jupyter_memlens._source.files import Sources
 from jupyter_memlens._source.loops import LoopSite, loops_of_function, loops_of_module
@@ -62,7 +62,8 @@ class LoopFinder:
         parent = self.tracker.active[-1] if self.tracker.active else None
         if (site, parent) not in self._loops:
             is_chosen = self.only is not None
-            self._loops[site, parent] = Loop(site, frame.f_code, parent, True, is_chosen, started_by)
+            is_in_constructor = any(caller.f_code.co_name == "__init__" for caller in frames_from(frame))
+            self._loops[site, parent] = Loop(site, frame.f_code, parent, True, is_chosen, started_by, is_in_constructor)
         loop, length = self._loops[site, parent], None
         self._entries[site] += 1
         if self._entries[site] <= _WORTH_MEASURING:

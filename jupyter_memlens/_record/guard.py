@@ -7,7 +7,7 @@ from time import perf_counter
 
 from jupyter_memlens._platform.probes.limits import Limit, LimitProbe
 from jupyter_memlens._platform.probes.neighbours import largest_other_processes
-from jupyter_memlens._record.metering.meter import Meter
+from jupyter_memlens._record.metering.gauge import Gauge
 from jupyter_memlens._recording import thresholds
 from jupyter_memlens._recording.readings import HOST, Headroom
 from jupyter_memlens._sizes import parse_limit
@@ -32,19 +32,19 @@ class MemoryLimitExceeded(BaseException):
 class Guard:
     """`limit` is as the user typed it. With none, the real limit is guarded where meeting it means being killed."""
 
-    def __init__(self, meter: Meter, limit: str | None) -> None:
-        self._meter = meter
+    def __init__(self, gauge: Gauge, limit: str | None) -> None:
+        self._gauge = gauge
         self._probe = LimitProbe()
         self.machine_bytes = self._probe.machine_bytes
-        self._real = self._probe.read(), meter.used, perf_counter()
+        self._real = self._probe.read(), gauge.used, perf_counter()
         real = self._real[0]
-        self._limit = None if limit is None else _checked(limit, real.total, meter.used)
+        self._limit = None if limit is None else _checked(limit, real.total, gauge.used)
         self._guards_real = real.kills and (limit is None or self._limit is not None)
         # The reserves leave room for the diagnosis. A run that begins inside one may still use half of what is left.
         self._real_reserve = min(max(48 * MB, real.total // 50), 400 * MB)
-        self._usual_level = meter.used  # the run's highest, while there was room or others were taking it
-        self._capacity_then = real.headroom + meter.used  # for the run, beside what others held
-        self._reserve = min(max(32 * MB, self._limit // 50), (self._limit - meter.used) // 2) if self._limit else 0
+        self._usual_level = gauge.used  # the run's highest, while there was room or others were taking it
+        self._capacity_then = real.headroom + gauge.used  # for the run, beside what others held
+        self._reserve = min(max(32 * MB, self._limit // 50), (self._limit - gauge.used) // 2) if self._limit else 0
         self._used_at_stop: int | None = None
         self._has_cut_short = False
         self._note_on_others: str | None = None
@@ -55,7 +55,7 @@ class Guard:
 
     def _real_headroom(self) -> int:
         real, used_then, read_at = self._real
-        used = self._meter.used
+        used = self._gauge.used
         if abs(used - used_then) > _REREAD_BYTES or perf_counter() - read_at > _REREAD_SECONDS:
             self._real = real, used_then, _ = self._probe.read(), used, perf_counter()
         return real.headroom - (used - used_then)
@@ -63,18 +63,18 @@ class Guard:
     def headroom(self) -> Headroom:
         """To the nearest limit on the host."""
         size = self._real_headroom()
-        if self._limit is not None and self._limit - self._meter.used < size:
-            return Headroom("--limit", HOST, self._limit - self._meter.used)
+        if self._limit is not None and self._limit - self._gauge.used < size:
+            return Headroom("--limit", HOST, self._limit - self._gauge.used)
         return Headroom(self._real[0].name, HOST, size)
 
     def _slack_to_limit(self) -> float:
-        return self._limit - self._reserve - self._meter.used if self._limit else math.inf
+        return self._limit - self._reserve - self._gauge.used if self._limit else math.inf
 
     def _slack_to_real_limit(self, reserve: int) -> float:
         """Others can use up the room too. The run is only stopped for what it has itself added to its usual level."""
         if not self._guards_real:
             return math.inf
-        headroom, growth = self._real_headroom(), self._meter.used - self._usual_level
+        headroom, growth = self._real_headroom(), self._gauge.used - self._usual_level
         return max(headroom - reserve, (headroom - growth) / 2, thresholds.ALARM - growth)
 
     def slack(self) -> float:
@@ -97,7 +97,7 @@ class Guard:
 
     def must_cut_clean_up(self) -> bool:
         """Whether the real limit is so near that code which is saving its work would be killed in any case."""
-        if self._used_at_stop is not None and self._meter.used - self._used_at_stop <= self._real_reserve / 4:
+        if self._used_at_stop is not None and self._gauge.used - self._used_at_stop <= self._real_reserve / 4:
             return False
         return self._slack_to_real_limit(self._real_reserve // 2) < 0
 
@@ -105,20 +105,20 @@ class Guard:
         """Whether the run has gone on under --limit after its stop, until it holds twice as much."""
         if self._limit is None or self._used_at_stop is None:
             return False
-        return self._meter.used > 2 * self._used_at_stop
+        return self._gauge.used > 2 * self._used_at_stop
 
     def follow_room(self, next_rise: int = 0) -> None:
         """Keeps the run's usual level up to date, and notes who has the memory where that is not the run."""
         if not self._guards_real:
             return
-        headroom, used = self._real_headroom(), self._meter.used
+        headroom, used = self._real_headroom(), self._gauge.used
         taken_by_others = self._capacity_then - (headroom + used)
         if headroom - next_rise >= 2 * self._real_reserve:
             self._usual_level, self._capacity_then = max(self._usual_level, used + next_rise), headroom + used
         elif taken_by_others > max(0, used - self._usual_level):
             self._usual_level, self._capacity_then = max(self._usual_level, used), headroom + used
         if headroom < self._real_reserve and self.slack() >= 0 and self._note_on_others is None:
-            self._note_on_others = _note_on_others(self._real[0], self._meter.used)
+            self._note_on_others = _note_on_others(self._real[0], self._gauge.used)
 
     def trip(self, *, cuts_clean_up: bool = False) -> MemoryLimitExceeded:
         """The error with which to stop the run."""
@@ -131,7 +131,7 @@ class Guard:
         if cuts_clean_up or self._used_at_stop is not None:
             self._has_cut_short = True
             message += f" {_CUT_SHORT}"
-        self._used_at_stop = self._meter.used
+        self._used_at_stop = self._gauge.used
         return MemoryLimitExceeded(message)
 
 

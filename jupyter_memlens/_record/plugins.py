@@ -10,8 +10,8 @@ from jupyter_memlens._loops.tracker import LoopTracker, Subscriber
 from jupyter_memlens._record.guard import Guard
 from jupyter_memlens._record.investigation.inspector import Instruments, Setting
 from jupyter_memlens._record.investigation.investigator import Investigator
-from jupyter_memlens._record.metering.loop_meter import LoopMeter
-from jupyter_memlens._recording.run import Evidence
+from jupyter_memlens._record.metering.loop_checkpoints import Checkpointer
+from jupyter_memlens._recording.run import Recording
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Run:
     setting: Setting
     instruments: Instruments
     tracker: LoopTracker
-    loop_meter: LoopMeter
+    checkpointer: Checkpointer
     investigator: Investigator
     guard: Guard
 
@@ -54,9 +54,9 @@ class RecorderPlugin(Subscriber):
     def stop(self, error: BaseException | None) -> None:
         """The user's code has ended. The frames of `error` still have their variables."""
 
-    def add_to(self, evidence: Evidence) -> Evidence:
-        """Cheap and safe from the sampler's thread while `evidence.status` is "running"; afterwards it may be long."""
-        return evidence
+    def add_to(self, recording: Recording) -> Recording:
+        """Cheap and safe from the sampler's thread while `recording.status` is "running"; afterwards it may be long."""
+        return recording
 
     def close(self) -> None:
         """Leaves nothing behind, whichever of the others were called."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import datetime
 import os
 import traceback
@@ -12,7 +11,6 @@ from time import perf_counter
 from types import FrameType
 from typing import ClassVar
 
-from jupyter_memlens._budget import Budget
 from jupyter_memlens._diagnose.verdict import diagnose
 from jupyter_memlens._loops.called import CalledLoops
 from jupyter_memlens._loops.statements import LoopFinder
@@ -21,16 +19,19 @@ from jupyter_memlens._platform.runtime import debug, interpreter
 from jupyter_memlens._platform.runtime.event_sources import open_events
 from jupyter_memlens._platform.runtime.faults import Faults
 from jupyter_memlens._platform.runtime.frames import users_lines
+from jupyter_memlens._record.debug_files import write_for_debugging
 from jupyter_memlens._record.endings import ending_of, status_of
 from jupyter_memlens._record.gathering import Gatherer
 from jupyter_memlens._record.guard import Guard
 from jupyter_memlens._record.investigation.backward import BackwardObserver
 from jupyter_memlens._record.investigation.inspector import HeapInspector, Instruments, Setting
 from jupyter_memlens._record.investigation.investigator import Investigator
-from jupyter_memlens._record.investigation.peaks import PeakRecorder
-from jupyter_memlens._record.metering.loop_meter import LoopMeter
-from jupyter_memlens._record.metering.meter import Meter
+from jupyter_memlens._record.metering.checkpoints import CheckpointReader
+from jupyter_memlens._record.metering.gauge import Gauge
+from jupyter_memlens._record.metering.loop_checkpoints import Checkpointer
+from jupyter_memlens._record.metering.stretches import StretchTimer
 from jupyter_memlens._record.native.plugin import NativeStacks
+from jupyter_memlens._record.peaks import PeakRecorder
 from jupyter_memlens._record.plugins import Options, RecorderPlugin, Run
 from jupyter_memlens._record.sampler import Sampler, Watched
 from jupyter_memlens._record.statements import StatementMeter
@@ -38,9 +39,9 @@ from jupyter_memlens._record.step_plugin import StepAnatomy
 from jupyter_memlens._record.stopper import LimitStopper
 from jupyter_memlens._record.worker_holders import WorkerHolders
 from jupyter_memlens._recording.holdings import Holding
-from jupyter_memlens._recording.run import Evidence
+from jupyter_memlens._recording.run import Recording
 from jupyter_memlens._recording.traces import LineKey
-from jupyter_memlens._report.model import ReportData, Status
+from jupyter_memlens._report.model import ReportData
 from jupyter_memlens._report.storage.journal import Journal
 from jupyter_memlens._report.storage.owner import current_owner
 from jupyter_memlens._source.identity import identified
@@ -66,42 +67,45 @@ class Recorder:
         self._started = datetime.datetime.now().astimezone().isoformat(timespec="seconds")
         self._journal = Journal(current_owner(setting.namespace)) if own_journal else None
         self._journaled_at = 0.0
-        self._concluded: ReportData | None = None
+        self._concluded: Recording | None = None
         self.holdings: list[Holding] = []
-        self._budget, self._events = Budget(), open_events()
+        self._events = open_events()
+        self._began = perf_counter()
         self.tracker = LoopTracker(self.faults)
-        self._meter = Meter(self._budget)
-        self._guard = Guard(self._meter, options.limit)
+        self._gauge = Gauge()
+        self._guard = Guard(self._gauge, options.limit)
         self._assemble(options)
         if not interpreter.IS_KNOWN:
             self.faults.note(interpreter.UNKNOWN_NOTE)
 
     def _assemble(self, options: Options) -> None:
-        meter, tracker, guard, faults = self._meter, self.tracker, self._guard, self.faults
-        inspector = HeapInspector(self.setting, meter, tracker, lambda: guard.headroom().size, faults)
+        gauge, tracker, guard, faults = self._gauge, self.tracker, self._guard, self.faults
+        reader = CheckpointReader(gauge)
+        inspector = HeapInspector(self.setting, reader, tracker, lambda: guard.headroom().size, faults)
         self._backward = BackwardObserver()
-        instruments = Instruments(
-            inspector, meter, self._events, self._backward, self.setting.sources, self._budget, faults
-        )
-        loop_meter = LoopMeter(meter, tracker, self._budget.readings)
-        peaks = PeakRecorder(meter, loop_meter, options.watches)
-        self._investigator = Investigator(tracker, loop_meter, instruments)
-        stopper = LimitStopper(guard, tracker, loop_meter, self._investigator, instruments)
-        run = Run(options, self.setting, instruments, tracker, loop_meter, self._investigator, guard)
+        instruments = Instruments(inspector, reader, gauge, self._events, self._backward, self.setting.sources, faults)
+        checkpointer = self._checkpointer = Checkpointer(reader, gauge, self._elapsed)
+        timer = StretchTimer(gauge, tracker)
+        peaks = PeakRecorder(gauge, timer, options.watches)
+        self._investigator = Investigator(tracker, checkpointer, instruments)
+        stopper = LimitStopper(guard, tracker, timer, self._investigator, instruments)
+        run = Run(options, self.setting, instruments, tracker, checkpointer, self._investigator, guard)
         self.statements = StatementMeter(run)
         self._plugins = [self.statements, *(kind(run) for kind in PLUGINS)]
-        # A traced iteration has to end before the reading, and the next one to be prepared before its window opens.
-        tracker.subscribers += [self._investigator, *self._plugins, loop_meter, peaks, stopper]
-        watched = Watched(meter, tracker, loop_meter, peaks, guard, stopper)
-        self._sampler = Sampler(watched, self._budget, faults, self._publish)
+        # A traced iteration has to end before the checkpoint, and the next to be prepared before its stretch begins.
+        tracker.subscribers += [self._investigator, *self._plugins, checkpointer, timer, peaks, stopper]
+        watched = Watched(gauge, tracker, checkpointer, timer, peaks, guard, stopper, self._elapsed)
+        self._sampler = Sampler(watched, faults, self._publish)
         self._gatherer = Gatherer(watched, self._sampler.timeline, self._investigator, instruments)
 
-    def own_work(self) -> contextlib.AbstractContextManager[None]:
-        return self._meter.own_work()
+    def _elapsed(self) -> float:
+        return perf_counter() - self._began
 
     def start(self) -> None:
         Recorder.current = self
-        self._tell_plugins(lambda each: each.start())
+        with self.faults.noted(self._checkpointer.activity):
+            self._checkpointer.take_for_run()
+        self._tell_plugins(lambda plugin: plugin.start())
         if self._has_sampler:
             self._sampler.start()
 
@@ -110,11 +114,22 @@ class Recorder:
             with self.faults.noted(plugin.activity):
                 tell(plugin)
 
-    def _with_plugins(self, evidence: Evidence) -> Evidence:
+    def _completed(self, recording: Recording) -> Recording:
+        """With what the plugins have, and what says which run it is."""
         for plugin in reversed(self._plugins):  # the statements yield to the anatomy of a step
             with self.faults.noted(plugin.activity):
-                evidence = plugin.add_to(evidence)
-        return replace(evidence, notes=list(dict.fromkeys([*evidence.notes, *self.faults.notes])))
+                recording = plugin.add_to(recording)
+        return replace(
+            recording,
+            title=self._title(),
+            started=self._started,
+            rank=rank_of_process(),
+            notes=list(dict.fromkeys([*recording.notes, *self.faults.notes])),
+        )
+
+    def _title(self) -> str:
+        rank = rank_of_process()
+        return self.setting.title if rank is None else f"{self.setting.title}, rank {rank}"
 
     def find_loops(self, only: LineKey | None = None) -> LoopFinder:
         return LoopFinder(self.tracker, self.setting.sources, only)
@@ -122,17 +137,14 @@ class Recorder:
     def follow_called_code(self, finder: LoopFinder, running: FrameType | None = None) -> None:
         """`running` is a frame whose loops are still to come."""
         with self.faults.noted("looking for a loop"):
-            loops = CalledLoops(finder, self._events, self._budget, self.faults, self.setting.is_origin)
+            loops = CalledLoops(
+                finder, self._events, self.faults, self.setting.is_origin, self._checkpointer.is_any_moving
+            )
             self._sampler.called_loops = loops
             loops.start(running)
 
-    def so_far(self, status: Status = "running") -> ReportData:
-        return self._headed(diagnose(self._with_plugins(self._gatherer.so_far(status))))
-
-    def _headed(self, report: ReportData) -> ReportData:
-        rank = rank_of_process()
-        title = self.setting.title if rank is None else f"{self.setting.title}, rank {rank}"
-        return identified(replace(report, title=title, started=self._started, rank=rank), self.setting.sources)
+    def so_far(self) -> ReportData:
+        return identified(diagnose(self._completed(self._gatherer.so_far("running"))), self.setting.sources)
 
     def _publish(self) -> None:
         self._tell_plugins(lambda each: each.sample())
@@ -149,38 +161,41 @@ class Recorder:
         with self.faults.noted("ending the run"):
             self._sampler.stop()
             self.tracker.stop_observers(error)
-            self._tell_plugins(lambda each: each.stop(error))
-            self._halt()
-            self._meter.settle()
+            self._gauge.workers.read()
+            self._checkpointer.take_for_run()
             self._sampler.add_row()
-            self._meter.mapped.follow(self._meter.memory, is_last=True)
+            self._tell_plugins(lambda plugin: plugin.stop(error))
+            self._halt()
 
     def conclude(self, error: BaseException | None) -> None:
-        """The last looks and the diagnosis, which may be long. `close` has to follow, also after an interrupt."""
+        """Takes the last snapshots, which may be long. `close` has to follow, also after an interrupt."""
         places = traceback.walk_tb(error.__traceback__ if error else None)
         failed_in = users_lines((frame.f_code, line) for frame, line in places)
         try:
             self.stop_watching(error)
             with self.faults.noted("diagnosing the run"):
-                evidence = self._with_plugins(self._gatherer.conclude(status_of(error), failed_in))
-                self._concluded, self.holdings = self._headed(diagnose(evidence)), evidence.holdings
+                self._concluded = self._completed(self._gatherer.conclude(status_of(error), failed_in))
+                self.holdings = [holding for loop in self._concluded.loops for holding in loop.holdings]
         except KeyboardInterrupt:
-            self.faults.note("The diagnosis was interrupted, so this is the verdict from before its last looks.")
+            self.faults.note("The diagnosis was interrupted, so this is the verdict from before its last snapshots.")
             raise
 
     def close(self, error: BaseException | None) -> ReportData:
         """Always gives a report, and leaves nothing behind."""
         Recorder.current = None
-        status, report = status_of(error), self._concluded
+        status = status_of(error)
+        report = ReportData(status=status, title=self._title(), started=self._started, summary="No verdict.")
+        report.ending = ending_of(error)
+        report.notes = self.faults.notes
         with self.faults.noted("writing the report"):
             self._halt()
-            report = report or self.so_far(status)
-        self._tell_plugins(lambda each: each.close())
-        report = report or self._headed(ReportData(status=status, summary="No verdict.", notes=self.faults.notes))
-        report.ending = ending_of(error)
+            recording = self._concluded or self._completed(self._gatherer.so_far(status))
+            recording = replace(recording, ending=report.ending)
+            report = identified(diagnose(recording), self.setting.sources)
+            write_for_debugging(recording, report)
+        self._tell_plugins(lambda plugin: plugin.close())
         if self._journal:
             self._journal.write(report)
-        debug.log(f"spent on {self._budget.statement()}")
         debug.flush()
         return report
 

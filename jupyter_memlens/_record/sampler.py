@@ -1,17 +1,17 @@
-"""The background thread: it catches peaks between ticks, watches the limit, and publishes the run so far."""
+"""The background thread. It feeds only the chart, the guard and lower bounds on peaks, and publishes the run so far."""
 
 from __future__ import annotations
 
 import functools
+import math
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from time import perf_counter, process_time
 from types import FrameType
 
-from jupyter_memlens._budget import EARNED, Budget
 from jupyter_memlens._diagnose.growth import rise
-from jupyter_memlens._loops.called import QUICKEST_COUNTED, CalledLoops
+from jupyter_memlens._loops.called import CalledLoops
 from jupyter_memlens._loops.loop import Loop
 from jupyter_memlens._loops.tracker import LoopTracker
 from jupyter_memlens._platform.runtime.dynamo import mark_callbacks
@@ -22,11 +22,12 @@ from jupyter_memlens._platform.runtime.stacks import places_of
 from jupyter_memlens._platform.runtime.tensors import tensor_class
 from jupyter_memlens._platform.runtime.threads import UnlistedThread
 from jupyter_memlens._record.guard import Guard
-from jupyter_memlens._record.investigation.peaks import PeakRecorder
-from jupyter_memlens._record.metering.loop_meter import LoopMeter
-from jupyter_memlens._record.metering.meter import Meter
+from jupyter_memlens._record.metering.gauge import Gauge
+from jupyter_memlens._record.metering.loop_checkpoints import Checkpointer
+from jupyter_memlens._record.metering.stretches import StretchTimer
 from jupyter_memlens._record.metering.timeline import BoundedTimeline
 from jupyter_memlens._record.metering.windows import Window
+from jupyter_memlens._record.peaks import PeakRecorder
 from jupyter_memlens._record.stopper import LimitStopper
 from jupyter_memlens._recording import thresholds
 from jupyter_memlens._recording.readings import Row
@@ -42,9 +43,8 @@ _IDLE_WAIT = 1.0  # each waking finds the caches cold
 _PUBLISH_SECONDS = 0.5
 _PUBLISH_AT_LEAST_EVERY = 2.0
 _IDLE_SHARE = 0.05  # of a core
-_WAKING_SECONDS = 0.0001  # what the two threads pay for handing over the GIL, which no clock here shows
-_SAMPLE_SECONDS = 0.0005
-_STRETCH_FOR_PEAKS = 4
+_WAIT_BY_ROOT = 0.04  # times the root of the seconds since the latest loop began, so that its start is sampled densely
+_DENSER_FOR_SPIKES = 8
 _MOST_OPENED = 3  # iterations of settled loops that are looked inside
 _DEEPEST_STACK = 8
 _FASTEST_FILL = 8 * GB  # a second
@@ -54,24 +54,30 @@ _FASTEST_FILL = 8 * GB  # a second
 class Watched:
     """The parts of a run that the sampler reads and prompts."""
 
-    meter: Meter
+    gauge: Gauge
     tracker: LoopTracker
-    loop_meter: LoopMeter
+    checkpointer: Checkpointer
+    timer: StretchTimer
     peaks: PeakRecorder
     guard: Guard
     stopper: LimitStopper
+    elapsed: Callable[[], float]
 
 
 class Sampler:
-    def __init__(self, watched: Watched, budget: Budget, faults: Faults, publish: Callable[[], None]) -> None:
-        self._watched, self._budget, self._faults, self._publish = watched, budget, faults, publish
-        self._meter, self._tracker, self._loop_meter = watched.meter, watched.tracker, watched.loop_meter
+    def __init__(self, watched: Watched, faults: Faults, publish: Callable[[], None]) -> None:
+        self._watched = watched
+        self._faults = faults
+        self._publish = publish
+        self._gauge = watched.gauge
+        self._tracker = watched.tracker
+        self._timer = watched.timer
         self.timeline = BoundedTimeline()  # over time, for a run with no loop
         self.called_loops: CalledLoops | None = None
         self._watched_thread = threading.get_ident()
         self._is_main = self._watched_thread == threading.main_thread().ident
         self._opened: list[Window] = []
-        self._window = self._meter.open_window()
+        self._window = self._gauge.open_window()
         self._stopping = threading.Lock()  # lighter to wait on than an Event
         self._stopping.acquire()
         self._thread: UnlistedThread | None = None
@@ -92,34 +98,28 @@ class Sampler:
         forget_pending_calls()
 
     def add_row(self) -> None:
-        reading, seconds = self._meter.recent(), perf_counter() - self._loop_meter.began
-        window, self._window = self._window, self._meter.open_window()
-        self._meter.close_window(window)
-        is_rising = bool(self.timeline.rows) and rise(self.timeline.rows[-1].reading, reading) > thresholds.NOTABLE
-        if self.called_loops and is_rising:
+        """With the gauge's latest levels."""
+        reading = self._gauge.as_reading()
+        seconds = self._watched.elapsed()
+        window, self._window = self._window, self._gauge.open_window()
+        self._gauge.close_window(window)
+        rows = self.timeline.rows
+        if self.called_loops and rows and rise(rows[-1].reading, reading) > thresholds.NOTABLE:
             self.called_loops.hurry()
-        # While the run waits for a look at the heap, nothing grows, and that would pass for a plateau.
-        x = max([seconds - self._meter.own_seconds, *(row.x for row in self.timeline.rows[-1:])])
-        self.timeline.add(Row(x, seconds, self._meter.with_peaks(reading, window)))
+        self.timeline.add(Row(seconds if rows else 0, seconds, self._gauge.with_peaks(reading, window)))
 
     def _is_row_due(self) -> bool:
         last = self.timeline.rows[-1].seconds
-        has_loop = any(loop.is_settled and self._is_followed(loop) for loop in tuple(self._tracker.active))
+        has_loop = any(loop.is_settled for loop in tuple(self._tracker.active))
         interval = min(4, 1 + last / 4) if has_loop else min(0.25, 0.01 + last / 100)
-        return perf_counter() - self._loop_meter.began - last >= interval
-
-    def _is_followed(self, loop: Loop) -> bool:
-        """Otherwise the report may have to go by time."""
-        readings = self._loop_meter.readings.get(loop)
-        is_too_fast = loop.is_called and (readings is None or readings.iteration_seconds < QUICKEST_COUNTED)
-        return not (loop.is_timed or is_too_fast)
+        return self._watched.elapsed() - last >= interval
 
     def _run(self) -> None:
         wait = _SHORTEST_WAIT
         while not self._stopping.acquire(timeout=wait) and not self._tracker.is_over():
             wait, opened = _LONGEST_WAIT, len(self._opened)
             with self._faults.noted("sampling memory"):
-                if not self._meter.is_busy:
+                if not self._gauge.is_paused:
                     self._sample()
                 wait = min(self._wait(), self._sample_stack_if_due())
                 if len(self._opened) > opened:  # the stack is wanted as soon as the run's thread has heard of it
@@ -128,26 +128,25 @@ class Sampler:
                 self._publish_if_due()
 
     def _sample(self) -> None:
-        with self._budget.sampling.timing():
-            self._catch_peaks()
-        self._budget.sampling.charge(_WAKING_SECONDS)
+        self._catch_peaks()
+        self._gauge.workers.sample()
         if self._is_row_due():
             self.add_row()
-        self._meter.mapped.follow(self._meter.memory)
+        self._watched.checkpointer.mapped.follow(self._gauge.as_reading())
         mark_callbacks()
         self._watched.stopper.stop_if_due()
 
     def _catch_peaks(self) -> None:
-        readings = ((loop, self._loop_meter.readings.get(loop)) for loop in tuple(self._tracker.active))
-        windows = [(loop, window, window.rise().size) for loop, each in readings if each and (window := each.window)]
-        gauges = self._meter.sense()
+        stretches = ((loop, self._timer.of_loop.get(loop)) for loop in tuple(self._tracker.active))
+        windows = [(loop, window, window.rise().size) for loop, each in stretches if each and (window := each.window)]
+        levels = self._gauge.read()
         for loop, window, earlier in windows:
             if window.rise().size > max(earlier, thresholds.SMALLEST_SPIKE):
                 window.stack = self._stack() or window.stack
             log = self._watched.peaks.logs.get(loop)
-            if log and window.rise_at(gauges) > log.spike_level:
-                self._loop_meter.wake(loop)
-                if window.rise_at(gauges) > log.spike_level + thresholds.ALARM:
+            if log and window.rise_at(levels) > log.spike_level:
+                self._timer.end_after_spike(loop)
+                if window.rise_at(levels) > log.spike_level + thresholds.ALARM:
                     self._look_inside(loop, window)
 
     def _look_inside(self, loop: Loop, window: Window) -> None:
@@ -172,42 +171,43 @@ class Sampler:
         return max(_SHORTEST_WAIT, self._stack_sampled_at + wait - perf_counter())
 
     def _until_publishing(self) -> float:
-        is_affordable = self._budget.publishing.has_credit(EARNED if self._budget.has_growth else 1)
-        return self._published_at + (_PUBLISH_SECONDS if is_affordable else _PUBLISH_AT_LEAST_EVERY) - perf_counter()
+        """A run whose memory stands still is shown ever less often."""
+        interval = _PUBLISH_SECONDS
+        if not self._watched.checkpointer.is_any_moving():
+            interval = max(interval, min(_PUBLISH_AT_LEAST_EVERY, self._watched.elapsed() / 2))
+        return self._published_at + interval - perf_counter()
 
     def _publish_if_due(self) -> None:
         if self._until_publishing() <= _USUAL_WAIT:
             self._published_at = perf_counter()
-            with self._budget.publishing.timing():
-                self._publish()
+            self._publish()
+            for loop in tuple(self._tracker.active):  # so that the next view has its count
+                self._tracker.wake(loop)
 
     def _wait(self) -> float:
         """Dense sampling is for iterations that work, and are long enough to have a peak that a sample could catch."""
         if not self._is_busy():
-            wait = _LONGEST_WAIT if self._budget.has_growth else _IDLE_WAIT
+            wait = _IDLE_WAIT
+        elif self._has_quick_loop():
+            wait = _LONGEST_WAIT
         else:
-            wait = _LONGEST_WAIT if self._has_quick_loop() else self._affordable_wait()
+            wait = self._wait_for_peaks()
         if (until_publishing := self._until_publishing()) > _USUAL_WAIT:
             wait = min(wait, until_publishing)
         return max(_SHORTEST_WAIT, min(wait, self._watched.guard.slack() / _FASTEST_FILL))
 
-    def _affordable_wait(self) -> float:
-        """Peaks that stand out earn more samples, and so does growth that only these samples can show."""
+    def _wait_for_peaks(self) -> float:
+        wait = min(2 * _SPARSE_WAIT, _WAIT_BY_ROOT * math.sqrt(perf_counter() - self._timer.latest_new_loop_at))
         logs = [self._watched.peaks.logs.get(loop) for loop in tuple(self._tracker.active)]
-        is_by_time = any(loop.is_timed for loop in tuple(self._tracker.active))
-        has_spikes = any(log and log.has_spikes for log in logs)
-        stretch = _STRETCH_FOR_PEAKS if has_spikes or (is_by_time and self._budget.has_growth) else 1
-        if self._budget.sampling.has_credit(stretch):
-            return _SHORTEST_WAIT
-        return min(2 * _SPARSE_WAIT, _SAMPLE_SECONDS / (stretch * self._budget.sampling.allowance.share))
+        if any(log and log.has_spikes for log in logs):
+            return wait / _DENSER_FOR_SPIKES
+        return wait
 
     def _has_quick_loop(self) -> bool:
         for loop in self._tracker.active[-1:]:
-            is_young = perf_counter() - self._loop_meter.began < _LONGEST_WAIT  # it may yet prove too fast to count
-            if loop.is_called and is_young:
-                return False
-            if loop.is_settled and self._is_followed(loop) and not self._loop_meter.is_dense(loop):
-                return self._loop_meter.readings[loop].iteration_seconds < _SHORTEST_WAIT
+            stretches = self._timer.of_loop.get(loop)
+            if stretches and loop.is_settled and not stretches.is_dense:
+                return stretches.iteration_seconds < _SHORTEST_WAIT
         return False
 
     def _is_busy(self) -> bool:
@@ -217,7 +217,7 @@ class Sampler:
         if elapsed >= _SPARSE_WAIT:
             was_busy = process_time() - cpu_then > _IDLE_SHARE * elapsed
             self._activity = perf_counter(), process_time(), was_busy
-        return was_busy or bool(self._meter.workers.total or self._meter.devices)
+        return was_busy or bool(self._gauge.workers.total or self._gauge.devices)
 
 
 def _open_from_outside(tracker: LoopTracker, loop: Loop, frame: FrameType) -> None:

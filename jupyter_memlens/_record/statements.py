@@ -1,4 +1,4 @@
-"""Metering a cell statement by statement, which is all that can be said of one with no loop."""
+"""Measuring a run statement by statement, and finding the names under which it has kept memory."""
 
 from __future__ import annotations
 
@@ -7,17 +7,18 @@ import sys
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from jupyter_memlens._heap.snapshot import Snapshot
-from jupyter_memlens._heap.tree import Node
-from jupyter_memlens._record.investigation.bindings import MOST_IN_TURN, SIZING, Bindings, node_of, read_bindings
+from jupyter_memlens._diagnose.growth import rise
+from jupyter_memlens._record.investigation.inspector import SIZING
 from jupyter_memlens._record.metering.windows import Window
 from jupyter_memlens._record.plugins import RecorderPlugin, Run
+from jupyter_memlens._record.variables import Bindings, Span, kept_names, newest_names
 from jupyter_memlens._recording import thresholds
-from jupyter_memlens._recording.run import Evidence
-from jupyter_memlens._recording.statements import KeptName, Statement, StatementEvidence
+from jupyter_memlens._recording.readings import Reading
+from jupyter_memlens._recording.run import Recording
+from jupyter_memlens._recording.statements import KeptName, Statement
 from jupyter_memlens._source.files import Source
 
-_MOST_NAMES = 20
+_MOST_COST = 6_000_000  # of the checkpoints between a cell's statements
 _RESULTS = "Out"  # where IPython keeps the value of an expression
 
 
@@ -39,111 +40,85 @@ def outline_of(node: ast.stmt) -> Outline:
 
 @dataclass
 class _Running:
-    source: Source
-    outline: Outline
-    level: int
+    reading: Reading
     window: Window
     bindings: Bindings
-
-
-@dataclass
-class _Finished:
-    statement: Statement
-    bound: list[str]
-    changed: list[str]  # the containers that it filled, and then the names that it mentions
+    place: tuple[Source, Outline] | None = None  # None for a whole run
 
 
 class StatementMeter(RecorderPlugin):
-    activity = "metering a statement"
+    """A run whose statements are not announced, such as a script's, is measured as one."""
+
+    activity = "measuring a statement"
 
     def __init__(self, run: Run) -> None:
         super().__init__(run)
-        self._meter = run.instruments.meter
+        self._gauge = run.instruments.gauge
         self._running: _Running | None = None
-        self._finished: list[_Finished] = []
+        self._spans: list[Span] = []
         self._earlier_names: set[str] = set()
+        self._is_affordable: bool | None = None
 
-    def begin(self, source: Source, outline: Outline) -> None:
+    def start(self) -> None:
+        bindings = Bindings.of(self._run.setting.namespace)
+        self._earlier_names = set(bindings.identities)
+        self._running = _Running(self._run.checkpointer.of_run[0], self._gauge.open_window(), bindings)
+
+    def begin(self, source: Source, outline: Outline, statements: int) -> None:
+        """Before each of the cell's `statements`."""
+        if self._is_affordable is None:
+            self._is_affordable = statements * self._run.instruments.reader.cost_of_heap <= _MOST_COST
+        if not (self._running and self._is_affordable):
+            return
         with self._run.instruments.faults.noted(self.activity):
-            level, bindings = self._end_statement()
-            if not self._finished:
-                self._earlier_names = set(bindings.identities)
-            self._running = _Running(source, outline, level, self._meter.open_window(), bindings)
+            if self._running.place:
+                self._end(self._run.checkpointer.take_for_run())
+            self._running.place = source, outline
 
     def stop(self, error: BaseException | None) -> None:
         if self._running:
-            self._end_statement()
+            self._end(self._run.checkpointer.of_run[-1])
+            self._gauge.close_window(self._running.window)
+            self._running = None
 
-    def _end_statement(self) -> tuple[int, Bindings]:
-        level = self._meter.read(fresh=self._meter.may_have_moved()).in_use
-        bindings = read_bindings(self._run.setting.namespace)
-        running, self._running = self._running, None
-        if running:
-            self._meter.close_window(running.window)
-            outline, rise, kept = running.outline, running.window.rise(), level - running.level
-            location = running.source.locate(outline.first_line, outline.header_end)
-            line = outline.first_line + running.source.lines_above
+    def _end(self, reading: Reading) -> None:
+        """Ends the statement that is running, and begins the next."""
+        running = self._running
+        assert running
+        bindings = Bindings.of(self._run.setting.namespace)
+        self._gauge.close_window(running.window)
+        self._running = _Running(reading, self._gauge.open_window(), bindings)
+        kept = rise(running.reading, reading)
+        sampled = running.window.rise()
+        peak = max(sampled.size, kept)
+        changed = bindings.filled_since(running.bindings)
+        statement = None
+        if running.place:
+            source, outline = running.place
+            location = source.locate(outline.first_line, outline.header_end)
+            is_exact = sampled.exact or sampled.size <= kept
             statement = Statement(
-                location, line, kept, max(rise.size, kept), rise.exact or rise.size <= kept, rise.device
+                location, outline.first_line + source.lines_above, kept, peak, is_exact, sampled.device
             )
-            changed = [*bindings.filled_since(running.bindings), *outline.names]
-            self._finished.append(_Finished(statement, bindings.bound_since(running.bindings), changed))
-        return level, bindings
+            changed += outline.names
+        self._spans.append(Span(bindings.bound_since(running.bindings), changed, kept, peak, statement))
 
-    def add_to(self, evidence: Evidence) -> Evidence:
-        has_better_answer = evidence.steps >= thresholds.MIN_ITERATIONS or evidence.step_parts
-        if evidence.status == "running" or has_better_answer:
-            return evidence
-        statements = [each.statement for each in self._finished]
-        has_moved = evidence.misses_reuse or any(each.peak >= thresholds.SUSPICIOUS for each in statements)
-        return replace(
-            evidence, statements=StatementEvidence(statements, self._names(evidence.misses_reuse) if has_moved else [])
-        )
+    def add_to(self, recording: Recording) -> Recording:
+        if recording.status == "running":
+            return recording
+        if recording.step_parts or any(loop.steps >= thresholds.MIN_ITERATIONS for loop in recording.loops):
+            has_grown = sum(max(0, span.kept) for span in self._spans) >= thresholds.NOTABLE
+            return replace(recording, names=self._names() if has_grown else ())
+        statements = [span.statement for span in self._spans if span.statement]
+        has_moved = any(span.peak >= thresholds.SUSPICIOUS for span in self._spans) or not self._sees_everything()
+        return replace(recording, statements=statements, names=self._names() if has_moved else ())
 
-    def _names(self, misses_reuse: bool) -> list[KeptName]:
-        """A new value counts in full. Of one that was there before, only what its statement kept."""
-        binders = {name: each.statement for each in self._finished for name in each.bound}
+    def _sees_everything(self) -> bool:
+        return bool(self._run.instruments.reader.latest.pools)
+
+    def _names(self) -> list[KeptName]:
         inspector = self._run.instruments.inspector
-        snapshot = inspector.snapshot(replace(inspector.scope(), newest=list(binders)[-MOST_IN_TURN:]), SIZING)
-        # A sampled snapshot may take shared data for new, so the readings bound it, where they see everything.
-        highest = sys.maxsize if misses_reuse else sum(each.statement.peak for each in self._finished)
-        names = {name: self._kept(name, snapshot, highest, statement) for name, statement in binders.items()}
-        for each in self._finished:
-            rest = each.statement.kept - sum(names[name].size for name in each.bound)
-            for name in dict.fromkeys(each.changed):
-                if name not in binders and rest >= thresholds.SUSPICIOUS:
-                    rest -= self._add(
-                        names, replace(self._kept(name, snapshot, rest, each.statement), is_rebound=False), snapshot
-                    )
-        names = self._with_late_fills(names)
-        large = [each for each in names.values() if each.size >= thresholds.NOISE]
-        return sorted(large, key=lambda each: -each.size)[:_MOST_NAMES]
-
-    def _kept(self, name: str, snapshot: Snapshot, most: int, statement: Statement) -> KeptName:
-        node = node_of(name, snapshot)
-        if node is None:
-            return KeptName(name, 0, statement.device, statement, is_rebound=False, has_graph=False)
-        size = min(most, node.total.everything)
-        has_graph = node.total.graph_size > size / 2 and _own_bytes(node) < size / 2
-        return KeptName(name, size, statement.device, statement, name in self._earlier_names, has_graph)
-
-    def _add(self, names: dict[str, KeptName], more: KeptName, snapshot: Snapshot) -> int:
-        """Several statements may fill one container. It is given to the one that added most."""
-        earlier = names.get(more.holder, replace(more, size=0))
-        size = self._kept(more.holder, snapshot, earlier.size + more.size, more.statement).size
-        names[more.holder] = replace(max(earlier, more, key=lambda each: each.size), size=size)
-        return size - earlier.size
-
-    def _with_late_fills(self, names: dict[str, KeptName]) -> dict[str, KeptName]:
-        """`rows = []` keeps nothing: the line that matters is the one that fills it."""
-        for each in self._finished:
-            for name in filter(names.__contains__, each.changed):
-                kept = names[name]
-                is_emptier = kept.statement.peak < kept.size / 2 and kept.statement.kept < each.statement.kept
-                if is_emptier and each.statement.line > kept.statement.line:
-                    names[name] = replace(kept, statement=each.statement)
-        return names
-
-
-def _own_bytes(node: Node) -> int:
-    return sum(trail[-1].tensors.own_bytes for trail in node.tensor_trails() if trail[-1].tensors)
+        snapshot = inspector.snapshot(replace(inspector.scope(), newest=newest_names(self._spans)), SIZING)
+        # A sampled snapshot may take shared data for new, so the readings bound it.
+        most = sum(span.peak for span in self._spans) if self._sees_everything() else sys.maxsize
+        return kept_names(self._spans, snapshot, self._earlier_names, most)

@@ -17,7 +17,7 @@ from jupyter_memlens._platform.runtime.training import phase_of
 from jupyter_memlens._record.guard import MemoryLimitExceeded
 from jupyter_memlens._record.plugins import RecorderPlugin, Run
 from jupyter_memlens._recording.readings import HOST
-from jupyter_memlens._recording.run import Evidence
+from jupyter_memlens._recording.run import Recording
 from jupyter_memlens._recording.steps import Refusal, Shortage, StepMoment, StepParts
 from jupyter_memlens._report.model import Phase
 from jupyter_memlens._step.capture.failure import FailedStep
@@ -100,7 +100,7 @@ class StepAnatomy(RecorderPlugin):
             self._run.instruments.faults.note(_NO_STEP)
         if tensor_class() is None or not (refusal or self._run.options.peak):
             return
-        with collector_paused(), self._run.instruments.meter.own_work():
+        with collector_paused(), self._run.instruments.reader.own_work():
             if error and (refusal or isinstance(error, MemoryLimitExceeded)):
                 self._examine_failure(frames_of(error.__traceback__), refusal)
             elif self._parts:
@@ -108,7 +108,7 @@ class StepAnatomy(RecorderPlugin):
             else:
                 self._keep_parts()
         for loop in self._loops_in_models if self._parts or self._shortage else ():
-            self._run.loop_meter.readings[loop].is_part_of_step = True
+            self._run.checkpointer.of_loop[loop].is_part_of_step = True
         if any(each.hides_peak and not each.ran_out for each in self._parts):
             self._run.instruments.faults.note(_HIDDEN_PEAK)
         if has_missed_training:
@@ -125,7 +125,7 @@ class StepAnatomy(RecorderPlugin):
     def _examine_failure(self, frames: list[FrameType], refusal: Refusal | None) -> None:
         """With no `refusal`, the run was stopped at the host's limit."""
         instruments = self._run.instruments
-        refusal = refusal and with_card_named(refusal, instruments.meter)
+        refusal = refusal and with_card_named(refusal, instruments.gauge)
         device = refusal.device if refusal else HOST
         with plain_tensors():
             step = FailedStep(self._steps, frames, self._run.setting.namespace, self._watcher.current)
@@ -151,19 +151,19 @@ class StepAnatomy(RecorderPlugin):
         return replace(parts, capacity=shortage.capacity - shortage.cached, limit=parts.device)
 
     def _with_capacity(self, parts: StepParts) -> StepParts:
-        meter, guard = self._run.instruments.meter, self._run.guard
-        headrooms = [each for each in (guard.headroom(), *meter.headrooms()) if each.device == parts.device]
+        gauge, guard = self._run.instruments.gauge, self._run.guard
+        headrooms = [each for each in (guard.headroom(), *gauge.headrooms()) if each.device == parts.device]
         if not headrooms:
             return parts
         nearest = min(headrooms, key=lambda each: each.size)
         if parts.device == HOST:  # the guard stops a run a little short of its limit
-            capacity = meter.used + math.floor(min(nearest.size, guard.slack()))
+            capacity = gauge.used + math.floor(min(nearest.size, guard.slack()))
         else:
-            capacity = meter.devices[parts.device].allocated + nearest.size
+            capacity = gauge.devices[parts.device].allocated + nearest.size
         return replace(parts, capacity=capacity, limit=nearest.limit)
 
-    def add_to(self, evidence: Evidence) -> Evidence:
-        return replace(evidence, step_parts=self._parts, shortage=self._shortage)
+    def add_to(self, recording: Recording) -> Recording:
+        return replace(recording, step_parts=self._parts, shortage=self._shortage)
 
     def close(self) -> None:
         self._watcher.stop()

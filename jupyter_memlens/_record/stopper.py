@@ -17,7 +17,7 @@ from jupyter_memlens._record.clean_up import CleanUpDetector, is_writing_file
 from jupyter_memlens._record.guard import Guard
 from jupyter_memlens._record.investigation.inspector import Instruments
 from jupyter_memlens._record.investigation.investigator import Investigator
-from jupyter_memlens._record.metering.loop_meter import LoopMeter
+from jupyter_memlens._record.metering.stretches import StretchTimer
 from jupyter_memlens._source.ownership import is_ours, is_users
 
 _RISES_REMEMBERED = 3
@@ -56,11 +56,11 @@ class LimitStopper(Subscriber):
         self,
         guard: Guard,
         tracker: LoopTracker,
-        loop_meter: LoopMeter,
+        timer: StretchTimer,
         investigator: Investigator,
         instruments: Instruments,
     ) -> None:
-        self._guard, self._tracker, self._loop_meter = guard, tracker, loop_meter
+        self._guard, self._tracker, self._timer = guard, tracker, timer
         self._investigator, self._events = investigator, instruments.events
         self._clean_up = CleanUpDetector(instruments.sources)
         self._rises: defaultdict[Loop, NextRise] = defaultdict(NextRise)
@@ -68,9 +68,9 @@ class LimitStopper(Subscriber):
     def next_stride(self, loop: Loop, frame: FrameType) -> int:
         """Stops if another stretch like the last few would pass the limit."""
         __tracebackhide__ = True
-        readings = self._loop_meter.readings[loop]
-        if readings.just_read and readings.window:
-            ended, begun = readings.just_read.window, readings.window
+        stretches = self._timer.of_loop[loop]
+        if stretches.just_ended and stretches.window:
+            ended, begun = stretches.just_ended.window, stretches.window
             rise = self._rises[loop].after(ended.start.resident, ended.resident, begun.start.resident)
             if self._guard.must_stop(rise) or self._guard.has_ignored_stop():
                 self._stop_if_allowed(frame, is_saving=self._clean_up.is_cleaning_up(frame))

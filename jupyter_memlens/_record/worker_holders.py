@@ -15,7 +15,7 @@ from jupyter_memlens._record.plugins import RecorderPlugin, Run
 from jupyter_memlens._recording import thresholds
 from jupyter_memlens._recording.holdings import Holding, Store
 from jupyter_memlens._recording.readings import WorkerGrowth
-from jupyter_memlens._recording.run import Evidence
+from jupyter_memlens._recording.run import Recording
 from jupyter_memlens._recording.workers import InsideWorkers, Obstacle, WorkerLook
 from jupyter_memlens._remote.link import WorkerLink, connect_to
 from jupyter_memlens._remote.listener import listen_in_future_workers
@@ -32,7 +32,7 @@ class WorkerHolders(RecorderPlugin):
 
     def __init__(self, run: Run) -> None:
         super().__init__(run)
-        self._gauge = run.instruments.meter.workers
+        self._gauge = run.instruments.gauge.workers
         self._copies = CopyWatch(run.instruments)
         self._asked: set[int] = set()
         self._links: dict[int, WorkerLink] = {}
@@ -102,11 +102,11 @@ class WorkerHolders(RecorderPlugin):
             grown = sum(each.private for each in self._gauge.growth() if each.pid in pids)
             self._worth_a_look = max(self._worth_a_look, 2 * grown)
 
-    def add_to(self, evidence: Evidence) -> Evidence:
+    def add_to(self, recording: Recording) -> Recording:
         looks = [self._look_of(link) for link in self._fullest if link.news.looks > 1]
         were_replaced = self._gauge.were_replaced([look.pid for look in looks])
         inside = InsideWorkers(looks, dict(self._obstacles), self._copies.found, were_replaced)
-        return replace(evidence, inside_workers=inside)
+        return replace(recording, inside_workers=inside)
 
     def _look_of(self, link: WorkerLink) -> WorkerLook:
         news = link.news

@@ -134,6 +134,10 @@ class Holding:
     def has_stopped(self) -> bool:
         return self.progress.pace == 0
 
+    def keeps_pace(self, least: float) -> bool:
+        """Whether it has not been seen to slow down below that share of its early growth."""
+        return self.progress.pace is None or self.progress.pace >= least
+
     @property
     def by_device(self) -> Mapping[str, Part]:
         return self.parts or {self.device: Part(self.kept, self.grown)}

@@ -7,6 +7,8 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 HOST = "cpu"
+MALLOC = "malloc"  # names of pools
+PYTHON = "Python"
 THROTTLE = "the cgroup's memory.high"  # the name of a limit
 
 
@@ -16,20 +18,24 @@ class DeviceReading(NamedTuple):
     peak: int = 0  # the most that was allocated since the row before
 
 
+class Pool(NamedTuple):
+    """The figures of one allocator."""
+
+    in_use: int
+    free: int = 0  # resident, and kept for reuse
+
+
 class Reading(NamedTuple):
-    """The process at one moment, less what the profiler has taken. Of the heap's figures only the changes count."""
+    """The process at one moment. A checkpoint's leaves out what the profiler has taken, so only its changes count."""
 
     private: int = 0
     shared: int = 0
     file_backed: int = 0
     workers: int = 0
-    workers_read_at: float = 0  # they are read less often than the process
-    heap: int = 0  # what malloc has in use, and shared memory
-    live: int = 0  # that, and Python's small objects
-    occupied: int = 0  # resident memory, less what malloc has free
-    claimed: int = 0  # the same for address space, touched or not
+    pools: Mapping[str, Pool] = MappingProxyType({})  # by allocator; empty where malloc's figures were not read
     collected: int = 0  # objects that the collector has freed so far
-    peak: int = 0  # the highest private memory since the row before
+    modules: int = 0  # imported so far
+    peak: int = 0  # the highest private memory since the row before; a lower bound, where it comes from samples
     devices: Mapping[str, DeviceReading] = MappingProxyType({})
 
     @property
@@ -38,12 +44,33 @@ class Reading(NamedTuple):
         return self.private + self.shared
 
     @property
-    def in_use(self) -> int:
-        """Everything alive, in this process and on its devices."""
-        return self.live + sum(device.allocated for device in self.devices.values())
+    def free(self) -> int:
+        """What the allocators are known to keep for reuse."""
+        return sum(pool.free for pool in self.pools.values())
+
+    @property
+    def occupied(self) -> int:
+        """Resident memory that is not known to be free."""
+        return self.resident - self.free
+
+    @property
+    def allocated(self) -> int:
+        """What the allocators have handed out, and shared memory. Without their figures, all that is resident."""
+        if not self.pools:
+            return self.resident
+        return self.shared + sum(pool.in_use for pool in self.pools.values())
+
+    @property
+    def on_devices(self) -> int:
+        return sum(device.allocated for device in self.devices.values())
 
     def on(self, device: str) -> DeviceReading:
         return self.devices.get(device, DeviceReading())
+
+
+def has_library_pool(reading: Reading) -> bool:
+    """Whether a library has an allocator of its own. Its free pages are known only once it is asked for them."""
+    return bool(reading.pools.keys() - {MALLOC, PYTHON})
 
 
 class Row(NamedTuple):

@@ -1,18 +1,18 @@
-"""All that is known of a run."""
+"""All that is known of a run. Capture and judgement meet only in its `Recording`."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from jupyter_memlens._recording.holdings import Holding, Store
 from jupyter_memlens._recording.native import NativeCapture
-from jupyter_memlens._recording.readings import Headroom, Row, WorkerGrowth
-from jupyter_memlens._recording.statements import StatementEvidence
+from jupyter_memlens._recording.readings import Headroom, Reading, Row, WorkerGrowth
+from jupyter_memlens._recording.statements import KeptName, Statement
 from jupyter_memlens._recording.steps import Shortage, StepParts
 from jupyter_memlens._recording.traces import CodeLine
 from jupyter_memlens._recording.workers import InsideWorkers
-from jupyter_memlens._report.model import Axis, Line, Location, Status, TensorGroup
+from jupyter_memlens._report.model import Axis, Line, Location, SourceFile, Status, TensorGroup
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,12 +30,19 @@ class Peak:
 
 
 @dataclass(frozen=True)
-class Cleanup:
-    """What the collector and a heap trim gave back after the last reading."""
+class Collection:
+    """What the collector freed of a loop's garbage, when we ran it."""
 
-    collected: int | None = None  # None where it was not needed
-    garbage: dict[str, int] = field(default_factory=dict)  # objects by type
-    trimmed: int | None = None
+    freed: Mapping[str, int]  # by device
+    types: Mapping[str, int] = field(default_factory=dict)  # the numbers of objects
+
+
+@dataclass(frozen=True)
+class Trim:
+    """What went back to the OS when the allocators were asked for their free pages, after the run."""
+
+    returned: int
+    not_known_free: int = 0  # of that, the part that no allocator's figures had shown as free
 
 
 @dataclass(frozen=True)
@@ -47,44 +54,65 @@ class InnerPile:
 
 
 @dataclass(frozen=True)
-class Evidence:
-    status: Status
+class LoopRecording:
+    """One loop that may be judged."""
+
     axis: Axis
-    rows: list[Row]
-    seconds: float
-    iterations: int = 0  # of the loop that is followed
+    rows: Sequence[Row]  # its checkpoints
+    latest_sample: Row | None = None  # only for the chart, while it runs
+    location: Location | None = None  # of the loop that is followed
+    names: Sequence[str] = ()
+    iterations: int = 0
     total: int | None = None
-    steps: int = 0  # of the loop that is judged: the same one, or one inside it
+    step_location: Location | None = None  # of the loop that is judged, where that is one inside it
+    steps: int = 0
     total_steps: int | None = None
-    loop: Location | None = None
-    loop_names: Sequence[str] = ()
-    step_loop: Location | None = None
-    holdings: list[Holding] = field(default_factory=list)
-    inner_piles: list[InnerPile] = field(default_factory=list)
+    is_exact: bool = True  # it was counted from its first iteration
+    is_set_up: bool = False  # it ran once, to build what a later loop works with
+    kept: int = 0  # by its own iterations after the first, and not between two entries
+    held_in_locals: int = 0  # by the functions around it, as it began
+    holdings: Sequence[Holding] = ()
+    net_growth: int = 0  # of all the variables together
+    has_searched: bool = False  # every library has been looked through for a holder
+    inner_piles: Sequence[InnerPile] = ()
     unheld_store: Store | None = None  # the line that keeps memory which no variable holds
-    tensors: list[TensorGroup] = field(default_factory=list)
-    lines: list[Line] = field(default_factory=list)
-    peaks: list[Peak] = field(default_factory=list)
-    peak_stack: list[Location] = field(default_factory=list)
-    mapped: dict[str, int] = field(default_factory=dict)  # growth of resident pages by file
-    workers: list[WorkerGrowth] = field(default_factory=list)
+    collection: Collection | None = None
+    lines: Sequence[Line] = ()
+    peaks: Sequence[Peak] = ()
+    peak_stack: Sequence[Location] = ()
+    notes: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Recording:
+    status: Status
+    samples: Sequence[Row]  # over time, for the chart of a run with no loop
+    checkpoints: Sequence[Reading] = ()  # outside the loops and at their ends, from the run's start to its end
+    loops: Sequence[LoopRecording] = ()  # the one that is running or has run longest, then the others that keep memory
+    title: str = ""
+    started: str = ""
+    seconds: float = 0
+    rank: int | None = None
+    ending: str | None = None
+    statements: Sequence[Statement] = ()  # of a cell that has no loop to judge
+    names: Sequence[KeptName] = ()  # largest first
+    garbage: Mapping[str, int] = field(default_factory=dict)  # by device: in the last checkpoint, and collected by us
+    trim: Trim | None = None
+    tensors: Sequence[TensorGroup] = ()
+    mapped: Mapping[str, int] = field(default_factory=dict)  # growth of resident pages by file
+    names_files: bool = True  # the mapped files can be told by name
+    workers: Sequence[WorkerGrowth] = ()
     inside_workers: InsideWorkers = field(default_factory=InsideWorkers)
     native: NativeCapture | None = None  # None without --native
-    statements: StatementEvidence = field(default_factory=StatementEvidence)  # of a cell with no loop
-    step_parts: list[StepParts] = field(default_factory=list)  # by device
+    step_parts: Sequence[StepParts] = ()  # by device
     shortage: Shortage | None = None  # where torch has run out of memory
-    cleanup: Cleanup | None = None
-    headrooms: list[Headroom] = field(default_factory=list)
-    inactive: dict[str, int] = field(default_factory=dict)  # by device: free parts of blocks that are in use
+    headrooms: Sequence[Headroom] = ()
+    inactive: Mapping[str, int] = field(default_factory=dict)  # by device: free parts of blocks that are in use
     machine_bytes: int = 0
-    error_stack: list[Location] = field(default_factory=list)
-    largest: list[tuple[str, int]] = field(default_factory=list)  # variables, by what they hold
-    has_searched: bool = False  # every library has been looked through for a holder
-    names_files: bool = True  # the mapped files can be told by name
-    sees_heap: bool = True  # malloc's own figures are available
-    misses_reuse: bool = False  # memory that malloc had kept can be taken again with no reading moving
-    net_growth: int = 0  # of all the variables together
-    notes: list[str] = field(default_factory=list)
+    error_stack: Sequence[Location] = ()
+    largest: Sequence[tuple[str, int]] = ()  # variables, by what they hold
+    sources: Sequence[SourceFile] = ()
+    notes: Sequence[str] = ()
 
     @property
     def ran_out(self) -> bool:

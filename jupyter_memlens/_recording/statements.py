@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from jupyter_memlens._report.model import Location
 
@@ -19,17 +19,12 @@ class Statement:
 
 @dataclass(frozen=True)
 class KeptName:
-    """Memory that a statement has put under a name."""
+    """Memory that the run has put under a global name, on one device."""
 
     holder: str
     size: int
     device: str
-    statement: Statement
-    is_rebound: bool  # the name had another value before the cell
+    statement: Statement | None  # None where the code was not measured statement by statement
+    was_bound: bool  # the name got a new value; otherwise the value that it had was filled
+    is_rebound: bool  # it had another value before
     has_graph: bool
-
-
-@dataclass(frozen=True)
-class StatementEvidence:
-    statements: list[Statement] = field(default_factory=list)
-    names: list[KeptName] = field(default_factory=list)  # largest first

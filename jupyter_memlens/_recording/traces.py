@@ -77,3 +77,4 @@ class Trace:
     graphs: dict[LineKey, set[str]] = field(default_factory=dict)  # variables that had history, by line
     numbers: dict[LineKey, set[str]] = field(default_factory=dict)  # variables that were plain numbers
     complete: bool = True
+    has_sizes: bool = True  # otherwise memory was too dear to read at every line, and `changes` is empty

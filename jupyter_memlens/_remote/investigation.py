@@ -9,11 +9,12 @@ import pickle
 import socket
 from collections.abc import Container
 from dataclasses import replace
-from time import perf_counter
+from time import perf_counter, thread_time
 from types import FrameType
 
 from jupyter_memlens._heap.difference import find_growth
 from jupyter_memlens._heap.snapshot import Limits, Snapshot, take_snapshot
+from jupyter_memlens._platform.probes.workers import own_private
 from jupyter_memlens._platform.runtime.collector import collector_paused
 from jupyter_memlens._platform.runtime.faults import Faults, describe_fault
 from jupyter_memlens._platform.runtime.main_thread import run_in_main
@@ -22,15 +23,15 @@ from jupyter_memlens._recording import thresholds
 from jupyter_memlens._recording.holdings import Holding
 from jupyter_memlens._recording.paths import Path, Step
 from jupyter_memlens._remote.messages import Channel, News
-from jupyter_memlens._remote.own_size import OwnSize
 from jupyter_memlens._remote.scope import scope_in_worker
 from jupyter_memlens._remote.store_watch import StoreWatch
 from jupyter_memlens._source.ownership import is_ours
 
-_LOOK = Limits(seconds=0.1, objects=20_000, sample=True, spares_pages=True)
+_LIMITS = Limits(work=60_000, sample=True, spares_pages=True)
 _SHORTEST_WAIT = 0.004
 _LONGEST_WAIT = 1.0
 _WAIT_SHARE = 0.02  # of the time so far, so that a worker's last figure is off by no more
+_BUSY_SHARE = 0.15  # of a core at most, since a reading of private memory takes milliseconds
 _WORTH_A_LOOK = 0.4  # of the growth so far; until a holder is found, it has to double
 _WORTH_TELLING = 0.03
 _WORTH_NAMING = 0.1  # a holder's share of the growth
@@ -44,8 +45,7 @@ class WorkerInvestigation:
         self._connection, self._pid = connection, os.getpid()
         self._news = News()
         self._first: Snapshot | None = None
-        self._size = OwnSize()
-        self._level_at_first = self._level_at_latest = self._size.estimate()
+        self._level_at_first = self._level_at_latest = own_private()
         self._grown_by_path: dict[Path, int] = {}
         self._watch = StoreWatch(self._news.stores, self._send)
         self._is_over = False
@@ -56,18 +56,20 @@ class WorkerInvestigation:
         wait = _SHORTEST_WAIT
         try:
             while not (self._news.fault or self._connection.wait(wait)):
+                busy_before = thread_time()
                 self._check_growth()
-                wait = max(_SHORTEST_WAIT, min(_LONGEST_WAIT, _WAIT_SHARE * (perf_counter() - began)))
+                affordable = (thread_time() - busy_before) / _BUSY_SHARE
+                wait = max(_SHORTEST_WAIT, affordable, min(_LONGEST_WAIT, _WAIT_SHARE * (perf_counter() - began)))
         finally:
             self._is_over = True
             run_in_main(lambda _: self._watch.stop())
 
     def _level(self) -> int:
-        return self._size.read() - self._news.taken_by_us
+        return own_private() - self._news.taken_by_us
 
     def _check_growth(self) -> None:
         news, looks = self._news, self._news.looks
-        grown_since = self._size.estimate() - news.taken_by_us - self._level_at_latest
+        grown_since = self._level() - self._level_at_latest
         if news.is_looking or looks != news.looks:
             return
         if grown_since > max(thresholds.SUSPICIOUS, (_WORTH_A_LOOK if news.holdings else 1) * news.grown):
@@ -94,7 +96,7 @@ class WorkerInvestigation:
     def _look(self, frame: FrameType) -> None:
         news, level = self._news, self._level()
         suspects = {each.path: each.container for each in news.holdings}
-        snapshot = take_snapshot(scope_in_worker(frame), _LOOK, Faults(), last=suspects)
+        snapshot = take_snapshot(scope_in_worker(frame), _LIMITS, Faults(), last=suspects)
         if self._first is None:
             self._first, self._level_at_first = snapshot, level
         roots = {step: root for step, root in snapshot.root.children.items() if root.offered}

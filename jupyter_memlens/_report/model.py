@@ -92,6 +92,15 @@ class Part:
 
 
 @dataclass
+class Balance:
+    """How much the memory of one device has grown, split into parts that add up to it. A part may be negative."""
+
+    device: str
+    grown_bytes: int
+    parts: list[Part] = field(default_factory=list)
+
+
+@dataclass
 class NativeFrame:
     function: str
     file: str | None = None
@@ -245,6 +254,7 @@ class CellMemory:
     kept_bytes: int = 0  # negative where it freed memory
     peak_bytes: int = 0  # above the level at which a run began
     parts: list[Part] = field(default_factory=list)  # under which names
+    balance: list[Balance] = field(default_factory=list)  # of that device alone
 
 
 @dataclass
@@ -279,3 +289,4 @@ class ReportData:
     sources: list[SourceFile] = field(default_factory=list)
     name: str = ""  # what a comparison calls this run: its variable or its file
     out_of_memory: OutOfMemory | None = None
+    balance: list[Balance] = field(default_factory=list)  # the host first

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from support.kernel import CellError, Json, Kernel
+from support.kernel import CellError, Json, Kernel, profiled
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -68,14 +68,29 @@ class Case:
         text = self.sources[name]
         return Case(self.sources | {name: text[:at] + fix["new"] + text[at + len(old) :]}, self.expect)
 
-    def profile(self, weights: bool = False, env: dict[str, str] | None = None) -> tuple[Json, list[float]]:
-        """The report from a fresh kernel, and the final model weights where they are asked for."""
+    def profile(
+        self, weights: bool = False, env: dict[str, str] | None = None, before: str = ""
+    ) -> tuple[Json, list[float]]:
+        """The report from a new kernel that has run `before`, and the final model weights where they are asked for."""
         with Kernel(self.files, env) as kernel:
+            kernel.attempt(before)
             kernel.run("%load_ext jupyter_memlens")
             kernel.run(self.sources["setup"])
             report = kernel.profile(self.sources["cell"])
             kernel.run(self.sources["after"])
             return report, kernel.value(WEIGHTS) if weights else []
+
+    def record(self, before: str = "", env: dict[str, str] | None = None) -> tuple[Json, str, str]:
+        """The report, the text of its recording without this machine's folders, and the debugging log."""
+        with Kernel(self.files, {"MEMLENS_DEBUG": "1", **(env or {})}) as kernel:
+            kernel.attempt(before)
+            kernel.run("%load_ext jupyter_memlens")
+            kernel.run(self.sources["setup"])
+            log = kernel.run(profiled(self.sources["cell"])).stream("stderr")
+            path = Path(re.search(r"the recording is in (.+)", log)[1].strip())
+            text = path.read_text().replace(str(kernel.folder), "/notebook").replace(sys.prefix, "/environment")
+            path.unlink()
+            return kernel.report(), text, log
 
     def run_plain(self) -> tuple[int, list[float]]:
         """Heap growth and final model weights of a run with no profiler loaded."""
@@ -100,15 +115,15 @@ def case_names() -> list[str]:
     return sorted(path.stem for path in FOLDER.glob("*.toml"))
 
 
-def faults(case: Case) -> dict[str, str]:
+def faults(case: Case, before: str = "") -> dict[str, str]:
     """What went wrong, by the name of the check; empty where the diagnosis is wholly right."""
     needs_fix = case.expect.get("edit", case.expect["cause"] == "graph" and "holder" in case.expect)
-    report, weights = case.profile(weights="torch" in case.libraries)
+    report, weights = case.profile(weights="torch" in case.libraries, before=before)
     found, fix = report_faults(report, case.expect), _top_finding(report).get("fix")
     if needs_fix or fix:
         found["fix"] = _fix_fault(case, fix, weights)
     if case.expect["leak"] and case.fix:
-        twin, _ = case.edited(case.fix).profile()
+        twin, _ = case.edited(case.fix).profile(before=before)
         found["twin"] = None if twin["leak"] is False else f"the fixed code got leak={twin['leak']}, {twin['cause']}"
     return {check: fault for check, fault in found.items() if fault}
 
@@ -117,8 +132,14 @@ def report_faults(report: Json, expect: Json) -> dict[str, str]:
     """The same for the checks that need nothing but the report."""
     top, found = _top_finding(report), {}
     for key in ("leak", "cause", "iterations"):
-        if key in expect and report[key] != expect[key]:
+        accepted = expect.get(key, report[key])
+        if report[key] not in (accepted if isinstance(accepted, list) else [accepted]):
             found[key] = f"got {report[key]!r}"
+    words = str(
+        [report["summary"], *([each["summary"], each["evidence"], each["advice"]] for each in report["findings"])]
+    )
+    if said := [text for text in expect.get("never", []) if text in words]:
+        found["never"] = f"said {said}"
     for key, text in {"holder": top.get("holder"), "line": (top.get("location") or {}).get("source")}.items():
         if key in expect and not any(accepted in (text or "") for accepted in expect[key]):
             found[key] = f"got {text!r}"

@@ -15,7 +15,7 @@ from jupyter_memlens._heap.difference import find_growth
 from jupyter_memlens._heap.roots import USERS_ONLY, Scope
 from jupyter_memlens._heap.snapshot import Limits, take_snapshot
 from jupyter_memlens._platform.runtime.faults import Faults
-from jupyter_memlens._record.investigation.history import GrowthHistory, Look
+from jupyter_memlens._record.investigation.history import GrowthHistory, LoopSnapshot
 from jupyter_memlens._recording.readings import Reading
 
 MB = 10**6
@@ -107,7 +107,7 @@ def test_the_holder_of_a_series_does_not_depend_on_when_the_looks_fall(loop, roo
     history = None
     for count, variables in enumerate(itertools.islice(loop(), 100), 1):
         if count in (2, 5, middle, 100):
-            look = Look(
+            look = LoopSnapshot(
                 snapshot(variables, last=history and history.suspects()), count, Reading(), USERS_ONLY, has_locals=True
             )
             history = history or GrowthHistory(look)

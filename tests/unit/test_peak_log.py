@@ -1,6 +1,6 @@
 import pytest
 
-from jupyter_memlens._record.metering.peaks import PeakLog
+from jupyter_memlens._record.metering.peak_log import PeakLog
 from jupyter_memlens._recording.run import Peak
 
 

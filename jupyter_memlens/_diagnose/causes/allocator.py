@@ -5,36 +5,33 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from jupyter_memlens._diagnose.attribution import Attribution
-from jupyter_memlens._diagnose.device_evidence import DeviceEvidence
-from jupyter_memlens._diagnose.growth import Series
+from jupyter_memlens._diagnose.loop_memory import LoopMemory
 from jupyter_memlens._recording import thresholds
-from jupyter_memlens._recording.readings import HOST
+from jupyter_memlens._recording.readings import HOST, has_library_pool
 from jupyter_memlens._report.model import Finding
 from jupyter_memlens._units import format_bytes
 
 
-def find_allocator(shares: Attribution) -> Iterator[Finding]:
-    memory, size = shares.memory, shares.kept_by_allocator
-    if memory.growth.series is Series.OCCUPIED:  # then most of that is alive, outside malloc
-        cleanup, freed = memory.evidence.cleanup, memory.last.resident - memory.first.resident - memory.change
-        size = min(size, cleanup.trimmed or 0, freed + memory.retouched) if cleanup else 0
+def find_allocator(attribution: Attribution) -> Iterator[Finding]:
+    memory = attribution.memory
+    size = attribution.kept_by_allocator + attribution.shown_to_be_free
     if size < thresholds.ALARM:
         return
     if not memory.is_host:
-        yield _on_device(memory, size, shares.idle(memory.last))
+        yield _on_device(memory, size, attribution.idle(memory.last))
         return
     # Room for an iteration's temporaries is in use again at the next one.
-    working_room = max((peak.size for peak in memory.evidence.peaks if peak.device == HOST), default=0)
+    working_room = max((peak.size for peak in memory.loop.peaks if peak.device == HOST), default=0)
     if size >= 1.5 * working_room:
-        yield _on_host(memory, size)
+        in_library = attribution.shown_to_be_free > size / 2 and has_library_pool(memory.last)
+        yield _in_library(memory, size) if in_library else _on_host(memory, size)
 
 
-def _on_host(memory: DeviceEvidence, size: float) -> Finding:
+def _on_host(memory: LoopMemory, size: float) -> Finding:
     summary = f"RSS rose {format_bytes(size)} beyond what is alive: malloc keeps memory that has been freed."
     finding = memory.finding("allocator", False, summary, size, size / max(1, memory.span))
-    cleanup = memory.evidence.cleanup
-    if cleanup and cleanup.trimmed is not None:
-        finding.evidence.append(f"A heap trim after the loop gave {format_bytes(cleanup.trimmed)} back to the OS.")
+    if trim := memory.recording.trim:
+        finding.evidence.append(f"A heap trim after the loop gave {format_bytes(trim.returned)} back to the OS.")
     finding.advice = (
         "Small long-lived allocations between large temporary ones fragment the heap, and it can still exhaust memory. "
         "Write results into a preallocated array or keep them as Python numbers, call "
@@ -43,10 +40,17 @@ def _on_host(memory: DeviceEvidence, size: float) -> Finding:
     return finding
 
 
-def _on_device(memory: DeviceEvidence, size: float, idle: int) -> Finding:
+def _in_library(memory: LoopMemory, size: float) -> Finding:
+    summary = f"Another {format_bytes(size)} was freed, but a library's memory pool had not returned it to the system."
+    finding = memory.finding("allocator", False, summary, size)
+    finding.evidence.append("The pool gave it back when it was asked to, after the loop.")
+    return finding
+
+
+def _on_device(memory: LoopMemory, size: float, idle: int) -> Finding:
     summary = f"Reserved memory{memory.where} rose {format_bytes(size)} beyond what is allocated: torch caches it."
     finding = memory.finding("allocator", False, summary, size)
-    split = memory.evidence.inactive.get(memory.device, 0)
+    split = memory.recording.inactive.get(memory.device, 0)
     empty_cache = f"torch.{memory.device.partition(':')[0]}.empty_cache()"
     finding.evidence.append(
         f"{format_bytes(idle)} is cached, of which {format_bytes(split)} lies in blocks that are partly in use."

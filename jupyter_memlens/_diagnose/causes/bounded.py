@@ -5,25 +5,25 @@ from __future__ import annotations
 from operator import attrgetter
 
 from jupyter_memlens._diagnose.attribution import Attribution
-from jupyter_memlens._diagnose.device_evidence import DeviceEvidence
 from jupyter_memlens._diagnose.holder_growth import was_kept_for_backward
+from jupyter_memlens._diagnose.loop_memory import LoopMemory
 from jupyter_memlens._recording import thresholds
 from jupyter_memlens._recording.holdings import Holding
 from jupyter_memlens._report.model import Finding
 from jupyter_memlens._units import format_bytes
 
 
-def find_bounded(shares: Attribution) -> list[Finding]:
-    memory = shares.memory
-    findings = [_filling(memory, each) for each in shares.limited if memory.kept_now(each) > thresholds.NOTABLE]
-    consumed = [each for each in shares.settled if was_kept_for_backward(each) and each.kept > thresholds.NOTABLE]
+def find_bounded(attribution: Attribution) -> list[Finding]:
+    memory = attribution.memory
+    findings = [_filling(memory, each) for each in attribution.limited if memory.kept_now(each) > thresholds.NOTABLE]
+    consumed = [each for each in attribution.settled if was_kept_for_backward(each) and each.kept > thresholds.NOTABLE]
     findings += [_kept_for_backward(memory, each, each.kept) for each in consumed]
-    if findings or shares.garbage > thresholds.NOTABLE:
+    if findings or attribution.garbage > thresholds.NOTABLE:
         return findings
-    return list(filter(None, [_sawtooth(shares) or _plateau(shares)]))
+    return list(filter(None, [_sawtooth(attribution) or _plateau(attribution)]))
 
 
-def _filling(memory: DeviceEvidence, holding: Holding) -> Finding:
+def _filling(memory: LoopMemory, holding: Holding) -> Finding:
     capacity, kept = format_bytes(holding.capacity or 0), format_bytes(memory.kept_now(holding))
     if holding.max_items:
         summary = f"`{holding.holder}` holds {kept}, and stops at {holding.max_items:,} items, about {capacity}."
@@ -38,23 +38,23 @@ def _filling(memory: DeviceEvidence, holding: Holding) -> Finding:
     return finding
 
 
-def _at_most(memory: DeviceEvidence, holding: Holding, summary: str, size: float) -> Finding:
+def _at_most(memory: LoopMemory, holding: Holding, summary: str, size: float) -> Finding:
     finding = memory.held_finding("bounded", False, summary, holding)
     finding.kept_bytes, finding.bytes_per_iteration = round(size), 0.0
     return finding
 
 
-def _kept_for_backward(memory: DeviceEvidence, holding: Holding, size: float) -> Finding:
+def _kept_for_backward(memory: LoopMemory, holding: Holding, size: float) -> Finding:
     summary = f"`{holding.holder}` keeps graphs until a backward pass uses them: up to {format_bytes(size)}."
     finding = _at_most(memory, holding, summary, size)
     finding.advice = "Do not detach these: training needs their history. Calling backward more often lowers the peak."
     return finding
 
 
-def _sawtooth(shares: Attribution) -> Finding | None:
+def _sawtooth(attribution: Attribution) -> Finding | None:
     """A holder that is emptied now and then leaves teeth many iterations high. Noise does not."""
-    memory, swing = shares.memory, shares.memory.trend.swing
-    gaining = [each for each in shares.settled if each.new_items > 0 or each.new_nodes > 0]
+    memory, swing = attribution.memory, attribution.memory.trend.swing
+    gaining = [each for each in attribution.settled if each.new_items > 0 or each.new_nodes > 0]
     holding = max(gaining, key=lambda each: each.progress.top_rate, default=None)
     if holding is None or holding.progress.top_rate <= swing / 1000:
         return None
@@ -70,16 +70,17 @@ def _sawtooth(shares: Attribution) -> Finding | None:
     return finding
 
 
-def _plateau(shares: Attribution) -> Finding | None:
-    memory, trend = shares.memory, shares.memory.trend
-    rise = trend.rise - max(trend.grown, shares.held + shares.garbage + shares.unexplained)
+def _plateau(attribution: Attribution) -> Finding | None:
+    memory, trend = attribution.memory, attribution.memory.trend
+    rise = trend.rise - max(trend.grown, attribution.held + attribution.garbage + attribution.unexplained)
     if rise < max(thresholds.NOTABLE, trend.swing) or trend.may_step_again:
         return None
     when = "" if trend.levels_off_at is None else f" after {memory.moment_text(trend.levels_off_at)}"
-    holding = max((each for each in shares.settled if each.grown >= rise / 5), key=attrgetter("grown"), default=None)
+    holding = max(
+        (each for each in attribution.settled if each.grown >= rise / 5), key=attrgetter("grown"), default=None
+    )
     if holding is None:
-        # Without new address space, it may be malloc's free pages, which the allocator's finding has.
-        if max(rise - shares.shown_to_be_free, memory.last.claimed - memory.first.claimed) < thresholds.NOTABLE:
+        if rise - attribution.shown_to_be_free < thresholds.NOTABLE:
             return None
         summary = f"Memory{memory.where} rose {format_bytes(rise)}, then levelled off{when}."
         finding = memory.finding("bounded", False, summary, rise)

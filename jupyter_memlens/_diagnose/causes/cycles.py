@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from jupyter_memlens._diagnose.attribution import Attribution
-from jupyter_memlens._diagnose.device_evidence import DeviceEvidence
+from jupyter_memlens._diagnose.loop_memory import LoopMemory
 from jupyter_memlens._recording import thresholds
 from jupyter_memlens._report.model import Finding
 from jupyter_memlens._units import format_bytes
@@ -13,22 +13,20 @@ from jupyter_memlens._units import format_bytes
 _PLUMBING = ("dict", "list", "tuple", "cell", "function", "method", "set", "ReferenceType", "weakref", "frame")
 
 
-def find_cycles(shares: Attribution) -> Iterator[Finding]:
-    if shares.garbage > thresholds.NOTABLE:
-        yield _garbage(shares.memory, shares.garbage)
+def find_cycles(attribution: Attribution) -> Iterator[Finding]:
+    if attribution.garbage > thresholds.NOTABLE:
+        yield _garbage(attribution.memory, attribution.garbage)
 
 
-def _garbage(memory: DeviceEvidence, size: float) -> Finding:
+def _garbage(memory: LoopMemory, size: float) -> Finding:
     summary = (
         f"Up to {format_bytes(size)}{memory.where} is garbage in reference cycles, which waits for Python's collector."
     )
     finding = memory.finding("cycles", False, summary, size, memory.trend.rate)
-    cleanup = memory.evidence.cleanup
-    if cleanup and cleanup.collected and cleanup.collected > thresholds.NOTABLE:
-        finding.evidence.append(f"gc.collect() after the loop freed {format_bytes(cleanup.collected)}.")
-    else:
-        finding.evidence.append("Memory fell back when the collector ran.")
-    garbage = cleanup.garbage if cleanup else {}
+    finding.evidence.append(f"gc.collect() after the loop freed {format_bytes(memory.collected)}.")
+    if memory.collected < size / 2:
+        finding.evidence.append("Earlier in the loop, memory fell back each time that the collector ran.")
+    garbage = memory.loop.collection.types if memory.loop.collection else {}
     telling = {name: count for name, count in garbage.items() if name not in _PLUMBING} or garbage
     if telling:
         listed = ", ".join(f"{name} ({count:,})" for name, count in list(telling.items())[:5])

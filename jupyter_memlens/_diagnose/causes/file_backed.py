@@ -15,20 +15,22 @@ _CROWDED = 0.5  # of the machine's memory
 _ON_TMPFS = "They take memory for as long as the file exists, mapped or not. Move it to a disk to get that back."
 
 
-def find_file_backed(shares: Attribution) -> Iterator[Finding]:
-    memory, evidence = shares.memory, shares.memory.evidence
+def find_file_backed(attribution: Attribution) -> Iterator[Finding]:
+    memory = attribution.memory
+    recording = memory.recording
+    loop = memory.loop
     files = sorted(
-        ((size, path) for path, size in evidence.mapped.items() if size > thresholds.ALARM / 4), reverse=True
+        ((size, path) for path, size in recording.mapped.items() if size > thresholds.ALARM / 4), reverse=True
     )
-    highest = max(row.reading.file_backed for row in evidence.rows)
+    highest = max(row.reading.file_backed for row in loop.rows)
     # Libraries' code is paged in early, and is no news. A file may have grown further between its last reading and
     # its closing.
-    after_warm_up = highest - memory.first.file_backed if files or not evidence.names_files else 0
-    size = max(sum(evidence.mapped.values()), after_warm_up)
+    after_warm_up = highest - memory.first.file_backed if files or not recording.names_files else 0
+    size = max(sum(recording.mapped.values()), after_warm_up)
     if size < thresholds.ALARM or not memory.is_host:
         return
     source = _short(files[0][1]) if len(files) == 1 else "mapped files"
-    if mapped_from_memory(evidence) > size / 2:
+    if mapped_from_memory(memory) > size / 2:
         summary = f"RSS rose {format_bytes(size)} with pages of {source}, on a file system that lives in memory."
         yield replace(memory.finding("file-backed", False, summary, size), advice=_ON_TMPFS)
         return
@@ -36,11 +38,11 @@ def find_file_backed(shares: Attribution) -> Iterator[Finding]:
     rate = size / max(1, memory.span)
     finding = memory.finding("file-backed", False, summary, size, rate)
     finding.evidence += [f"At least {format_bytes(grown)} of {path}" for grown, path in files[:5]]
-    ahead = max(0, (evidence.total_steps or 0) - evidence.steps) * rate
-    if highest + ahead > _CROWDED * evidence.machine_bytes > 0:
-        verb = "are" if highest > _CROWDED * evidence.machine_bytes else "will be"
+    ahead = max(0, (loop.total_steps or 0) - loop.steps) * rate
+    if highest + ahead > _CROWDED * recording.machine_bytes > 0:
+        verb = "are" if highest > _CROWDED * recording.machine_bytes else "will be"
         finding.summary += (
-            f" But they {verb} close to the machine's {format_bytes(evidence.machine_bytes)}, which can make it crawl."
+            f" But they {verb} close to the machine's {format_bytes(recording.machine_bytes)}, which can make it crawl."
         )
     finding.advice = (
         "These pages never get a process killed. To keep them down, close the map and open it again every so often "

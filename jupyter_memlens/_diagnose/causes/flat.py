@@ -3,23 +3,23 @@
 from __future__ import annotations
 
 from jupyter_memlens._diagnose.causes.input_size import as_outlier, worst_peaks
-from jupyter_memlens._diagnose.device_evidence import DeviceEvidence, place_at
+from jupyter_memlens._diagnose.loop_memory import LoopMemory, place_at
 from jupyter_memlens._recording import thresholds
 from jupyter_memlens._recording.paths import OF_LAST_ERROR
 from jupyter_memlens._report.model import Finding
 from jupyter_memlens._units import format_bytes
 
 
-def flat_finding(memory: DeviceEvidence) -> Finding:
-    evidence = memory.evidence
+def flat_finding(memory: LoopMemory) -> Finding:
+    loop = memory.loop
     finding = _shape(memory)
-    warm_up = memory.first.private - evidence.rows[0].reading.private
-    if abs(warm_up) > thresholds.NOTABLE and evidence.axis != "second":
+    warm_up = memory.first.private - loop.rows[0].reading.private
+    if abs(warm_up) > thresholds.NOTABLE and loop.axis != "second":
         verb = "took" if warm_up > 0 else "gave back"
-        finding.evidence.append(f"The first {evidence.axis} {verb} {format_bytes(abs(warm_up))}, once.")
+        finding.evidence.append(f"The first {loop.axis} {verb} {format_bytes(abs(warm_up))}, once.")
     if worst := [peak for peak in worst_peaks(memory) if peak.exact and peak.size > 5 * thresholds.NOTABLE]:
         finding.outliers = list(map(as_outlier, worst))
-        place_at(finding, evidence.peak_stack)
+        place_at(finding, loop.peak_stack)
         finding.evidence.append(
             "Some iterations peak far above the rest, and no size among the loop's variables explains it."
         )
@@ -27,8 +27,8 @@ def flat_finding(memory: DeviceEvidence) -> Finding:
     return finding
 
 
-def _shape(memory: DeviceEvidence) -> Finding:
-    trend, rows = memory.trend, memory.evidence.rows
+def _shape(memory: LoopMemory) -> Finding:
+    trend, rows = memory.trend, memory.loop.rows
     over, peak = memory.moment_text(rows[-1].x), format_bytes(memory.peak)
     if trend.grown > thresholds.NOISE:
         rate = trend.grown / memory.span
@@ -38,7 +38,7 @@ def _shape(memory: DeviceEvidence) -> Finding:
         step = f"Memory rose {format_bytes(memory.change)} once, after {memory.moment_text(trend.levels_off_at)}"
         return memory.finding("none", False, f"{step}, with no steady growth. It peaks at {peak}.", memory.change)
     start = rows[0].reading
-    fall = max(start.resident - memory.last.resident, start.live - memory.last.live, -memory.change)
+    fall = max(start.resident - memory.last.resident, start.allocated - memory.last.allocated, -memory.change)
     if fall > thresholds.NOTABLE:
         shape = f"fell {format_bytes(fall)} over {over}, with no steady growth"
     elif max(trend.swing, memory.change) > thresholds.NOTABLE:
@@ -48,16 +48,16 @@ def _shape(memory: DeviceEvidence) -> Finding:
     return memory.finding("none", False, f"Memory {shape}, and peaks at {peak}.", 0)
 
 
-def ran_out_finding(memory: DeviceEvidence) -> Finding:
+def ran_out_finding(memory: LoopMemory) -> Finding:
     """For a run that met its limit with no steady growth to blame."""
-    evidence, held = memory.evidence, memory.last.resident
-    if evidence.status == "limit":
+    recording, held = memory.recording, memory.last.resident
+    if recording.status == "limit":
         summary = f"The run met its memory limit at {format_bytes(held)}."
     else:
         summary = f"An allocation was more than memory allowed, with {format_bytes(held)} held at the time."
     finding = memory.finding("none", False, summary, held)
-    place_at(finding, evidence.error_stack)
-    largest = ((name, size) for name, size in evidence.largest if size > thresholds.NOTABLE)
+    place_at(finding, recording.error_stack)
+    largest = ((name, size) for name, size in recording.largest if size > thresholds.NOTABLE)
     for name, size in largest:
         who = "The traceback of this error" if name in OF_LAST_ERROR else f"`{name}`"
         finding.evidence.append(f"{who} holds {format_bytes(size)}.")

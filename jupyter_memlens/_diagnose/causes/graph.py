@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from jupyter_memlens._diagnose.attribution import Attribution
-from jupyter_memlens._diagnose.device_evidence import DeviceEvidence
+from jupyter_memlens._diagnose.causes.opaque import hidden_in
+from jupyter_memlens._diagnose.loop_memory import LoopMemory
 from jupyter_memlens._recording.holdings import BackwardUse, Holding
 from jupyter_memlens._recording.paths import overlap
 from jupyter_memlens._recording.run import InnerPile
@@ -15,21 +16,21 @@ from jupyter_memlens._units import format_bytes, plural
 _FEWEST_ITEMS = 3  # of a pile; fewer are one history
 
 
-def find_graphs(shares: Attribution) -> Iterator[Finding]:
-    memory = shares.memory
+def find_graphs(attribution: Attribution) -> Iterator[Finding]:
+    memory = attribution.memory
     # A temporary with the same history, like the `output` beside a recurrent state, is freed along with that.
-    lasting = [each for each in shares.graphs if not each.temporary] or shares.graphs
+    lasting = [each for each in attribution.graphs if not each.temporary] or attribution.graphs
     for holding in lasting:
-        yield _growing(memory, holding, shares.inherited_by(holding))
-    piles = [pile for pile in memory.evidence.inner_piles if pile.holding.device == memory.device]
-    named = [each.path for each in shares.graphs]
+        yield _growing(memory, holding, hidden_in(holding, attribution))
+    piles = [pile for pile in memory.loop.inner_piles if pile.holding.device == memory.device]
+    named = [each.path for each in attribution.graphs]
     for pile in sorted(piles, key=lambda pile: -pile.holding.kept):
         if not any(overlap(pile.holding.path, path) for path in named):
             named.append(pile.holding.path)
             yield _dropped_again(memory, pile)
 
 
-def _growing(memory: DeviceEvidence, holding: Holding, unexplained: float) -> Finding:
+def _growing(memory: LoopMemory, holding: Holding, unexplained: float) -> Finding:
     """`unexplained` is growth that the walk could not see behind this holder."""
     kept, rate = memory.kept_now(holding) + unexplained, holding.rate + unexplained / max(1, memory.span)
     summary = f"Autograd graphs are kept{memory.where}: {memory.growth_text(rate, kept)}."
@@ -39,7 +40,7 @@ def _growing(memory: DeviceEvidence, holding: Holding, unexplained: float) -> Fi
     return explain_graphs(finding, holding)
 
 
-def _dropped_again(memory: DeviceEvidence, pile: InnerPile) -> Finding:
+def _dropped_again(memory: LoopMemory, pile: InnerPile) -> Finding:
     holding = pile.holding
     summary = f"Autograd graphs pile up{memory.where} to {format_bytes(holding.kept)} before they are dropped."
     finding = memory.held_finding("graph", True, summary, holding)

@@ -6,7 +6,7 @@ import statistics
 from collections.abc import Iterator
 
 from jupyter_memlens._diagnose.attribution import Attribution
-from jupyter_memlens._diagnose.device_evidence import DeviceEvidence, place_at
+from jupyter_memlens._diagnose.loop_memory import LoopMemory, place_at
 from jupyter_memlens._recording import thresholds
 from jupyter_memlens._recording.run import Peak
 from jupyter_memlens._report.model import Finding, Outlier
@@ -18,8 +18,8 @@ _VARIES = 1.3
 _MOST_OUTLIERS = 5
 
 
-def find_input_size(shares: Attribution) -> Iterator[Finding]:
-    memory = shares.memory
+def find_input_size(attribution: Attribution) -> Iterator[Finding]:
+    memory = attribution.memory
     peaks = _peaks_of(memory)
     worst = worst_peaks(memory)
     quantity = _explain(peaks, worst[0]) if worst else None
@@ -35,7 +35,7 @@ def find_input_size(shares: Attribution) -> Iterator[Finding]:
     )
     finding = memory.finding("input-size", False, summary, top.size)
     finding.exact, finding.quantity = top.exact, quantity
-    place_at(finding, memory.evidence.peak_stack)
+    place_at(finding, memory.loop.peak_stack)
     finding.outliers = [as_outlier(peak, quantity) for peak in worst]
     finding.points = [[peak.quantities[quantity], peak.size] for peak in peaks if quantity in peak.quantities]
     if memory.change < top.size / 2:
@@ -51,7 +51,7 @@ def as_outlier(peak: Peak, quantity: str | None = None) -> Outlier:
     return Outlier(peak.iteration, peak.size, peak.exact, peak.quantities.get(quantity or ""), peak.sample)
 
 
-def worst_peaks(memory: DeviceEvidence) -> list[Peak]:
+def worst_peaks(memory: LoopMemory) -> list[Peak]:
     """Those well above the median, the highest first."""
     peaks = _peaks_of(memory)
     if len(peaks) < 6:
@@ -62,9 +62,9 @@ def worst_peaks(memory: DeviceEvidence) -> list[Peak]:
     return [peak for peak in ranked if peak.size >= floor]
 
 
-def _peaks_of(memory: DeviceEvidence) -> list[Peak]:
+def _peaks_of(memory: LoopMemory) -> list[Peak]:
     """An iteration is filed under the memory that rose most. The first one's rise may be only warm-up."""
-    peaks = memory.evidence.peaks
+    peaks = list(memory.loop.peaks)
     if not peaks or max(peaks, key=lambda peak: peak.size).device != memory.device:
         return []
     first, rest = peaks[0], peaks[1:]

@@ -6,33 +6,45 @@ import os
 from collections.abc import Iterator
 
 from jupyter_memlens._diagnose.attribution import Attribution
-from jupyter_memlens._diagnose.device_evidence import DeviceEvidence
+from jupyter_memlens._diagnose.causes.opaque import opaque_holder
+from jupyter_memlens._diagnose.growth import Series
+from jupyter_memlens._diagnose.loop_memory import LoopMemory
 from jupyter_memlens._recording import thresholds
 from jupyter_memlens._recording.holdings import Holding
 from jupyter_memlens._recording.native import OF_PYTHON_OBJECTS, RUNTIMES, UNKNOWN, NativeStack, is_in
+from jupyter_memlens._recording.readings import has_library_pool
 from jupyter_memlens._report.model import Finding
 from jupyter_memlens._units import format_bytes, plural
 
 _MOST_OTHER_STACKS = 2
 
 
-def find_unheld(shares: Attribution) -> Iterator[Finding]:
-    memory, size = shares.memory, shares.unexplained
-    if not size or shares.heir:
+def find_unheld(attribution: Attribution) -> Iterator[Finding]:
+    memory, size = attribution.memory, attribution.unexplained
+    if not size or opaque_holder(attribution):
         return
     is_alarming = memory.is_alarming(size, floor=thresholds.UNHELD_FLOOR)
-    is_over = memory.evidence.cleanup is not None
-    if shares.grown(shares.unowned) >= size / 3:
-        has_graphs = any(each.is_graph and each.grown > size / 20 for each in shares.unowned)
+    is_over = memory.loop.collection is not None
+    if attribution.grown(attribution.unowned) >= size / 3:
+        has_graphs = any(each.is_graph and each.grown > size / 20 for each in attribution.unowned)
         if is_over and (is_alarming or has_graphs):  # until the collection they may be garbage
-            yield _unowned(memory, shares.unowned, size)
+            yield _unowned(memory, attribution.unowned, size)
         return
-    awaits_trim = not is_over and memory.retouched > size / 2
-    if is_alarming and memory.evidence.has_searched and not awaits_trim:
-        yield _with_stack(_native(memory, size), shares)
+    if is_alarming and memory.loop.has_searched and not may_be_free(memory):
+        yield _with_stack(_native(memory, size), attribution)
 
 
-def _native(memory: DeviceEvidence, size: float) -> Finding:
+def may_be_free(memory: LoopMemory) -> bool:
+    """Whether growth that no object holds could be freed memory, which an allocator keeps without saying so."""
+    if not memory.is_host:
+        return False
+    if not memory.sees_malloc:
+        return True
+    is_outside = memory.growth.series is Series.OCCUPIED
+    return is_outside and has_library_pool(memory.last) and memory.recording.trim is None
+
+
+def _native(memory: LoopMemory, size: float) -> Finding:
     rate = size / max(1, memory.span)
     summary = (
         f"Memory{memory.where} that no Python object accounts for keeps growing: {memory.growth_text(rate, size)}."
@@ -40,26 +52,23 @@ def _native(memory: DeviceEvidence, size: float) -> Finding:
     finding = _at_its_line(memory, memory.finding("native", True, summary, size, rate))
     finding.exact = False
     finding.evidence.append("A search of the variables, modules and libraries found nothing that holds it.")
-    if memory.evidence.cleanup and memory.evidence.cleanup.collected is not None:
+    if memory.loop.collection:
         finding.evidence.append("gc.collect() does not give it back.")
-    if not memory.evidence.sees_heap:
-        finding.evidence.append("Here it cannot be told from freed memory that the allocator keeps.")
-    has = "has" if memory.evidence.sees_heap else "may have"
     finding.advice = (
-        f"C code {has} allocated this and not freed it. Look for a missing free(), close() or release, "
+        "C code has allocated this and not freed it. Look for a missing free(), close() or release, "
         "or run that stage in a worker process that is restarted now and then."
     )
     return finding
 
 
-def _with_stack(finding: Finding, shares: Attribution) -> Finding:
-    capture = shares.memory.evidence.native
-    if not shares.memory.is_host:
+def _with_stack(finding: Finding, attribution: Attribution) -> Finding:
+    capture = attribution.memory.recording.native
+    if not attribution.memory.is_host:
         return finding
     if capture is None:
         finding.advice += " Run it again with --native to see which C function allocates it."
         return finding
-    stacks = _suspects(shares)
+    stacks = _suspects(attribution)
     if not stacks:
         finding.evidence += filter(None, [capture.why_none])
         return finding
@@ -70,13 +79,13 @@ def _with_stack(finding: Finding, shares: Attribution) -> Finding:
     return finding
 
 
-def _suspects(shares: Attribution) -> list[NativeStack]:
+def _suspects(attribution: Attribution) -> list[NativeStack]:
     """The stacks with a good part of the unexplained growth. Python's objects come last: a variable may hold those."""
-    capture, evidence = shares.memory.evidence.native, shares.memory.evidence
+    capture, loop = attribution.memory.recording.native, attribution.memory.loop
     assert capture
-    expected = shares.unexplained / max(1, evidence.steps) * capture.iterations
-    if evidence.axis == "second":  # its iterations are only estimated
-        expected = sum(each.size for each in capture.stacks) * shares.unexplained / shares.memory.trend.grown
+    expected = attribution.unexplained / max(1, loop.steps) * capture.iterations
+    if loop.axis == "second":  # its iterations are only estimated
+        expected = sum(each.size for each in capture.stacks) * attribution.unexplained / attribution.memory.trend.grown
     large = [each for each in capture.stacks if each.size >= thresholds.A_GOOD_PART * expected]
     of_c = [each for each in large if not is_in(each.frames[0].library, OF_PYTHON_OBJECTS)]
     return of_c or sorted(large, key=lambda each: abs(each.size - expected))[:1]
@@ -93,7 +102,7 @@ def _allocator_of(stack: NativeStack) -> str:
     return f"{name} ({where})" if where else name
 
 
-def _unowned(memory: DeviceEvidence, holdings: list[Holding], size: float) -> Finding:
+def _unowned(memory: LoopMemory, holdings: list[Holding], size: float) -> Finding:
     rate = size / max(1, memory.span)
     types = ", ".join(dict.fromkeys(each.path[0].name for each in holdings if each.grown > size / 20))
     graphs = [each for each in holdings if each.is_graph and each.grown > size / 20]
@@ -103,7 +112,7 @@ def _unowned(memory: DeviceEvidence, holdings: list[Holding], size: float) -> Fi
     largest = max(graphs or holdings, key=lambda each: each.grown)
     finding.path, finding.saved, finding.exact = largest.hops, largest.saved, False
     finding.evidence.append(f"`{largest.holder}` keeps {format_bytes(largest.kept)}, and only C code refers to it.")
-    if memory.evidence.cleanup and memory.evidence.cleanup.collected is not None:
+    if memory.loop.collection:
         finding.evidence.append("gc.collect() does not free it.")
     finding.advice = (
         "That points to a cycle through C++, which the collector cannot see. In a custom Function, use "
@@ -115,11 +124,7 @@ def _unowned(memory: DeviceEvidence, holdings: list[Holding], size: float) -> Fi
     return finding
 
 
-def _at_its_line(memory: DeviceEvidence, finding: Finding) -> Finding:
-    if store := memory.evidence.unheld_store:
+def _at_its_line(memory: LoopMemory, finding: Finding) -> Finding:
+    if store := memory.loop.unheld_store:
         finding.location, finding.calls = store.location, store.calls
-        if memory.is_host and memory.evidence.misses_reuse:
-            finding.evidence.append(
-                "The line is where resident memory rose. The leak may be on another that reuses freed memory."
-            )
     return finding

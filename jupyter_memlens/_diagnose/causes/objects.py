@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from jupyter_memlens._diagnose.attribution import Attribution
-from jupyter_memlens._diagnose.device_evidence import DeviceEvidence
+from jupyter_memlens._diagnose.causes.opaque import hidden_in
+from jupyter_memlens._diagnose.loop_memory import LoopMemory
 from jupyter_memlens._recording import thresholds
 from jupyter_memlens._recording.holdings import Holding
 from jupyter_memlens._recording.paths import ITERATOR, PRINTED
@@ -47,29 +48,28 @@ _ADVICE = {
 }
 
 
-def find_objects(shares: Attribution) -> Iterator[Finding]:
+def find_objects(attribution: Attribution) -> Iterator[Finding]:
     """Several holders can be a leak together. Then those count that have a good part of it."""
-    sizes = {each: shares.grown([each]) + shares.inherited_by(each) for each in shares.objects}
-    if not shares.memory.is_alarming(sum(sizes.values())):
+    sizes = {each: attribution.grown([each]) + hidden_in(each, attribution) for each in attribution.objects}
+    if not attribution.memory.is_alarming(sum(sizes.values())):
         return
     smallest = min(thresholds.ALARM, max(sizes.values()) / 2)
     for holding, size in sizes.items():
         if size >= smallest:
-            yield _growing(shares.memory, holding, shares.inherited_by(holding))
+            yield _growing(attribution.memory, holding, hidden_in(holding, attribution))
 
 
-def remarks_on_objects(shares: Attribution, findings: list[Finding]) -> list[Finding]:
+def remarks_on_objects(attribution: Attribution, findings: list[Finding]) -> list[Finding]:
     """Holders that grow, but not by enough to matter."""
     named = {finding.holder for finding in findings}
-    small = [
-        each for each in shares.objects if each.holder not in named and each.grown > thresholds.MIN_GROWTH_TO_INSPECT
-    ]
+    unnamed = [holding for holding in attribution.objects if holding.holder not in named]
+    small = [holding for holding in unnamed if holding.grown > thresholds.MIN_GROWTH_TO_INSPECT]
     beside_leak = any(finding.leak for finding in findings)
     largest = sorted(small, key=lambda each: -each.grown)[:_MOST_REMARKS]
-    return [_small_growth(shares.memory, each, beside_leak=beside_leak) for each in largest]
+    return [_small_growth(attribution.memory, each, beside_leak=beside_leak) for each in largest]
 
 
-def _growing(memory: DeviceEvidence, holding: Holding, unexplained: float) -> Finding:
+def _growing(memory: LoopMemory, holding: Holding, unexplained: float) -> Finding:
     """`unexplained` is growth that is taken to lie inside the holder's objects, where it cannot be measured."""
     kept = memory.kept_now(holding) + unexplained
     rate = holding.rate + unexplained / max(1, memory.span)
@@ -85,7 +85,7 @@ def _growing(memory: DeviceEvidence, holding: Holding, unexplained: float) -> Fi
     return finding
 
 
-def _small_growth(memory: DeviceEvidence, holding: Holding, *, beside_leak: bool) -> Finding:
+def _small_growth(memory: LoopMemory, holding: Holding, *, beside_leak: bool) -> Finding:
     remark = "too small to be the cause" if beside_leak else "too small to matter at this length"
     rate = memory.rate_text(holding.rate).removeprefix("+")
     summary = f"`{holding.holder}` grows {rate} ({format_bytes(memory.kept_now(holding))}): {remark}."

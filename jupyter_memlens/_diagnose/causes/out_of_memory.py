@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import re
 
-from jupyter_memlens._diagnose.device_evidence import place_at
+from jupyter_memlens._diagnose.loop_memory import place_at
 from jupyter_memlens._recording import thresholds
 from jupyter_memlens._recording.readings import HOST
-from jupyter_memlens._recording.run import Evidence
+from jupyter_memlens._recording.run import Recording
 from jupyter_memlens._recording.steps import Origin, Shortage, Variable
 from jupyter_memlens._report.model import Anatomy, Finding, OutOfMemory, Part, ReportData
 from jupyter_memlens._units import format_bytes
@@ -25,14 +25,14 @@ _ORIGINS: dict[Origin, str] = {
 _PHASES = {"forward": " in the forward pass", "backward": " in the backward pass", "optimizer": " in the optimizer"}
 
 
-def explain_shortage(report: ReportData, evidence: Evidence, shortage: Shortage) -> Finding:
+def explain_shortage(report: ReportData, recording: Recording, shortage: Shortage) -> Finding:
     """Fills in `report.out_of_memory` too."""
     refusal, device = shortage.refusal, shortage.refusal.device
     leaks = [each for each in report.findings if each.leak and each.device == device]
     held = _holders(shortage, leaks)
     report.out_of_memory = OutOfMemory(device, refusal.requested, refusal.limit or shortage.capacity, held)
     finding = Finding("none", False, _summary(shortage), shortage.allocated, device=device)
-    place_at(finding, evidence.error_stack)
+    place_at(finding, recording.error_stack)
     finding.evidence.append(f"Held by: {'; '.join(map(_described, held))}.")
     anatomy = next((each for each in report.anatomy if each.device == device), None)
     if not leaks:

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import groupby
 
 from jupyter_memlens._diagnose.attribution import Attribution
-from jupyter_memlens._diagnose.device_evidence import DeviceEvidence
+from jupyter_memlens._diagnose.loop_memory import LoopMemory
 from jupyter_memlens._diagnose.trend import Trend, find_trend
 from jupyter_memlens._recording import thresholds
 from jupyter_memlens._recording.holdings import Holding
@@ -43,32 +42,14 @@ _KEEP_IN_ARRAYS = (
 _MAY_BE_A_PILE = "If it is in such already, they may be filling free memory that they inherited: try num_workers=0."
 
 
-def _trend(memory: DeviceEvidence) -> Trend:
-    """A row that repeats an earlier reading of the workers is no reading. Nor is their absence."""
-    rows = [row for row in memory.rows if row.reading.workers]
-    repeats = groupby(rows, key=lambda row: (row.reading.workers_read_at, row.reading.workers))
-    fresh = [(next(same).x, size) for (_, size), same in repeats]
-    if memory.last.workers and fresh[-1][0] != rows[-1].x and memory.evidence.status != "running":
-        fresh.append((rows[-1].x, memory.last.workers))
+def _trend(memory: LoopMemory) -> Trend:
+    """Of the checkpoints at which there were workers."""
+    fresh = [(row.x, row.reading.workers) for row in memory.rows if row.reading.workers]
     while len(fresh) > 1 and fresh[-1][1] < 0.7 * fresh[-2][1]:  # they were shutting down
         fresh.pop()
-    fresh = _bridged(fresh)
     xs, sizes = [x for x, _ in fresh], [size for _, size in fresh]
     warm = sum(x <= xs[0] + _WARM_UP * (xs[-1] - xs[0]) for x in xs[1 : -_FEWEST_AFTER_WARM_UP + 1])
     return replace(find_trend(xs[warm:], sizes[warm:]), rise=find_trend(xs, sizes).rise)
-
-
-def _bridged(points: list[tuple[float, int]]) -> list[tuple[float, int]]:
-    """A long gap would pass for a single step. It is filled in where it keeps up the pace of the readings before it."""
-    if len(points) < 3:
-        return points
-    at = max(range(2, len(points)), key=lambda at: points[at][0] - points[at - 1][0])
-    (first_x, first), (start_x, start), (end_x, end) = points[0], points[at - 1], points[at]
-    before, across = (start - first) / (start_x - first_x), (end - start) / (end_x - start_x)
-    if not 0 < before / 4 < across < 4 * before:
-        return points
-    between = [(start_x + (end_x - start_x) * part / 8, start + (end - start) * part // 8) for part in range(1, 8)]
-    return [*points[:at], *between, *points[at:]]
 
 
 @dataclass
@@ -84,11 +65,11 @@ class _Pile:
         return sum(self.sizes.values())
 
 
-def find_workers(shares: Attribution) -> Iterator[Finding]:
-    memory = shares.memory
-    if not (memory.is_host and memory.evidence.workers):
+def find_workers(attribution: Attribution) -> Iterator[Finding]:
+    memory = attribution.memory
+    if not (memory.is_host and memory.recording.workers):
         return
-    trend, piles = _trend(memory), _piles(memory.evidence.inside_workers.looks)
+    trend, piles = _trend(memory), _piles(memory.recording.inside_workers.looks)
     held = sum(pile.size for pile in piles)
     keeps_growing = trend.grown >= thresholds.ALARM
     size = max(trend.grown, trend.rise) if keeps_growing else 0
@@ -116,9 +97,9 @@ def _piles(looks: Sequence[WorkerLook]) -> list[_Pile]:
     return list(piles.values())
 
 
-def _held(memory: DeviceEvidence, pile: _Pile, trend: Trend) -> Finding:
+def _held(memory: LoopMemory, pile: _Pile, trend: Trend) -> Finding:
     holding, workers = pile.holding, plural(len(pile.sizes), "worker")
-    were_replaced = memory.evidence.inside_workers.were_replaced
+    were_replaced = memory.recording.inside_workers.were_replaced
     has_room = holding.capacity is not None and _fits(memory, len(pile.sizes) * holding.capacity - pile.size)
     is_unseen_growth = pile.grew_lately and not were_replaced  # the timeline may have too few readings of workers
     is_limited = has_room or not (trend.grown >= thresholds.ALARM or is_unseen_growth)
@@ -148,13 +129,13 @@ def _held(memory: DeviceEvidence, pile: _Pile, trend: Trend) -> Finding:
     return finding
 
 
-def _fits(memory: DeviceEvidence, size: float) -> bool:
+def _fits(memory: LoopMemory, size: float) -> bool:
     return memory.headroom is not None and size <= memory.headroom.size
 
 
-def _unheld(memory: DeviceEvidence, size: float, held: float) -> Finding:
+def _unheld(memory: LoopMemory, size: float, held: float) -> Finding:
     """The growth that no holder in a worker accounts for."""
-    workers = sorted(memory.evidence.workers, key=lambda each: -each.private)
+    workers = sorted(memory.recording.workers, key=lambda each: -each.private)
     growing = [each for each in workers if each.private > _WORTH_LISTING * workers[0].private]
     rate = size / max(1, memory.span)
     summary = f"Worker processes keep growing: {memory.growth_text(rate, size)}."
@@ -163,7 +144,7 @@ def _unheld(memory: DeviceEvidence, size: float, held: float) -> Finding:
     finding.evidence += [
         f"Process {each.pid} ({each.name}) grew {format_bytes(each.private)}." for each in growing[:_MOST_LISTED]
     ]
-    inside = memory.evidence.inside_workers
+    inside = memory.recording.inside_workers
     if sum(map(copied_by, growing)) <= (sum(each.private for each in growing) - held) / 2:
         finding.evidence.append("It is their own memory, not pages copied from this process.")
         finding.evidence += _why_no_holder(inside, growing)

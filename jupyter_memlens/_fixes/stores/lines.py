@@ -63,7 +63,8 @@ def native_culprit(traces: list[Trace]) -> Moment | None:
 
 def tabulate_lines(facts: SourceFacts, marked: list[Location], most_kept: float) -> list[Line]:
     """`most_kept` is what an iteration can have kept, by the whole run. A trace also has warm-up and noise in it."""
-    traces = [trace for trace in facts.traces if trace.complete] or facts.traces
+    sized = [trace for trace in facts.traces if trace.has_sizes]
+    traces = [trace for trace in sized if trace.complete] or sized
     ran = {line: moment.activation.function for trace in traces for line, moment in trace.moments.items()}
     guilty = {line for line in ran if any(_is_at(facts, line, location) for location in marked)}
     kept: Counter[LineKey] = Counter()

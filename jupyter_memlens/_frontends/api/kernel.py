@@ -13,11 +13,11 @@ from typing import Any
 
 from jupyter_memlens._frontends.api.host import Process, ScanProgress
 from jupyter_memlens._frontends.api.report import Report, as_report
+from jupyter_memlens._heap.reader import ObjectReader
 from jupyter_memlens._heap.retention.answers import top_report, variable_report, why_report
 from jupyter_memlens._heap.retention.expressions import evaluate, spelled
 from jupyter_memlens._heap.retention.query import RetentionQuery
 from jupyter_memlens._heap.retention.ranking import member_roots
-from jupyter_memlens._heap.retention.reading import Kinds
 from jupyter_memlens._heap.retention.regions import Regions
 from jupyter_memlens._heap.retention.remainder import read_totals
 from jupyter_memlens._heap.retention.roots import Root, locals_of, open_figures, users_modules
@@ -65,7 +65,7 @@ def top_in(namespace: Mapping[str, Any], name: str | None, frame: FrameType | No
     else:
         values = listed([evaluate(name, _visible(namespace, frame))])
         name = spelled(name)
-        members = member_roots(name, values.pop(), Kinds(current_modules()))
+        members = member_roots(name, values.pop(), ObjectReader(current_modules()))
         report = _answer(namespace, frame, members, lambda regions: variable_report(regions, 0))
     report.title = name or "all variables"
     return report

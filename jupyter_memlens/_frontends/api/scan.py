@@ -25,7 +25,7 @@ from jupyter_memlens._recording.holdings import Holding
 from jupyter_memlens._recording.paths import overlap
 from jupyter_memlens._source.identity import identified
 
-LIMITS = Limits(seconds=30, extrapolate=False)
+LIMITS = Limits(work=50_000_000, extrapolate=False)
 _UNCHANGED = 0.9  # of its size
 _LARGE = 200_000  # objects
 
@@ -57,11 +57,7 @@ def scan_scope(scope: Scope, name: str | None) -> Report:
     if snapshot.interrupted:
         report.status = "interrupted"
     if snapshot.interrupted or snapshot.root.total.partial:
-        why = (
-            "was interrupted"
-            if snapshot.interrupted
-            else f"met its budget ({LIMITS.seconds:.0f} s, and the free memory)"
-        )
+        why = "was interrupted" if snapshot.interrupted else "met its limit of objects, time or free memory"
         report.notes.append(f"The scan {why} after {snapshot.objects:,} objects, so its sizes are lower bounds.")
         if not report.leak:
             report.leak = None

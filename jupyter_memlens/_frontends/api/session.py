@@ -29,7 +29,7 @@ class Session:
 
     def start(self) -> None:
         Process.is_recording = True
-        with self.recorder.faults.noted("opening the live view"), self.recorder.own_work():
+        with self.recorder.faults.noted("opening the live view"):
             self._display.open(self.recorder.so_far())
         self.recorder.start()
 

@@ -11,6 +11,8 @@ from typing import Any
 
 from IPython.display import Pretty, display
 
+from jupyter_memlens._diagnose.balance import free_on, taken_on
+from jupyter_memlens._diagnose.growth import rise_by_device
 from jupyter_memlens._frontends.api.host import Process
 from jupyter_memlens._frontends.api.report import as_report
 from jupyter_memlens._frontends.notebook.error_hook import ErrorHook
@@ -21,11 +23,11 @@ from jupyter_memlens._heap.snapshot import Snapshot, take_snapshot
 from jupyter_memlens._record.cells.history import CellHistory, CellRun
 from jupyter_memlens._record.cells.report import FIGURES, cells_report, remark_on
 from jupyter_memlens._record.cells.watch import CellWatch
-from jupyter_memlens._record.investigation.bindings import MOST_IN_TURN, Bindings, node_of, read_bindings
 from jupyter_memlens._record.investigation.inspector import SHALLOW, Setting
-from jupyter_memlens._record.metering.windows import Gauges
+from jupyter_memlens._record.metering.checkpoints import CheckpointReader
+from jupyter_memlens._record.variables import Bindings, Span, kept_names, newest_names
 from jupyter_memlens._recording import thresholds
-from jupyter_memlens._recording.readings import HOST, Headroom, Reading
+from jupyter_memlens._recording.readings import Headroom, Reading
 from jupyter_memlens._report.model import ReportData
 from jupyter_memlens._source.identity import identified
 from jupyter_memlens._views.wording import printable
@@ -48,16 +50,17 @@ class _Started:
 
 
 class AutoWatcher:
-    """A tiny cell costs two quick readings and a journal entry. Only one that moves memory is looked at."""
+    """A tiny cell costs a checkpoint and a journal entry. Only one that moves memory is looked at."""
 
     def __init__(self, host: NotebookHost) -> None:
         self._host, self._shell = host, host.shell
         self._watch = CellWatch(self._setting, self._hook_errors)
-        self._meter = self._watch.meter
+        self._gauge = self._watch.gauge
+        self._reader = CheckpointReader(self._gauge)
         self._history = CellHistory(self._collect)
         self._started: _Started | None = None
         self._error_hook: ErrorHook | None = None
-        self._level, self._gauges = self._meter.settle(), self._meter.sense(fresh=True)
+        self._read()
         self._listeners = {"pre_run_cell": self._on_start, "post_run_cell": self._on_end}
         for event, listener in self._listeners.items():
             self._shell.events.register(event, listener)
@@ -84,7 +87,8 @@ class AutoWatcher:
                 return  # a subshell's, or one that the running cell runs
             if self._started:  # an interrupt has hit IPython's events
                 self._watch.end(None)
-            bindings, level = read_bindings(self._shell.user_ns), self._read()
+            bindings = Bindings.of(self._shell.user_ns)
+            level = self._read_if_moved()
             cell_id = getattr(info, "cell_id", None)
             key = cell_id or info.raw_cell.strip()
             self._started = _Started(info, key, threading.get_ident(), bindings, level, _last_run(), len(sys.modules))
@@ -105,53 +109,61 @@ class AutoWatcher:
                 self._host.display().close(Process.runs[-1])
             if cell:
                 rise = cell.window.rise()
-                kept = _change(started.level, self._read())
+                level = self._read()
+                kept = rise_by_device(started.level, level)
                 run = CellRun(started.key, cell.label, cell.first_line, kept, rise.size, rise.device)
                 run = replace(run, has_imported=len(sys.modules) > started.modules)
+                for device in kept:
+                    run.grown[device] = taken_on(device, level) - taken_on(device, started.level)
+                    run.free[device] = free_on(device, level) - free_on(device, started.level)
                 record = self._history.add(self._with_names(run, started.bindings))
                 remark = remark_on(record, *self._nearest_limit())
                 if remark and _last_run() is started.last_run:  # otherwise a report has just said more
                     display(Pretty(printable(remark)))
 
     def _read(self) -> Reading:
-        """The full reading is dear in a large kernel, so it waits for a quick one to move."""
-        gauges = self._meter.sense(fresh=True)
-        if _have_moved(self._gauges, gauges):
-            self._level, self._gauges = self._meter.settle(), gauges
+        self._level = self._reader.read()
+        self._rss = self._reader.read_rss()
+        return self._level
+
+    def _read_if_moved(self) -> Reading:
+        """The checkpoint after one cell serves as the one before the next, unless a thread has been at work."""
+        self._gauge.read()
+        if abs(self._reader.read_rss() - self._rss) > _STILL:
+            return self._read()
         return self._level
 
     def _with_names(self, run: CellRun, before: Bindings) -> CellRun:
-        rest = run.kept.total()
-        if rest < thresholds.NOISE:
+        kept = run.kept.total()
+        if abs(kept) < thresholds.NOISE:
             return run
-        after = read_bindings(self._shell.user_ns)
-        bound, filled = after.bound_since(before), after.filled_since(before)
-        snapshot = self._snapshot(bound)
-        sizes = {name: node.total.everything for name in (*bound, *filled) if (node := node_of(name, snapshot))}
+        after = Bindings.of(self._shell.user_ns)
+        filled = sorted(after.filled_since(before), key=lambda name: name == "Out")
+        spans = [Span(after.bound_since(before), filled, kept, run.peak)]
+        snapshot = self._snapshot(newest_names(spans))
         names: Counter[str] = Counter()
-        for name in sorted(sizes, key=lambda name: (name not in bound, name == "Out", -sizes[name])):
-            if (size := min(rest, sizes[name])) >= thresholds.NOISE:
-                names[name] = size
-                rest -= size
+        for name in kept_names(spans, snapshot, before.identities, kept):
+            names[name.holder] += name.size
         return replace(run, names=names, snapshot=snapshot)
 
-    def _snapshot(self, bound: list[str]) -> Snapshot:
+    def _snapshot(self, newest: list[str]) -> Snapshot:
         scope = Scope(self._shell.user_ns, history=lambda: {**self._host.history(), FIGURES: figure_registry()})
-        scope.newest = bound[-MOST_IN_TURN:]
+        scope.newest = newest
         limits = SHALLOW.within(self._watch.guard.headroom().size)
-        with self._meter.own_work():
+        with self._reader.own_work(follows_checkpoint=True):
             snapshot = take_snapshot(scope, limits, self._watch.faults)
+        self._rss = self._reader.read_rss()
         return snapshot
 
     def _collect(self) -> Counter[str]:
-        before = self._read()
+        before = self._level
         gc.collect()
-        return _change(self._read(), before)
+        return rise_by_device(self._read(), before)
 
     def _nearest_limit(self) -> tuple[int, Headroom]:
         """What is in use there, and what is left."""
-        limits = [(self._meter.used, self._watch.guard.headroom())]
-        for name, device in self._meter.devices.items():
+        limits = [(self._gauge.used, self._watch.guard.headroom())]
+        for name, device in self._gauge.devices.items():
             if device.total:
                 limits.append((device.allocated, Headroom(name, name, device.total - device.allocated)))
         return max(limits, key=lambda pair: pair[0] / max(1, pair[0] + pair[1].size))
@@ -178,14 +190,3 @@ def _first_line(cell: str) -> str:
     lines = [line.strip() for line in cell.split("\n", _LINES_READ)[:_LINES_READ] if line.strip()]
     first = min(lines, key=lambda line: line.startswith(_PREAMBLE), default="")
     return first if len(first) <= _LONGEST_FIRST_LINE else first[: _LONGEST_FIRST_LINE - 1] + "…"
-
-
-def _have_moved(before: Gauges, after: Gauges) -> bool:
-    changes = [after.resident - before.resident, after.heap - before.heap]
-    changes += [level - before.devices.get(name, 0) for name, level in after.devices.items()]
-    return max(map(abs, changes)) > _STILL
-
-
-def _change(before: Reading, after: Reading) -> Counter[str]:
-    on_devices = {name: device.allocated - before.on(name).allocated for name, device in after.devices.items()}
-    return Counter({HOST: after.live - before.live, **on_devices})

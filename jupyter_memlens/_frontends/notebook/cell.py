@@ -86,7 +86,7 @@ class ProfiledCell:
                 self._recorder.follow_called_code(self._finder)
 
     def _statement(self, index: int) -> None:
-        self._recorder.statements.begin(self._source, self._statements[index])
+        self._recorder.statements.begin(self._source, self._statements[index], len(self._statements))
 
     def _end(self) -> None:
         self._recorder.stop_watching(None)

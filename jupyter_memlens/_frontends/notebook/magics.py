@@ -9,7 +9,7 @@ from IPython.core.error import UsageError
 from IPython.core.magic import Magics, cell_magic, line_magic, magics_class
 from IPython.display import Pretty, display
 
-from jupyter_memlens._budget import Budget
+from jupyter_memlens._diagnose.growth import rise
 from jupyter_memlens._frontends.api.host import Process
 from jupyter_memlens._frontends.api.kernel import cells, top_in, why_in
 from jupyter_memlens._frontends.api.report import Report
@@ -20,7 +20,8 @@ from jupyter_memlens._frontends.notebook.auto import AutoWatcher
 from jupyter_memlens._frontends.notebook.fixing import apply_last_fix
 from jupyter_memlens._frontends.notebook.host import NotebookHost
 from jupyter_memlens._heap.roots import Scope
-from jupyter_memlens._record.metering.meter import Meter
+from jupyter_memlens._record.metering.checkpoints import CheckpointReader
+from jupyter_memlens._record.metering.gauge import Gauge
 from jupyter_memlens._units import format_bytes
 
 _COMMANDS = "top [NAME], why EXPR, auto on|off, cells, scan [NAME], fix, last, compare [A B], load FILE, release"
@@ -158,10 +159,10 @@ class MemlensMagics(Magics):
         return value
 
     def _release(self) -> str:
-        meter = Meter(Budget())
-        before = meter.settle(for_frees=True)
+        reader = CheckpointReader(Gauge())
+        before = reader.read()
         self._host.release()
-        freed = before.in_use - meter.settle(for_frees=True).in_use
+        freed = -rise(before, reader.read())
         return f"Dropped Out, _, printed text and the last traceback: {format_bytes(max(0, freed))} came back."
 
 

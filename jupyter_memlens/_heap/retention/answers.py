@@ -11,7 +11,7 @@ from jupyter_memlens._heap.retention.owners import Owners
 from jupyter_memlens._heap.retention.ranking import Ranking
 from jupyter_memlens._heap.retention.reasons import hops_of
 from jupyter_memlens._heap.retention.regions import Regions
-from jupyter_memlens._heap.retention.remainder import Totals, remainder, unlisted
+from jupyter_memlens._heap.retention.remainder import ProcessTotals, remainder, unlisted
 from jupyter_memlens._heap.retention.roots import OUTSIDE
 from jupyter_memlens._heap.retention.trails import Target
 from jupyter_memlens._recording.readings import HOST
@@ -24,7 +24,7 @@ _WORTH_TELLING = 0.05  # of an object, where its keeper cannot be named
 _MOST_NAMED = 6
 
 
-def top_report(regions: Regions, totals: Totals) -> ReportData:
+def top_report(regions: Regions, totals: ProcessTotals) -> ReportData:
     ranking = Ranking(Owners(regions))
     findings, held = list(ranking.findings()), ranking.totals()
     rest = unlisted(held, _by_device(findings), "smaller variables") + remainder(totals, held, regions)

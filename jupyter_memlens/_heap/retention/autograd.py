@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from jupyter_memlens._heap.graphs import Graph, GraphWalk
-from jupyter_memlens._heap.retention.buffers import Buffer
+from jupyter_memlens._libraries.library import Buffer
 from jupyter_memlens._platform.runtime.graph_links import is_leaf
 from jupyter_memlens._platform.runtime.objects import is_a
 
@@ -26,13 +26,13 @@ class GraphMap:
     is_partial: bool = False
 
 
-def map_graphs(tensors: list[Any], seconds: float) -> GraphMap:
-    return _Mapping(seconds).map_of(tensors) if tensors else GraphMap()
+def map_graphs(tensors: list[Any]) -> GraphMap:
+    return _Mapping().map_of(tensors) if tensors else GraphMap()
 
 
 class _Mapping(GraphWalk):
-    def __init__(self, seconds: float) -> None:
-        super().__init__(set(), seconds, _MOST_NODES)
+    def __init__(self) -> None:
+        super().__init__(set(), _MOST_NODES)
         self._map = GraphMap()
         self._numbers: dict[Any, int] = {}
 

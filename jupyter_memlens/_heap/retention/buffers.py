@@ -1,29 +1,15 @@
-"""Memory that lies outside Python's objects. Libraries share it without a reference, so it goes by address."""
+"""Joining the buffers that overlap into blocks."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
+from jupyter_memlens._heap.reader import MAY_BE_UNTOUCHED
+from jupyter_memlens._libraries.library import Buffer
 from jupyter_memlens._platform.probes.file_ranges import FileRanges
 from jupyter_memlens._platform.probes.heap import untouched_bytes
 from jupyter_memlens._recording.readings import HOST
-from jupyter_memlens._units import MB
-
-MAY_BE_UNTOUCHED = MB
-
-
-class Buffer(NamedTuple):
-    device: str
-    address: int
-    size: int
-    is_contiguous: bool = True  # otherwise it only begins at `address`
-    in_malloc: bool = True  # Arrow and polars have allocators of their own
-
-    @property
-    def end(self) -> int:
-        return self.address + (self.size if self.is_contiguous else 1)
 
 
 @dataclass

@@ -15,10 +15,10 @@ from jupyter_memlens._heap.retention.roots import Root, libraries_variables
 from jupyter_memlens._platform.probes.heap import trim_heap
 from jupyter_memlens._platform.runtime.collector import collector_paused
 from jupyter_memlens._platform.runtime.tensors import plain_tensors
+from jupyter_memlens._platform.runtime.watchdog import SECONDS
 from jupyter_memlens._report.model import ReportData
 from jupyter_memlens._units import MB
 
-SECONDS = 60
 _MOST_REGIONS = 300_000
 _FEWEST_REGIONS = 15_000
 _LARGE = 200_000  # objects
@@ -55,7 +55,7 @@ class RetentionQuery:
         most = max(_FEWEST_REGIONS, min(_MOST_REGIONS, self.headroom // (3 * REGION_BYTES)))
         regions = Regions(self.roots, self.namespaces, most)
         try:
-            regions.build(SECONDS, self.progress)
+            regions.build(self.progress)
             report = report_on(regions)
             report.notes += _notes(regions)
             return report, self._suspects(regions), regions.objects

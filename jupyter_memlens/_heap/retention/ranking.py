@@ -6,10 +6,10 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
+from jupyter_memlens._heap.reader import ObjectReader
 from jupyter_memlens._heap.retention.contents import Contents
 from jupyter_memlens._heap.retention.members import LONG, members_of
 from jupyter_memlens._heap.retention.owners import Owners
-from jupyter_memlens._heap.retention.reading import Kinds
 from jupyter_memlens._heap.retention.roots import OUTSIDE, Root
 from jupyter_memlens._heap.samples import item_count
 from jupyter_memlens._platform.runtime.objects import class_name, is_a, loaded_class
@@ -25,7 +25,7 @@ _MOST_COMPARED = 50
 _HANDLES = ("variable", "local", "member")  # what the user would reach for first
 
 
-def member_roots(name: str, value: object, kinds: Kinds) -> list[Root]:
+def member_roots(name: str, value: object, kinds: ObjectReader) -> list[Root]:
     """The variable itself comes first."""
     roots = [Root(name, "member", [value])]
     layout = kinds.of(value).layout

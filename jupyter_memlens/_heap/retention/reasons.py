@@ -9,9 +9,9 @@ from itertools import pairwise
 from typing import Any
 
 from jupyter_memlens._heap.layouts import LRU_CACHE
+from jupyter_memlens._heap.reader import ObjectReader
 from jupyter_memlens._heap.retention.keepers import Keeper
 from jupyter_memlens._heap.retention.members import step_between
-from jupyter_memlens._heap.retention.reading import Kinds
 from jupyter_memlens._heap.retention.roots import RootKind
 from jupyter_memlens._platform.runtime.frames import function_of
 from jupyter_memlens._platform.runtime.objects import class_name, instance_variables, is_a, loaded_class
@@ -45,7 +45,7 @@ _PARENTS: tuple[tuple[type, str], ...] = (
 )
 
 
-def hops_of(keeper: Keeper, size: int, kinds: Kinds) -> list[Hop]:
+def hops_of(keeper: Keeper, size: int, kinds: ObjectReader) -> list[Hop]:
     objects = _without_plumbing(keeper.trail.objects)
     hops = [Hop(keeper.root.name, class_name(type(objects[0])), 1, size, _ROOTS[keeper.root.kind])]
     for parent, child in pairwise(objects):

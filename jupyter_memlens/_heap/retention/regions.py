@@ -6,22 +6,23 @@ referred to several times heads a region of its own, as do the nodes of autograd
 
 from __future__ import annotations
 
-import time
 from array import array
 from collections.abc import Callable, Iterator, Sequence
 from itertools import compress, islice
 from typing import Any, NamedTuple
 
 from jupyter_memlens._heap.graphs import NODE_BYTES
+from jupyter_memlens._heap.reader import MAY_BE_UNTOUCHED, Kind, ObjectReader, address_of
 from jupyter_memlens._heap.retention.autograd import map_graphs
-from jupyter_memlens._heap.retention.buffers import MAY_BE_UNTOUCHED, Buffer, merged
-from jupyter_memlens._heap.retention.reading import Insides, Kind, Kinds, address_of
+from jupyter_memlens._heap.retention.buffers import merged
 from jupyter_memlens._heap.retention.roots import Root
 from jupyter_memlens._heap.roots import current_modules
+from jupyter_memlens._libraries.library import Buffer, Insides
 from jupyter_memlens._platform.probes.file_ranges import FileRanges
 from jupyter_memlens._platform.probes.heap import untouched_bytes
 from jupyter_memlens._platform.runtime.arrays import listed
 from jupyter_memlens._platform.runtime.objects import ONE_OWNER, reference_counts
+from jupyter_memlens._platform.runtime.watchdog import Watchdog
 from jupyter_memlens._recording.readings import HOST
 
 REGION_BYTES = 220  # of our own memory
@@ -47,7 +48,7 @@ class Regions:
 
     def __init__(self, roots: Sequence[Root], namespaces: Sequence[object], most: int) -> None:
         modules = current_modules()
-        self.roots, self.kinds, self._most = roots, Kinds(modules), most
+        self.roots, self.kinds, self._most = roots, ObjectReader(modules), most
         self._index = dict.fromkeys((*modules.ids_of_globals, *map(id, namespaces)), _NOWHERE)
         self.heads: list[Any] = []  # of the first regions; the rest are graph nodes and buffers
         self.sizes = array("q")
@@ -110,13 +111,13 @@ class Regions:
         places = (self.blocks.get((buffer.device, buffer.address)) for buffer in insides.buffers)
         return [placed for placed in places if placed]
 
-    def build(self, seconds: float, progress: Callable[[int], None]) -> None:
-        """An interrupt, or the end of `seconds`, leaves what has been walked so far."""
-        deadline = time.monotonic() + seconds
+    def build(self, progress: Callable[[int], None]) -> None:
+        """An interrupt, or the watchdog, leaves what has been walked so far."""
+        watchdog = Watchdog()
 
         def check() -> None:
             progress(self.objects)
-            if time.monotonic() > deadline:
+            if watchdog.has_expired():
                 raise KeyboardInterrupt
 
         self.entries = list(map(self._enter, self.roots))
@@ -125,7 +126,7 @@ class Regions:
                 self._walk(len(self._ends), check)
         except KeyboardInterrupt:
             self.is_partial = True
-        self._add_graphs(max(1.0, deadline - time.monotonic()))
+        self._add_graphs()
         in_torch_or_arrow = self._add_blocks()
         if not self.is_partial:
             self.held_outside = set(self._with_unfound_references(in_torch_or_arrow))
@@ -227,7 +228,7 @@ class Regions:
     def _add_insides(self, value: object, insides: Insides, region: int, unread: list[Iterator[Any]]) -> int:
         self._claims += [(buffer, region) for buffer in insides.buffers if buffer.size]
         if len(self._claims) > _MANY_BUFFERS:
-            self.kinds.smallest_buffer = _LARGE_BUFFER
+            self.kinds.smallest_array = self.kinds.smallest_storage = _LARGE_BUFFER
         unread.append(iter(insides.references))
         for each in insides.in_c:
             self._link(region, self._head(each))
@@ -238,9 +239,9 @@ class Regions:
     def _link(self, source: int, target: int) -> None:
         self._later_edges.setdefault(source, []).append(target)
 
-    def _add_graphs(self, seconds: float) -> None:
+    def _add_graphs(self) -> None:
         tensors, self._with_history = self._with_history, []
-        graphs, first = map_graphs([tensor for tensor, _ in tensors], seconds), len(self)
+        graphs, first = map_graphs([tensor for tensor, _ in tensors]), len(self)
         self.is_partial |= graphs.is_partial
         self.graph_nodes = range(first, first + graphs.nodes)
         self.sizes.extend([NODE_BYTES] * graphs.nodes)

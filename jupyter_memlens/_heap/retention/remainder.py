@@ -7,8 +7,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from jupyter_memlens._heap.retention.regions import Regions
+from jupyter_memlens._platform.probes.allocators import Heap
 from jupyter_memlens._platform.probes.devices import read_devices
-from jupyter_memlens._platform.probes.heap import Heap, read_heap
+from jupyter_memlens._platform.probes.heap import read_heap
 from jupyter_memlens._platform.probes.process import open_process_probe, without_devices
 from jupyter_memlens._recording.readings import HOST
 from jupyter_memlens._report.model import Part
@@ -17,21 +18,21 @@ _TYPICAL_OBJECT = 64  # bytes
 
 
 @dataclass(frozen=True)
-class Totals:
+class ProcessTotals:
     resident: int  # private and shared: mapped files are the OS's to take back
     heap: Heap | None
     small_objects: int
     devices: Mapping[str, tuple[int, int]]  # allocated and reserved
 
 
-def read_totals() -> Totals:
+def read_totals() -> ProcessTotals:
     memory = open_process_probe().read()
     found = read_devices()
     memory, devices = (
         without_devices(memory, found),
         {name: (each.allocated, each.reserved) for name, each in found.items()},
     )
-    return Totals(memory.private + memory.shared, read_heap(), sys.getallocatedblocks(), devices)
+    return ProcessTotals(memory.private + memory.shared, read_heap(), sys.getallocatedblocks(), devices)
 
 
 def unlisted(held: Mapping[str, int], listed: Mapping[str, int], name: str) -> list[Part]:
@@ -40,7 +41,7 @@ def unlisted(held: Mapping[str, int], listed: Mapping[str, int], name: str) -> l
     return [Part(name, size, device=device) for device, size in rest.items() if size > 0]
 
 
-def remainder(totals: Totals, held: Mapping[str, int], regions: Regions) -> list[Part]:
+def remainder(totals: ProcessTotals, held: Mapping[str, int], regions: Regions) -> list[Part]:
     parts = list(_on_host(totals, max(0, totals.resident - held.get(HOST, 0)), regions))
     for device, (allocated, reserved) in totals.devices.items():
         parts += [
@@ -50,7 +51,7 @@ def remainder(totals: Totals, held: Mapping[str, int], regions: Regions) -> list
     return [part for part in parts if part.kept_bytes > 0]
 
 
-def _on_host(totals: Totals, rest: int, regions: Regions) -> Iterator[Part]:
+def _on_host(totals: ProcessTotals, rest: int, regions: Regions) -> Iterator[Part]:
     """malloc's figures are of addresses, which need not be resident, so each is held to what is left."""
     if totals.heap is None:
         yield Part("libraries, C heap and free memory", rest, "they cannot be told apart on this system")

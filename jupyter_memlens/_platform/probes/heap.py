@@ -7,17 +7,12 @@ import mmap
 import platform
 import sys
 from functools import cache
-from typing import NamedTuple
 
-from jupyter_memlens._platform.probes.allocators import serving_allocator
-from jupyter_memlens._platform.probes.procfs import linux_readers
+from jupyter_memlens._platform.probes.allocators import Glibc, Heap, serving_allocator
+from jupyter_memlens._platform.probes.procfs import linux_readers, read_once
 
 _PAGES_A_CALL = 65536
-
-
-class Heap(NamedTuple):
-    in_use: int
-    free: int
+_START_BRK = 44  # among the fields of /proc/self/stat that follow the name
 
 
 def read_heap() -> Heap | None:
@@ -25,7 +20,20 @@ def read_heap() -> Heap | None:
     if not linux_readers() or _torch_has_own_heap():
         return None
     allocator = serving_allocator()
-    return Heap(*allocator.read()) if allocator else None
+    return allocator.read() if allocator else None
+
+
+def main_heap() -> range:
+    """The addresses of glibc's main arena. It counts free pages there whether they are resident or not."""
+    if not isinstance(serving_allocator(), Glibc) or not _start_of_heap():
+        return range(0)
+    return range(_start_of_heap(), _libc().sbrk(ctypes.c_ssize_t(0)))
+
+
+@cache
+def _start_of_heap() -> int:
+    fields = read_once("/proc/self/stat").rpartition(b")")[2].split()
+    return int(fields[_START_BRK]) if len(fields) > _START_BRK else 0
 
 
 def trim_heap() -> None:
@@ -61,4 +69,6 @@ def _torch_has_own_heap() -> bool:
 
 @cache
 def _libc() -> ctypes.CDLL:
-    return ctypes.PyDLL(None)
+    libc = ctypes.PyDLL(None)
+    libc.sbrk.restype = ctypes.c_void_p
+    return libc

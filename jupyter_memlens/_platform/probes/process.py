@@ -17,7 +17,7 @@ from jupyter_memlens._platform.probes.procfs import KIB, linux_readers, number, 
 
 _STATUS = re.compile(
     rb"\nVmHWM:\s*(\d+).*?\nRssAnon:\s*(\d+) kB\nRssFile:\s*(\d+) kB\nRssShmem:\s*(\d+)"
-    rb".*?\nVmData:\s*(\d+).*?\nVmSwap:\s*(\d+)",
+    rb".*?\nVmSwap:\s*(\d+)",
     re.DOTALL,
 )
 _ANONYMOUS = re.compile(rb"\nAnonymous: +(\d+)")
@@ -31,7 +31,7 @@ class Memory(NamedTuple):
     shared: int
     file_backed: int
     high_water: int  # of the resident set, so with shared and file-backed pages; 0 where unknown
-    address_space: int = 0  # private and writable, touched or not; 0 where unknown
+    swapped: int = 0  # of `private`; 0 where unknown
     not_resident: int = 0  # on Windows, the part of `private` that is only committed
 
 
@@ -76,7 +76,6 @@ def without_devices(memory: Memory, devices: Mapping[str, DeviceMemory]) -> Memo
     return memory._replace(
         private=max(0, memory.private - charged),
         high_water=0,  # it has the device's peaks in it
-        address_space=max(0, memory.address_space - charged),
     )
 
 
@@ -97,8 +96,8 @@ class _LinuxProbe:
         match = _STATUS.search(read_status(self._status))
         if match is None:
             return self._last
-        high_water, anonymous, file_backed, shared, data, swapped = (int(size) * KIB for size in match.groups())
-        self._last = memory = Memory(anonymous + swapped, shared, file_backed, high_water, data)
+        high_water, anonymous, file_backed, shared, swapped = (int(size) * KIB for size in match.groups())
+        self._last = memory = Memory(anonymous + swapped, shared, file_backed, high_water, swapped)
         return memory
 
 

@@ -62,6 +62,12 @@ def node_of(tensor: Any) -> Any:
     return node
 
 
+def number_of_node(tensor: Any) -> int:
+    """The running number of a tensor's `grad_fn`, which is higher the later it was made; -1 where it has none."""
+    node = node_of(tensor)
+    return -1 if node is None else int(node._sequence_nr())
+
+
 def edges_of(node: Any) -> list[tuple[Any, int]]:
     """A node's `next_functions`, without the absent ones."""
     edges = [edge for edge in node.next_functions if edge[0] is not None]

@@ -13,7 +13,6 @@ from jupyter_memlens._recording.holdings import Holding
 
 RUNS_OF_A_PILE = 3  # the second run may still be warming up
 _MOST_CELLS = 300
-_MOST_CENSUSES = 3  # each is a tree of some thousand paths
 
 
 @dataclass(frozen=True)
@@ -25,8 +24,10 @@ class CellRun:
     peak: int
     peak_device: str
     names: Counter[str] = field(default_factory=Counter)
+    grown: Counter[str] = field(default_factory=Counter)  # what the process took from the system, by device
+    free: Counter[str] = field(default_factory=Counter)  # of that, what its allocators keep for reuse
     has_imported: bool = False
-    snapshot: Snapshot | None = None  # taken afterwards, where it kept something
+    snapshot: Snapshot | None = None  # taken afterwards, where it moved memory
 
 
 @dataclass
@@ -45,6 +46,9 @@ class CellRecord:
     kept: Counter[str] = field(default_factory=Counter)
     peaks: Counter[str] = field(default_factory=Counter)
     names: Counter[str] = field(default_factory=Counter)
+    grown: Counter[str] = field(default_factory=Counter)
+    free: Counter[str] = field(default_factory=Counter)
+    garbage: Counter[str] = field(default_factory=Counter)
     streak: Streak = field(default_factory=Streak)
 
     @property
@@ -58,36 +62,37 @@ class CellHistory:
     def __init__(self, collect: Callable[[], Counter[str]]) -> None:
         self._collect = collect
         self.cells: dict[str, CellRecord] = {}  # the one that ran last is last
-        self._snapshots: dict[str, Snapshot] = {}
+        self._snapshot: Snapshot | None = None  # after the latest cell that moved memory, and so before the next
 
     def add(self, run: CellRun) -> CellRecord:
         record = self.cells.pop(run.key, None) or CellRecord(run)
         self.cells[run.key] = record
-        earlier, holding = self._snapshots.pop(run.key, None), None
-        if earlier and run.snapshot:
-            holding = _holder_of(run.kept.total(), earlier, run.snapshot, record.streak.holding)
+        holding = None
+        if record.runs and self._snapshot and run.snapshot and run.kept.total() > 0:
+            holding = _holder_of(run.kept.total(), self._snapshot, run.snapshot, record.streak.holding)
             if holding is None and not record.is_piling_up:
-                run = self._without_garbage(run)
-        if run.snapshot:
-            self._snapshots[run.key] = run.snapshot
-        record.streak = _extended(record.streak if earlier else Streak(), run.kept.total(), holding)
+                run = self._without_garbage(run, record)
+        self._snapshot = run.snapshot or self._snapshot
+        record.streak = _extended(record.streak, run.kept.total(), holding)
         record.latest = replace(run, snapshot=None)
         record.runs += 1
+        record.grown.update(run.grown)
+        record.free.update(run.free)
         record.kept.update(run.kept)
         record.peaks[run.peak_device] = max(run.peak, record.peaks[run.peak_device])
         record.names = record.names + run.names if holding else record.names | run.names
         self._forget_oldest()
         return record
 
-    def _without_garbage(self, run: CellRun) -> CellRun:
+    def _without_garbage(self, run: CellRun, record: CellRecord) -> CellRun:
         """A model that is made again leaves the old one in cycles, until the collector comes by."""
         if run.kept.total() < thresholds.ALARM / RUNS_OF_A_PILE:
             return run
-        return replace(run, kept=run.kept - self._collect())
+        garbage = self._collect() & run.kept
+        record.garbage += garbage
+        return replace(run, kept=run.kept - garbage)
 
     def _forget_oldest(self) -> None:
-        for key in list(self._snapshots)[:-_MOST_CENSUSES]:
-            del self._snapshots[key]
         if len(self.cells) > _MOST_CELLS:
             del self.cells[min(self.cells, key=lambda key: abs(self.cells[key].kept.total()))]
 
@@ -96,13 +101,21 @@ def _extended(streak: Streak, kept: int, holding: Holding | None) -> Streak:
     if kept < thresholds.NOISE:
         return Streak()
     if streak.runs > 1 and _path(holding) != _path(streak.holding):
-        return Streak(1, kept)
+        return Streak(1, kept, holding)
+    if holding and _was_emptied(holding, streak):
+        return Streak(1, kept, holding)
     earlier = min(kept, streak.kept) if streak.runs == 1 else streak.kept  # the first run may have imported as well
     return Streak(streak.runs + 1, earlier + kept, holding)
 
 
+def _was_emptied(holding: Holding, streak: Streak) -> bool:
+    """Whether another cell has let go of what the earlier runs had put in it."""
+    before = holding.kept - holding.grown
+    return before < min(streak.kept, streak.holding.kept if streak.holding else holding.grown) / 2
+
+
 def _holder_of(kept: int, before: Snapshot, after: Snapshot, known: Holding | None) -> Holding | None:
-    """Other cells have run in between, so it is the one whose growth is most like this run's."""
+    """The one whose growth is most like this run's, since smaller cells may have run between the snapshots."""
     grown = find_growth(before, after, [known.path] if known else [])
     likely = [each for each in grown if each.grown >= thresholds.A_GOOD_PART * kept]
     return min(likely, key=lambda each: (_path(each) != _path(known), abs(each.grown - kept)), default=None)

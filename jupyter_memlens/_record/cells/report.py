@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable
 
+from jupyter_memlens._diagnose.balance import FREE, GARBAGE, make_balance
 from jupyter_memlens._fixes.fixing import store_of
 from jupyter_memlens._fixes.stores.facts import SourceFacts
 from jupyter_memlens._record.cells.history import CellRecord
 from jupyter_memlens._recording.holdings import Holding
 from jupyter_memlens._recording.readings import HOST, Headroom
-from jupyter_memlens._report.model import CellMemory, Finding, Part, ReportData
+from jupyter_memlens._report.model import Balance, CellMemory, Finding, Part, ReportData
 from jupyter_memlens._source.files import Sources
 from jupyter_memlens._units import MB, format_bytes, plural
 
@@ -71,6 +72,7 @@ def cells_report(records: Iterable[CellRecord], sources: Sources) -> ReportData:
     findings.sort(key=lambda each: (not each.leak, -each.kept_bytes))
     report = ReportData(kind="cells", title="cells", findings=findings)
     report.cells = [row for record in records for row in _rows(record)]
+    report.balance = _balances(records)
     if findings:
         top = findings[0]
         report.leak, report.cause, report.summary = top.leak or None, top.cause, top.summary
@@ -85,6 +87,22 @@ def cells_report(records: Iterable[CellRecord], sources: Sources) -> ReportData:
     return report
 
 
+def _balances(records: list[CellRecord]) -> list[Balance]:
+    """Of all the cells together."""
+    balances = []
+    for device in dict.fromkeys(device for record in records for device in record.grown):
+        held: Counter[str] = Counter()
+        for record in records:
+            rows = [row for row in _rows(record) if row.device == device]
+            held.update({part.name: part.kept_bytes for row in rows for part in row.parts})
+        others = {
+            GARBAGE: sum(record.garbage[device] for record in records),
+            FREE: sum(record.free[device] for record in records),
+        }
+        balances.append(make_balance(device, sum(record.grown[device] for record in records), held, others))
+    return balances
+
+
 def _rows(record: CellRecord) -> Iterable[CellMemory]:
     run = record.latest
     fullest = max(record.kept, key=record.kept.__getitem__)
@@ -92,7 +110,10 @@ def _rows(record: CellRecord) -> Iterable[CellMemory]:
         if max(abs(kept), record.peaks[device]) >= _WORTH_A_ROW:
             names = record.names.most_common() if device == fullest else []
             parts = [Part(name, min(size, kept), device=device) for name, size in names if kept >= _WORTH_A_ROW]
-            yield CellMemory(run.label, run.first_line, record.runs, device, kept, record.peaks[device], parts)
+            held = Counter({part.name: part.kept_bytes for part in parts})
+            others = {GARBAGE: record.garbage[device], FREE: record.free[device]}
+            balance = [make_balance(device, record.grown[device], held, others)]
+            yield CellMemory(run.label, run.first_line, record.runs, device, kept, record.peaks[device], parts, balance)
 
 
 def _pile_finding(record: CellRecord, sources: Sources) -> Finding:

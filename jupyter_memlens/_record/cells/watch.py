@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 from time import perf_counter
 from types import FrameType
 
-from jupyter_memlens._budget import Budget
 from jupyter_memlens._platform.runtime.faults import Faults
 from jupyter_memlens._platform.runtime.frames import frames_from, is_import, users_lines
 from jupyter_memlens._platform.runtime.main_thread import run_in_main
@@ -19,7 +18,7 @@ from jupyter_memlens._platform.runtime.threads import UnlistedThread
 from jupyter_memlens._record.endings import status_of
 from jupyter_memlens._record.guard import Guard
 from jupyter_memlens._record.investigation.inspector import Setting
-from jupyter_memlens._record.metering.meter import Meter
+from jupyter_memlens._record.metering.gauge import Gauge
 from jupyter_memlens._record.metering.windows import Window
 from jupyter_memlens._record.plugins import Options
 from jupyter_memlens._record.recorder import Recorder
@@ -62,8 +61,8 @@ class CellWatch:
     def __init__(self, setting: Callable[[str], Setting], on_recording: Callable[[], None]) -> None:
         self._setting, self._on_recording = setting, on_recording
         self.faults = Faults()
-        self.meter = Meter(Budget())
-        self.guard = Guard(self.meter, None)
+        self.gauge = Gauge()
+        self.guard = Guard(self.gauge, None)
         self._journal = Journal(current_owner())
         self._pid = os.getpid()
         self.cell: WatchedCell | None = None
@@ -73,9 +72,9 @@ class CellWatch:
 
     def begin(self, label: str, cell_id: str | None, first_line: str) -> None:
         started, now = datetime.datetime.now().astimezone().isoformat(timespec="seconds"), perf_counter()
-        window = self.meter.open_window()
+        window = self.gauge.open_window()
         self.cell = WatchedCell(
-            label, cell_id, first_line, window, threading.get_ident(), now, started, self.meter.used, (0, 0)
+            label, cell_id, first_line, window, threading.get_ident(), now, started, self.gauge.used, (0, 0)
         )
         self._journal.write(self._outline(self.cell))
         self._has_cell.set()
@@ -92,8 +91,8 @@ class CellWatch:
         self._has_cell.clear()
         try:
             if cell:
-                self.meter.sense()
-                self.meter.close_window(cell.window)
+                self.gauge.read()
+                self.gauge.close_window(cell.window)
             return _end_recording(cell, error) if cell else None
         finally:
             self._journal.discard()
@@ -116,8 +115,8 @@ class CellWatch:
     def _sample(self, cell: WatchedCell) -> None:
         if Recorder.current and Recorder.current is not cell.recorder:  # the user's own, with its guard and journal
             return
-        self.meter.workers.refresh_if_due(False)
-        rise = max(cell.window.rise_at(self.meter.sense()), self.meter.used - cell.held)
+        self.gauge.workers.sample()
+        rise = max(cell.window.rise_at(self.gauge.read()), self.gauge.used - cell.held)
         self.guard.follow_room()
         is_in_danger = self.guard.slack() < max(_GROWN, 2 * rise) and rise > MB
         if not (is_in_danger or rise > _GROWN) or cell.recorder:
@@ -155,7 +154,7 @@ class CellWatch:
     def _write(self, cell: WatchedCell, recorded: ReportData | None) -> None:
         """A recording that has no verdict yet lends only its timeline."""
         written, rise_then = cell.journaled
-        rise = self.meter.used - cell.held
+        rise = self.gauge.used - cell.held
         if perf_counter() - written < _JOURNAL_SECONDS and rise < 1.5 * rise_then:
             return
         cell.journaled = perf_counter(), rise
@@ -167,7 +166,7 @@ class CellWatch:
             self._journal.discard()
 
     def _outline(self, cell: WatchedCell) -> ReportData:
-        used, headroom = self.meter.used, self.guard.headroom()
+        used, headroom = self.gauge.used, self.guard.headroom()
         left = f"with {format_bytes(max(0, headroom.size))} of {headroom.limit}'s memory left"
         if used - cell.held > MB:
             summary = f"In {cell.label}, memory rose from {format_bytes(cell.held)} to {format_bytes(used)}, {left}."
@@ -189,7 +188,7 @@ class CellWatch:
         lines = users_lines(places_of(cell.thread))
         places = [sources[filename].locate(line, function=function) for filename, line, function in lines]
         if places:
-            grown = max(0, self.meter.used - cell.held)
+            grown = max(0, self.gauge.used - cell.held)
             report.findings = [Finding("none", False, report.summary, grown, location=places[0], calls=places[:0:-1])]
         return identified(report, sources) if places else report
 

@@ -13,7 +13,7 @@ from jupyter_memlens._heap.suspects import Suspects
 from jupyter_memlens._platform.runtime.objects import instance_variables
 from jupyter_memlens._recording import thresholds
 from jupyter_memlens._recording.holdings import Holding, Progress
-from jupyter_memlens._recording.paths import ITERATOR, Path
+from jupyter_memlens._recording.paths import ITERATOR, OF_LAST_ERROR, Path
 from jupyter_memlens._recording.readings import Reading
 from jupyter_memlens._source.ownership import is_users_module
 
@@ -21,7 +21,7 @@ _Key = tuple[Path, bool]
 
 
 @dataclass(frozen=True)
-class Look:
+class LoopSnapshot:
     snapshot: Snapshot
     count: int
     reading: Reading
@@ -39,9 +39,11 @@ class Look:
 class GrowthHistory:
     """A wide look also has the variables of libraries, and the unowned objects, that a survey has pointed to."""
 
-    def __init__(self, first: Look) -> None:
+    def __init__(self, first: LoopSnapshot) -> None:
         self.first = first
-        self.first_wide: Look | None = None
+        roots = first.snapshot.root.children.items()
+        self.held_in_locals = sum(node.total.everything for step, node in roots if step.kind == "local")
+        self.first_wide: LoopSnapshot | None = None
         self.net_growth = 0  # of all the variables together
         self.holdings: dict[_Key, Holding] = {}  # replaced, never changed, since the sampler's thread reads it
         self.at_highest: dict[_Key, Holding] = {}
@@ -50,7 +52,7 @@ class GrowthHistory:
     def suspects(self) -> Suspects:
         return {holding.path: holding.container for holding in self.holdings.values() if holding.is_owned}
 
-    def new_and_sampled(self, look: Look) -> Suspects:
+    def new_and_sampled(self, look: LoopSnapshot) -> Suspects:
         """Holders that a look is the first to see growing, and that it has therefore followed only in part."""
         known, found = self.suspects(), (holding for holding, _ in self._grown_since(self.first, look).values())
         sampled = (each for each in found if each.is_owned and not (each.exact or each.is_graph))
@@ -70,7 +72,7 @@ class GrowthHistory:
             growing = [each for each in growing if not (each.temporary and each.new_items > 0)]
         return sum(each.rate for each in growing)
 
-    def update(self, look: Look) -> None:
+    def update(self, look: LoopSnapshot) -> None:
         self.net_growth = _in_variables(look) - _in_variables(self.first)
         found = {} if look.snapshot.sampled else self._grown_since(self.first_wide, look)
         found |= {key: pair for key, pair in self._grown_since(self.first, look).items() if not _is_far(key[0])}
@@ -85,16 +87,18 @@ class GrowthHistory:
         noted = {key: self._noted(*pair, look.count) for key, pair in found.items() if key not in unchanged}
         self.holdings = self.holdings | stopped | noted | unchanged
 
-    def update_unowned(self, look: Look) -> None:
+    def update_unowned(self, look: LoopSnapshot) -> None:
         """Replaces the unowned holdings by those of a look that was taken after a collection."""
         found = self._grown_since(self.first_wide, look)
         survivors = {key: self._noted(*pair, look.count) for key, pair in found.items() if not pair[0].is_owned}
         self.holdings = {key: each for key, each in self.holdings.items() if each.is_owned} | survivors
 
-    def _grown_since(self, first: Look | None, look: Look) -> dict[_Key, tuple[Holding, int]]:
+    def _grown_since(self, first: LoopSnapshot | None, look: LoopSnapshot) -> dict[_Key, tuple[Holding, int]]:
         if first is None:
             return {}
         holdings = find_growth(first.snapshot, look.snapshot, self.suspects())
+        # The last traceback changes only as the run's own error ends it.
+        holdings = [holding for holding in holdings if holding.path[0].name not in OF_LAST_ERROR]
         wanted = (each for each in holdings if each.is_graph or each.grown >= thresholds.SMALLEST_HOLDING)
         return {each.key: (each, first.count) for each in wanted}
 
@@ -113,7 +117,7 @@ class GrowthHistory:
         return holding
 
 
-def _in_variables(look: Look) -> int:
+def _in_variables(look: LoopSnapshot) -> int:
     roots = look.snapshot.root.children.items()
     return sum(node.total.everything for step, node in roots if not step.name.startswith(ITERATOR))
 

@@ -1,15 +1,14 @@
-"""Looks at the heap, within the run's budget and the memory that is left."""
+"""Takes a run's snapshots of the heap, within the memory that is left."""
 
 from __future__ import annotations
 
 import contextlib
 import sys
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from types import FrameType
 from typing import Any
 
-from jupyter_memlens._budget import Account, Budget
 from jupyter_memlens._heap.roots import USERS_ONLY, Reach, Scope, current_modules, globals_of_scripts
 from jupyter_memlens._heap.snapshot import Limits, Snapshot, take_snapshot
 from jupyter_memlens._heap.survey import SURVEY_BYTES, Survey, changes_since, reach_for, take_survey
@@ -22,13 +21,14 @@ from jupyter_memlens._platform.runtime.events import Events
 from jupyter_memlens._platform.runtime.faults import Faults
 from jupyter_memlens._platform.runtime.frames import frames_from, is_top_level
 from jupyter_memlens._record.investigation.backward import BackwardObserver
-from jupyter_memlens._record.metering.meter import Meter
+from jupyter_memlens._record.metering.checkpoints import CheckpointReader
+from jupyter_memlens._record.metering.gauge import Gauge
 from jupyter_memlens._recording.paths import ITERATOR
 from jupyter_memlens._source.files import Sources
 from jupyter_memlens._source.ownership import Owner, owner_of
 
-SHALLOW = Limits(seconds=0.05, objects=20_000, sample=True)
-_SIZING = Limits(seconds=0.3, objects=200_000, sample=True)
+SHALLOW = Limits(work=30_000, sample=True)
+SIZING = Limits(work=200_000, sample=True)
 _MOST_CONTAINERS = 3  # that a search follows up
 
 
@@ -51,9 +51,14 @@ class HeapInspector:
     """`headroom` tells how much more memory the process may take."""
 
     def __init__(
-        self, setting: Setting, meter: Meter, tracker: LoopTracker, headroom: Callable[[], int], faults: Faults
+        self,
+        setting: Setting,
+        reader: CheckpointReader,
+        tracker: LoopTracker,
+        headroom: Callable[[], int],
+        faults: Faults,
     ) -> None:
-        self._setting, self._meter, self._tracker = setting, meter, tracker
+        self._setting, self._reader, self._tracker = setting, reader, tracker
         self._headroom, self._faults = headroom, faults
 
     @property
@@ -87,10 +92,10 @@ class HeapInspector:
         return [each for each in frames if owner_of(each.f_code.co_filename) in (Owner.USER, Owner.LIBRARY)]
 
     @contextlib.contextmanager
-    def working(self, account: Account, activity: str) -> Iterator[None]:
-        with account.timing(), collector_paused(), self._meter.own_work():
+    def working(self, activity: str, *, follows_checkpoint: bool = False) -> Iterator[None]:
+        debug.log(activity)
+        with collector_paused(), self._reader.own_work(follows_checkpoint=follows_checkpoint):
             yield
-        debug.log(f"{activity}: {1000 * account.last_cost:.1f} ms")
 
     def snapshot(
         self, scope: Scope, limits: Limits, reach: Reach = USERS_ONLY, last: Suspects | None = None
@@ -106,15 +111,12 @@ class HeapInspector:
     def reach_since(self, survey: Survey, scope: Scope, smallest: float) -> Reach:
         """Of the containers that have grown, only those that hold that much outside the user's variables count."""
         containers, types = changes_since(survey, current_modules())
-        roots = self.snapshot(replace(scope, strays=containers), _SIZING).root.children
+        roots = self.snapshot(replace(scope, strays=containers), SIZING).root.children
         sizes = {int(step.name): node.total.everything for step, node in roots.items() if step.kind == "unowned"}
         by_size = sorted(sizes, key=lambda at: -sizes[at])[:_MOST_CONTAINERS]
         largest = [containers[at] for at in by_size if sizes[at] >= smallest]
         del containers
         return reach_for(largest, types, current_modules())
-
-    def visible_bytes(self, scope: Scope, names: Collection[str]) -> int:
-        return self.snapshot(replace(scope, only=names), SHALLOW).root.total.everything
 
 
 @dataclass(frozen=True)
@@ -122,9 +124,9 @@ class Instruments:
     """What the investigations of a run share."""
 
     inspector: HeapInspector
-    meter: Meter
+    reader: CheckpointReader
+    gauge: Gauge
     events: Events
     backward: BackwardObserver
     sources: Sources
-    budget: Budget
     faults: Faults

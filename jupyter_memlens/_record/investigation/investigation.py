@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from types import FrameType
 
 from jupyter_memlens._diagnose.growth import (
     after_warm_up,
+    devices_in,
     is_alarming,
     is_growing,
-    overestimate,
+    measure_growth,
     rise,
     unexplained_part,
 )
@@ -18,13 +20,14 @@ from jupyter_memlens._heap.roots import USERS_ONLY, Reach
 from jupyter_memlens._heap.snapshot import Limits
 from jupyter_memlens._heap.suspects import Suspects
 from jupyter_memlens._loops.loop import Loop
-from jupyter_memlens._record.investigation.history import GrowthHistory, Look
+from jupyter_memlens._record.investigation.history import GrowthHistory, LoopSnapshot
 from jupyter_memlens._record.investigation.inspector import SHALLOW, Instruments
-from jupyter_memlens._record.metering.loop_meter import LoopReadings
+from jupyter_memlens._record.metering.loop_checkpoints import LoopCheckpoints
 from jupyter_memlens._recording import thresholds
 from jupyter_memlens._recording.holdings import Holding
 from jupyter_memlens._recording.paths import Path
 from jupyter_memlens._recording.readings import Reading
+from jupyter_memlens._recording.run import Collection
 from jupyter_memlens._recording.traces import Trace
 
 _MOST_WATCHED = 4  # holders in one trace
@@ -35,15 +38,20 @@ _WORTH_A_TRACE = 0.02  # a holder's share of the growth
 class Investigation:
     """It begins with a first look at the variables. `phases` has the steps that add to it."""
 
-    def __init__(self, loop: Loop, readings: LoopReadings, instruments: Instruments, frame: FrameType) -> None:
-        self.loop, self.readings, self.instruments = loop, readings, instruments
+    def __init__(self, loop: Loop, checkpoints: LoopCheckpoints, instruments: Instruments, frame: FrameType) -> None:
+        self.loop, self.checkpoints, self.instruments = loop, checkpoints, instruments
         self.traces: list[Trace] = []
         self.carriers: list[Holding] = []  # single tensors with history that outlive an iteration
         self.reach = USERS_ONLY
         self.has_surveyed = self.has_searched = self.has_traced_unexplained = False
         self.traced_paths: set[Path] = set()
         self.closed_at: int | None = None
-        self.closing_seconds = 0.0
+        self.closing_work = 0
+        self.highest_at_look = 0
+        self.collection: Collection | None = None  # the one that freed most
+        self.collected_early: Counter[str] = Counter()  # of the loop's own garbage, as the search began
+        self.uncounted_garbage: Counter[str] = Counter()  # collected by us, and left in the checkpoints
+        self.awaits_collection = False  # the user has turned the collector off
         self.history = GrowthHistory(self._take_look(frame, SHALLOW, USERS_ONLY, {}))
         self.latest = self.history.first.count, self.history.first.reading
 
@@ -55,26 +63,27 @@ class Investigation:
     def keeps_graphs(self) -> bool:
         return any(each.is_graph and not (each.temporary or each.has_stopped) for each in self.holdings)
 
-    def look(self, frame: FrameType | None, limits: Limits, reach: Reach) -> Look:
+    def look(self, frame: FrameType | None, limits: Limits, reach: Reach) -> LoopSnapshot:
         look = self._take_look(frame, limits, reach, self.history.suspects())
         self.latest = look.count, look.reading
+        self.highest_at_look = max(self.highest_at_look, self.since_first_look())
         return look
 
-    def last_look(self, frame: FrameType | None, limits: Limits, reach: Reach) -> Look:
+    def last_look(self, frame: FrameType | None, limits: Limits, reach: Reach) -> LoopSnapshot:
         """No later one will correct the size of a holder that is found only now."""
         look = self.look(frame, limits, reach)
         late = self.history.new_and_sampled(look)
         return self._take_look(frame, limits, reach, {**self.history.suspects(), **late}) if late else look
 
-    def _take_look(self, frame: FrameType | None, limits: Limits, reach: Reach, last: Suspects) -> Look:
+    def _take_look(self, frame: FrameType | None, limits: Limits, reach: Reach, last: Suspects) -> LoopSnapshot:
         inspector = self.instruments.inspector
         snapshot = inspector.snapshot(inspector.scope(self.loop, frame), limits, reach, last)
         lasting = (each for _, each in list_tensors(snapshot) if each.path[0] not in snapshot.temporaries)
         self.carriers = [each for each in lasting if not each.new_items]
-        return Look(snapshot, self.loop.count, self.readings.latest, reach, has_locals=frame is not None)
+        return LoopSnapshot(snapshot, self.loop.count, self.checkpoints.latest, reach, has_locals=frame is not None)
 
     def since_first_look(self, reading: Reading | None = None) -> int:
-        return rise(self.history.first.reading, reading or self.readings.latest)
+        return rise(self.history.first.reading, reading or self.checkpoints.latest)
 
     def since_latest_look(self) -> tuple[int, int]:
         """Iterations and bytes."""
@@ -82,7 +91,7 @@ class Investigation:
         return self.loop.count - count, self.since_first_look() - self.since_first_look(reading)
 
     def rate(self) -> float:
-        return self.since_first_look() / max(1, self.loop.count - self.history.first.count)
+        return self.since_first_look() / max(1, self.checkpoints.count - self.history.first.count)
 
     def _would_matter(self, rate: float) -> bool:
         """Evidence has to be in hand before the verdict needs it, so half of an alarming growth is enough."""
@@ -92,13 +101,12 @@ class Investigation:
     def is_growing(self) -> bool:
         if self.since_first_look() < thresholds.MIN_GROWTH_TO_INSPECT or not self._would_matter(self.rate()):
             return False
-        return is_growing(after_warm_up(self.readings.rows))
+        return is_growing(after_warm_up(self.checkpoints.rows))
 
     def is_unexplained(self) -> bool:
         """Explaining that takes a search of the whole heap, so warm-up has to be ruled out first."""
         first, explained = self.history.first, self.history.explained()
-        iterations = max(1, self.loop.count - first.count)
-        explained += min(2 * explained, overestimate(first.reading, self.readings.latest) / iterations)
+        iterations = max(1, self.checkpoints.count - first.count)
         missing = unexplained_part(self.rate(), self.rate() - explained)
         if not self._would_matter(missing) or self.history.has_unmeasured_graph():
             return False
@@ -109,8 +117,25 @@ class Investigation:
         least = thresholds.UNHELD_FLOOR / 2 if is_past_warm_up else thresholds.ALARM
         return so_far >= least and self.is_growing()
 
+    def has_fallen_back(self) -> bool:
+        """Whether memory has risen, and then fallen by much."""
+        rows = after_warm_up(self.checkpoints.rows)
+        return any(measure_growth(rows, device).trend.swing > thresholds.NOTABLE for device in devices_in(rows))
+
+    def may_have_garbage(self) -> bool:
+        """Whether memory has moved in a way that the variables do not explain."""
+        lasting = [holding for holding in self.holdings if holding.is_owned and not holding.has_stopped]
+        unheld = self.since_first_look() - sum(holding.grown for holding in lasting)
+        return unheld > thresholds.NOTABLE / 2 or bool(self.history.unowned_types()) or self.has_fallen_back()
+
+    def note_collection(self, collection: Collection) -> None:
+        freed = Counter(collection.freed) + self.collected_early
+        self.collected_early = Counter()
+        if self.collection is None or freed.total() > sum(self.collection.freed.values()):
+            self.collection = Collection(dict(freed), collection.types)
+
     def has_something_to_explain(self) -> bool:
-        if self.since_first_look() > thresholds.NOTABLE / (2 if self.loop.is_primary else 1):
+        if self.since_first_look() > thresholds.NOTABLE / (2 if self.loop.is_primary else 1) or self.has_fallen_back():
             return True
         return any(each.is_graph or each.grown > thresholds.NOISE for each in self.holdings if not each.temporary)
 
@@ -118,7 +143,7 @@ class Investigation:
         """The holdings whose storing line is worth knowing, the largest first."""
         rate = self.rate()
         smallest = _WORTH_A_TRACE * rate if self.is_growing() else math.inf
-        if self.instruments.meter.misses_reuse and self.history.net_growth > thresholds.NOISE:
+        if not self.checkpoints.latest.pools and self.history.net_growth > thresholds.NOISE:
             smallest = min(smallest, _WORTH_A_TRACE * self.history.net_growth / self.loop.count)
 
         def is_suspect(holding: Holding) -> bool:

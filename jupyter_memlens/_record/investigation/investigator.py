@@ -3,33 +3,29 @@
 from __future__ import annotations
 
 from collections import Counter
-from time import perf_counter
 from types import FrameType
 
-from jupyter_memlens._budget import EARNED
-from jupyter_memlens._diagnose.growth import rise
 from jupyter_memlens._loops.loop import Loop
 from jupyter_memlens._loops.tracker import LONGEST_STRIDE, LoopTracker, Subscriber
 from jupyter_memlens._platform.runtime.tensors import tensor_class
 from jupyter_memlens._record.investigation.inspector import Instruments
 from jupyter_memlens._record.investigation.investigation import Investigation
 from jupyter_memlens._record.investigation.phases import Phase, Tracing, baseline, close, is_hurried
-from jupyter_memlens._record.metering.loop_meter import LoopMeter
+from jupyter_memlens._record.metering.loop_checkpoints import Checkpointer
 from jupyter_memlens._recording import thresholds
-from jupyter_memlens._units import MB
 
 _WARM_UP = 2  # iterations before the first look
-_SLOW_LOOP_SECONDS = 0.03
-_QUICK_ITERATION_SECONDS = 2
-_ROOMY = 200 * MB  # an outer iteration that takes less can be waited for
+_INVESTIGATED_ANYWAY = 6  # loops; later ones have to grow first
+_MOST_INVESTIGATED = 24  # beyond those, only a loop that keeps much
+_CLOSED_ANYWAY = 4  # entries into a loop; later ones as its count grows by a quarter
 _MOST_INNER_CLOSINGS = 2  # thorough looks at a loop inside one that is judged itself
 
 
 class Investigator(Subscriber):
     activity = "looking at the heap"
 
-    def __init__(self, tracker: LoopTracker, loop_meter: LoopMeter, instruments: Instruments) -> None:
-        self._tracker, self._readings, self._instruments = tracker, loop_meter.readings, instruments
+    def __init__(self, tracker: LoopTracker, checkpointer: Checkpointer, instruments: Instruments) -> None:
+        self._tracker, self._checkpoints, self._instruments = tracker, checkpointer.of_loop, instruments
         self._phases: dict[Loop, Phase] = {}
         self._failed: set[Loop] = set()
         self._closings: Counter[Loop] = Counter()
@@ -44,19 +40,18 @@ class Investigator(Subscriber):
         self._instruments.backward.end_iteration(loop)
 
     def next_stride(self, loop: Loop, frame: FrameType) -> int:
-        phase, readings = self._phases.get(loop), self._readings[loop]
-        if loop in self._failed or not (readings.just_read or isinstance(phase, Tracing)):
+        phase, checkpoints = self._phases.get(loop), self._checkpoints[loop]
+        if loop in self._failed or not (checkpoints.is_fresh or isinstance(phase, Tracing)):
             return LONGEST_STRIDE
-        self._instruments.budget.has_growth |= readings.growth > thresholds.NOTABLE and loop.count > _WARM_UP
         with self._instruments.faults.noted(self.activity, then=lambda: self._give_up(loop)):
             if phase:
                 self._phases[loop] = phase.advance(frame)
             elif self._is_worth_investigating(loop):
-                self._phases[loop] = baseline(loop, readings, self._instruments, frame)
+                self._phases[loop] = baseline(loop, checkpoints, self._instruments, frame)
         return 1 if isinstance(self._phases.get(loop), Tracing) else LONGEST_STRIDE
 
     def on_leave(self, loop: Loop, frame: FrameType | None) -> None:
-        self._close(loop, frame)
+        self._close(loop, frame, follows_checkpoint=self._checkpoints[loop].is_fresh)
 
     def close_active(self, frame: FrameType) -> None:
         """Before the run is stopped, while the locals of its functions still exist."""
@@ -68,12 +63,12 @@ class Investigator(Subscriber):
     def stop(self) -> None:
         self._phases = {loop: phase.finish() for loop, phase in self._phases.items()}
 
-    def _close(self, loop: Loop, frame: FrameType | None) -> None:
+    def _close(self, loop: Loop, frame: FrameType | None, *, follows_checkpoint: bool = False) -> None:
         if phase := self._phases.get(loop):
             self._phases[loop] = phase.finish()
             if self._is_worth_closing(phase.investigation, frame):
                 self._closings[loop] += 1
-                close(phase.investigation, frame)
+                close(phase.investigation, frame, follows_checkpoint=follows_checkpoint)
         self._watch_graphs_left_by(loop, frame)
 
     def _watch_graphs_left_by(self, loop: Loop, frame: FrameType | None) -> None:
@@ -94,36 +89,43 @@ class Investigator(Subscriber):
         has_variables = frame is not None or self._tracker.unnamed[loop].result is not None
         if loop in self._failed or not has_variables or not investigation.has_something_to_explain():
             return False
-        if loop.parent is None and not self._closings[loop]:
-            return True
-        if self._is_inside_judged_loop(loop) and self._closings[loop] >= _MOST_INNER_CLOSINGS:
-            return False
-        return self._instruments.budget.explaining.has_credit()
+        if self._is_inside_judged_loop(loop):
+            return self._closings[loop] < _MOST_INNER_CLOSINGS
+        return self._closings[loop] < _CLOSED_ANYWAY or 4 * loop.count >= 5 * (investigation.closed_at or 0)
 
     def _is_worth_investigating(self, loop: Loop) -> bool:
-        readings = self._readings[loop]
-        iterations = loop.count - readings.count_at_entry
-        grown = rise(readings.at_entry, readings.latest)
-        if loop.count < _WARM_UP and not (loop.parent is None and is_hurried(loop, grown)):
+        checkpoints = self._checkpoints[loop]
+        grown = checkpoints.rise_since_entry()
+        if not self._is_past_warm_up(loop, grown):
             return False
         if loop.is_in_library and loop.total is not None and loop.total < thresholds.MIN_ITERATIONS_WITH_PROOF:
             return False
-        if loop.is_primary and (loop.is_chosen or not loop.is_called or self._instruments.budget.glances.has_credit()):
+        if loop.is_chosen or (loop.is_primary and not loop.is_called):
             return True
-        if iterations < _WARM_UP and loop.parent is not None:
-            return False
-        if self._is_inside_judged_loop(loop):
-            is_piling_up = grown > thresholds.MOVED and tensor_class() is not None
-            return is_piling_up and self._instruments.budget.glances.has_credit(EARNED)
-        return readings.seconds > _SLOW_LOOP_SECONDS or readings.growth > thresholds.SUSPICIOUS
+        has_room = len(self._phases) < _MOST_INVESTIGATED
+        if self._is_inside_judged_loop(loop):  # graphs may pile up here, or the run may end in this iteration
+            return has_room and grown > (thresholds.MOVED if tensor_class() else thresholds.ALARM)
+        if len(self._phases) < _INVESTIGATED_ANYWAY and _may_be_judged(loop):
+            return True
+        if has_room and (grown > thresholds.MOVED or checkpoints.kept > thresholds.MIN_GROWTH_TO_INSPECT):
+            return True
+        return checkpoints.kept > thresholds.NOTABLE
+
+    def _is_past_warm_up(self, loop: Loop, grown: int) -> bool:
+        if loop.parent is None:
+            return loop.count >= _WARM_UP or is_hurried(loop, grown)
+        return loop.count - self._checkpoints[loop].count_at_entry >= _WARM_UP
 
     def _is_inside_judged_loop(self, loop: Loop) -> bool:
-        """An outer loop will have iterations enough, and soon."""
-        return any(map(self._settles_soon, loop.ancestors()))
+        """Whether an outer loop has iterations enough, or will have."""
+        for outer in loop.ancestors():
+            is_long_enough = outer.count >= 3 if outer.total is None else outer.total >= thresholds.MIN_ITERATIONS
+            if outer.is_settled or is_long_enough:
+                return True
+        return False
 
-    def _settles_soon(self, loop: Loop) -> bool:
-        readings = self._readings[loop]
-        seconds = max(readings.iteration_seconds, perf_counter() - readings.read_at)
-        has_room = rise(readings.latest, self._instruments.meter.recent()) < _ROOMY
-        is_long_enough = loop.count >= 3 if loop.total is None else loop.total >= thresholds.MIN_ITERATIONS
-        return loop.is_settled or (seconds < _QUICK_ITERATION_SECONDS and has_room and is_long_enough)
+
+def _may_be_judged(loop: Loop) -> bool:
+    if loop.total is None and loop.parent is None:
+        return True
+    return max(loop.total or 0, loop.count) >= thresholds.MIN_ITERATIONS

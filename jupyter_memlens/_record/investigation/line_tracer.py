@@ -6,7 +6,6 @@ import contextlib
 from collections import Counter
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
-from time import thread_time
 from types import CodeType, FrameType, ModuleType
 from typing import Any
 
@@ -19,14 +18,19 @@ from jupyter_memlens._platform.runtime.interpreter import HIDES_RETURNED_VALUES
 from jupyter_memlens._platform.runtime.objects import class_name, is_a, reference_counts
 from jupyter_memlens._platform.runtime.tensors import TensorReader, plain_tensors
 from jupyter_memlens._record.investigation.holder_watch import HolderWatch
-from jupyter_memlens._record.investigation.inspector import Instruments
-from jupyter_memlens._record.metering.windows import Gauges, Window
+from jupyter_memlens._record.investigation.inspector import SHALLOW, Instruments
+from jupyter_memlens._record.metering.windows import Levels, Window
 from jupyter_memlens._recording.holdings import Holding
 from jupyter_memlens._recording.traces import Activation, Change, LineKey, Moment, Ran, Trace
 from jupyter_memlens._source.ownership import Owner, is_ours, is_users, owner_of
 
 _HOT = 24  # runs of a line, or calls of a function, after which an iteration learns nothing more from it
-_UNTIMED_EVENT_SECONDS = 1.5e-6
+# Work is counted as in a snapshot's limits, where an object is 1. So is an event that is passed over.
+_WORK_OF_A_LINE = 120
+_MOST_WORK = 400_000
+_MOST_WORK_WHEN_TIMED = 20_000  # which is many of such a loop's iterations
+_MOST_COST = 6_000_000  # of the readings of a fragmented heap, as a checkpoint's cost is counted
+_STRETCH_WHEN_UNEXPLAINED = 5  # of both limits, since then only the trace can find the line
 _HANDOFFS = ("submit", "put", "start", "apply_async", "_map_async")
 _THREADING = ("threading.py", "queue.py", "thread.py", "pool.py")
 _NOISE = 2000
@@ -42,7 +46,6 @@ class Questions:
     by_heap: bool  # malloc's figure shows the growth, and is sharper than the resident set
     sizes_objects: bool  # so that the rest of a line's growth can be told to be native
     smallest: int  # change that is worth that sizing
-    seconds: float
 
 
 @dataclass(slots=True)
@@ -65,20 +68,27 @@ class LineTracer:
 
     def __init__(self, questions: Questions, loop: Loop, instruments: Instruments) -> None:
         self._questions, self._loop, self._instruments = questions, loop, instruments
-        self._meter, self._events = instruments.meter, instruments.events
+        self._gauge, self._events = instruments.gauge, instruments.events
         self._holders = HolderWatch(questions.holdings, questions.carriers, loop, instruments)
         self._stack: list[_Open] = []
         self._trace = Trace()
         self._runs: Counter[Hashable] = Counter()
         self._order = 0
-        self._gauges = Gauges()
+        self._levels = Levels()
         self._visible = self._change_since_sizing = 0
         self._has_hidden_result = False  # the latest change may be an object that its function was returning
-        self.spent = 0.0
+        stretch = _STRETCH_WHEN_UNEXPLAINED if questions.sizes_objects else 1
+        self._work_left = stretch * (_MOST_WORK_WHEN_TIMED if loop.is_timed else _MOST_WORK)
+        self._cost_left = stretch * _MOST_COST
 
     @property
     def is_spent(self) -> bool:
-        return self.spent > self._questions.seconds
+        return self._work_left < 0
+
+    @property
+    def has_sizes(self) -> bool:
+        """Whether memory is still read at each line. The holders are watched in any case."""
+        return self._cost_left >= 0
 
     def begin_iteration(self, frame: FrameType) -> bool:
         scope = self._scope(frame)
@@ -97,6 +107,9 @@ class LineTracer:
         if self._stack:
             self._settle(calling_frame())
         self._unwind()
+        if not self.has_sizes:
+            self._trace.has_sizes = False
+            self._trace.changes.clear()
         return self._trace
 
     def give_up(self) -> None:
@@ -113,7 +126,7 @@ class LineTracer:
         code = frame.f_code
         if not self._stack or is_ours(code.co_filename):
             return NOTHING
-        self._count_untimed_event()
+        self._count_passed_event()
         if not is_users(code.co_filename):
             return CALLEES | self._note_library_call(code)
         if any(each.frame == id(frame) for each in self._stack):  # it was running already, and has only awaited
@@ -121,7 +134,7 @@ class LineTracer:
         self._runs[id(code)] += 1
         if self._runs[id(code)] > _HOT or not self._stack:
             return CALLEES
-        with self._timing():
+        with self._counting_line():
             self._settle(frame.f_back or frame)
             self._push(frame, was_running=False)
         return LINES
@@ -133,9 +146,9 @@ class LineTracer:
         self._runs[key] += 1
         if top.is_hot and self._runs[key] > _HOT:
             top.ran = Ran(top.ran.order, frame.f_lineno)
-            self._count_untimed_event()
+            self._count_passed_event()
             return
-        with self._timing():
+        with self._counting_line():
             self._settle(frame)
             self._note_escapes(top, frame)
             self._end_line(top)
@@ -146,7 +159,7 @@ class LineTracer:
         if not self._stack or self._stack[-1].frame != id(frame):
             return
         top = self._stack[-1]
-        with self._timing():
+        with self._counting_line():
             changes_before = len(self._trace.changes)
             self._settle(frame, value)
             if HIDES_RETURNED_VALUES and any(each.unseen > _NOISE for each in self._trace.changes[changes_before:]):
@@ -155,17 +168,16 @@ class LineTracer:
             if not (top.was_running and is_suspended):
                 self._end_line(self._stack.pop())
 
-    def _count_untimed_event(self) -> None:
-        self.spent += _UNTIMED_EVENT_SECONDS
+    def _count_passed_event(self) -> None:
+        self._work_left -= 1
         if self.is_spent:
             self.give_up()
 
     @contextlib.contextmanager
-    def _timing(self) -> Iterator[None]:
-        began = thread_time()
+    def _counting_line(self) -> Iterator[None]:
         with self._instruments.faults.noted("tracing an iteration", then=self.give_up):
             yield
-        self.spent += thread_time() - began
+        self._work_left -= _WORK_OF_A_LINE
         if self.is_spent:
             self.give_up()
 
@@ -193,7 +205,7 @@ class LineTracer:
         self._order += 1
         top.ran = Ran(self._order, frame.f_lineno or 0)
         top.activation.ran.append(top.ran)
-        top.window = self._meter.open_window()
+        top.window = self._gauge.open_window()
         self._trace.moments.setdefault(top.moment.line, top.moment)
         if self._holders.has_graphs:
             self._classify_variables(top.moment.line, frame)
@@ -202,7 +214,7 @@ class LineTracer:
 
     def _end_line(self, top: _Open) -> None:
         window, top.window = top.window, None
-        self._meter.close_window(window)
+        self._gauge.close_window(window)
         if window:
             line = top.moment.line
             self._trace.peaks[line] = max(self._trace.peaks.get(line, (0, False)), window.rise()[:2])
@@ -232,8 +244,12 @@ class LineTracer:
 
     def _read_change(self) -> int:
         """Since the last call. Either reading may lack the heap, whose level cannot be set against the resident set."""
-        before, now = self._gauges, self._meter.sense(fresh=True)
-        self._gauges = now
+        if self._questions.by_heap and not self._gauge.reads_malloc:
+            self._cost_left -= self._instruments.reader.cost_of_heap
+        if not self.has_sizes:
+            return 0
+        before, now = self._levels, self._gauge.read(with_malloc=self._questions.by_heap)
+        self._levels = now
         by_heap = self._questions.by_heap and before.heap and now.heap
         on_host = now.heap - before.heap if by_heap else now.resident - before.resident
         return on_host + sum(now.devices.values()) - sum(before.devices.values())
@@ -245,7 +261,9 @@ class LineTracer:
         scope, traced = self._scope(frame), {each.frame for each in self._stack}
         inner = [each for each in frames_from(frame) if id(each) in traced and each not in scope.frames]
         scope = replace(scope, frames=[*scope.frames, *reversed(inner)], strays=[returned])
-        visible = self._instruments.inspector.visible_bytes(scope, self._loop.site.mentioned)
+        snapshot = self._instruments.inspector.snapshot(replace(scope, only=self._loop.site.mentioned), SHALLOW)
+        visible = snapshot.root.total.everything
+        self._work_left -= snapshot.work
         unseen = self._change_since_sizing - (visible - self._visible)
         self._visible, self._change_since_sizing = visible, 0
         self._read_change()  # what the sizing took is no line's

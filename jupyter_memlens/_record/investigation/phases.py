@@ -9,30 +9,34 @@ variables do not explain it, and a traced iteration or two.
 from __future__ import annotations
 
 import contextlib
+import gc
+from collections import Counter
 from types import FrameType
 
-from jupyter_memlens._diagnose.growth import after_warm_up
+from jupyter_memlens._diagnose.growth import after_warm_up, rise_by_device
 from jupyter_memlens._heap.roots import USERS_ONLY, Reach
 from jupyter_memlens._heap.snapshot import Limits
 from jupyter_memlens._heap.survey import Survey
 from jupyter_memlens._loops.loop import Loop
 from jupyter_memlens._platform.runtime import debug
+from jupyter_memlens._platform.runtime.collector import collector_paused
+from jupyter_memlens._record.investigation.garbage import collect_garbage
 from jupyter_memlens._record.investigation.inspector import SHALLOW, Instruments
 from jupyter_memlens._record.investigation.investigation import Investigation
 from jupyter_memlens._record.investigation.line_tracer import LineTracer, Questions
-from jupyter_memlens._record.metering.loop_meter import LoopReadings
+from jupyter_memlens._record.metering.loop_checkpoints import LoopCheckpoints
 from jupyter_memlens._recording import thresholds
 from jupyter_memlens._recording.holdings import Holding
 from jupyter_memlens._recording.paths import Path
+from jupyter_memlens._recording.readings import MALLOC
 from jupyter_memlens._units import KB
 
 _BETWEEN_LOOKS = 3  # iterations
 _BETWEEN_WIDE_LOOKS = 2
 _BLIND_STRETCH = 0.25  # of the iterations so far
-_PATIENCE_SECONDS = 10  # after which a long loop gets its second glance although nothing stirs
+_LEAST_SPACING = 0.1  # of the iterations so far, between looks that find memory no higher than it has been
 _UNSUSPECTED = 60_000  # objects; the first look was a sample, so more of them could not be compared with it
-_WIDE = Limits(seconds=1.5, objects=2_000_000, unsuspected=_UNSUSPECTED)
-_SHORT_TRACE_SECONDS = 0.03  # for a timed loop, of which that is many iterations
+_THOROUGH = Limits(work=1_500_000, unsuspected=_UNSUSPECTED)
 _TRACES = 2
 _MOST_TRACED = 300
 
@@ -52,13 +56,13 @@ class Phase:
         return self
 
     def _working(self, activity: str) -> contextlib.AbstractContextManager[None]:
-        instruments, loop = self.investigation.instruments, self.investigation.loop
-        return instruments.inspector.working(instruments.budget.explaining, f"{activity} after iteration {loop.count}")
+        activity = f"{activity} after iteration {self.investigation.loop.count}"
+        return self.investigation.instruments.inspector.working(activity, follows_checkpoint=True)
 
 
-def baseline(loop: Loop, readings: LoopReadings, instruments: Instruments, frame: FrameType) -> Phase:
-    with instruments.inspector.working(instruments.budget.glances, f"first look at the {loop}"):
-        return Watch(Investigation(loop, readings, instruments, frame))
+def baseline(loop: Loop, checkpoints: LoopCheckpoints, instruments: Instruments, frame: FrameType) -> Phase:
+    with instruments.inspector.working(f"first snapshot of the {loop}", follows_checkpoint=True):
+        return Watch(Investigation(loop, checkpoints, instruments, frame))
 
 
 class Watch(Phase):
@@ -69,9 +73,12 @@ class Watch(Phase):
         if not self._is_look_due():
             return self
         survey = None
-        with self._working("glance"):
+        may_collect = gc.isenabled()
+        with self._working("shallow snapshot"):
             investigation.history.update(investigation.look(frame, SHALLOW, USERS_ONLY))
             if not investigation.has_surveyed and investigation.is_unexplained():
+                if may_collect:
+                    _collect_earlier_garbage(investigation)
                 survey, investigation.has_surveyed = investigation.instruments.inspector.survey(), True
         return Search(investigation, survey) if survey else Tracing.begin(investigation, frame)
 
@@ -87,19 +94,29 @@ class Watch(Phase):
         elif self._may_be_growing_unseen(iterations, grown):
             return True
         elif investigation.latest[0] == investigation.history.first.count:
-            has_waited = investigation.readings.seconds > _PATIENCE_SECONDS
-            return has_waited or grown > thresholds.MIN_GROWTH_TO_INSPECT or not investigation.loop.is_long
+            return grown > thresholds.MIN_GROWTH_TO_INSPECT or not investigation.loop.is_long
         least = thresholds.MOVED if investigation.loop.is_in_library else thresholds.NOISE
         has_doubled = grown > max(least, investigation.since_first_look() - grown)
-        is_affordable = investigation.instruments.budget.explaining.has_credit()
-        return has_doubled and is_affordable and not investigation.history.has_unmeasured_graph()
+        if not has_doubled or investigation.history.has_unmeasured_graph():
+            return False
+        is_record = investigation.since_first_look() > 2 * investigation.highest_at_look
+        return is_record or iterations >= _LEAST_SPACING * investigation.loop.count
 
     def _may_be_growing_unseen(self, iterations: int, grown: int) -> bool:
         """Without malloc's figures, a pile in memory that was freed earlier moves no reading. Looks go by the count."""
-        loop, instruments = self.investigation.loop, self.investigation.instruments
-        if instruments.meter.sees_heap or not loop.is_primary or grown > thresholds.NOISE:
+        loop = self.investigation.loop
+        if self.investigation.checkpoints.latest.pools or not loop.is_primary or grown > thresholds.NOISE:
             return False
-        return iterations >= _BLIND_STRETCH * loop.count and instruments.budget.explaining.has_credit()
+        return iterations >= _BLIND_STRETCH * loop.count
+
+
+def _collect_earlier_garbage(investigation: Investigation) -> None:
+    """What earlier cells have left would pass for this loop's garbage at its end, and hide a leak of that size."""
+    checkpoints = investigation.checkpoints
+    grown = rise_by_device(checkpoints.rows[0].reading, checkpoints.latest)
+    freed = Counter(collect_garbage(investigation.instruments.reader).freed)
+    investigation.collected_early = freed & grown
+    investigation.uncounted_garbage += investigation.collected_early
 
 
 def is_hurried(loop: Loop, rate: float) -> bool:
@@ -125,7 +142,7 @@ class Search(Phase):
                 self._take_first_wide_look(frame)
                 investigation.has_searched = investigation.reach == USERS_ONLY
             else:
-                investigation.history.update(investigation.look(frame, _WIDE, investigation.reach))
+                investigation.history.update(investigation.look(frame, _THOROUGH, investigation.reach))
                 investigation.has_searched = True
         return Tracing.begin(investigation, frame) if investigation.has_searched else self
 
@@ -135,7 +152,7 @@ class Search(Phase):
         assert survey
         scope = inspector.scope(investigation.loop, frame)
         investigation.reach = inspector.reach_since(survey, scope, investigation.rate() / 10)
-        investigation.history.first_wide = investigation.look(frame, _WIDE, investigation.reach)
+        investigation.history.first_wide = investigation.look(frame, _THOROUGH, investigation.reach)
 
 
 class Tracing(Phase):
@@ -162,6 +179,7 @@ class Tracing(Phase):
     def advance(self, frame: FrameType) -> Phase:
         stored = self._stored_paths()
         is_answered = self._kept >= _TRACES and all(each.path in stored for each in self._questions.holdings)
+        is_answered |= not (self._tracer.has_sizes or self._questions.holdings)  # as far as it ever will be
         if is_answered or self._tracer.is_spent or self._traced >= _MOST_TRACED:
             return self.finish()
         self._is_in_iteration = True
@@ -184,8 +202,7 @@ class Tracing(Phase):
     def finish(self) -> Phase:
         self._is_in_iteration = False
         self._tracer.give_up()
-        self.investigation.instruments.budget.explaining.charge(self._tracer.spent)
-        debug.log(f"traced {self._traced} iterations, and kept {self._kept}: {1000 * self._tracer.spent:.1f} ms")
+        debug.log(f"traced {self._traced} iterations, and kept {self._kept}")
         return Watch(self.investigation)
 
     def _stored_paths(self) -> set[Path]:
@@ -193,32 +210,63 @@ class Tracing(Phase):
 
 
 def _questions(investigation: Investigation, suspects: list[Holding], is_unexplained: bool) -> Questions:
-    rows, budget = after_warm_up(investigation.readings.rows), investigation.instruments.budget
-    first, last = rows[0].reading, rows[-1].reading
-    seconds = min(max(0.3, budget.explaining.left()), 0.5 + 0.02 * investigation.readings.seconds)
+    rows = after_warm_up(investigation.checkpoints.rows)
+    first = rows[0].reading
+    last = rows[-1].reading
+    in_malloc = last.shared - first.shared
+    if MALLOC in first.pools and MALLOC in last.pools:
+        in_malloc += last.pools[MALLOC].in_use - first.pools[MALLOC].in_use
     return Questions(
         holdings=suspects,
         carriers=investigation.carriers if any(each.is_graph for each in suspects) else [],
         unowned_types=investigation.reach.unowned_types if investigation.history.unowned_types() else frozenset(),
-        by_heap=2 * (last.heap - first.heap) >= last.occupied - first.occupied,
+        by_heap=bool(last.pools) and 2 * in_malloc >= last.occupied - first.occupied,
         sizes_objects=is_unexplained,
         smallest=max(8 * KB, int(investigation.rate() / 10)),
-        seconds=_SHORT_TRACE_SECONDS if investigation.loop.is_timed else seconds,
     )
 
 
-def close(investigation: Investigation, frame: FrameType | None) -> None:
-    """A thorough look as the loop ends. With its frame, the variables of its function are still there."""
-    loop, instruments = investigation.loop, investigation.instruments
+def close(investigation: Investigation, frame: FrameType | None, *, follows_checkpoint: bool = False) -> None:
+    """A thorough snapshot as the loop ends. With its frame, the variables of its function are still there.
+
+    The snapshot's own allocations would set off the collector, and garbage would vanish unmeasured. So where there may
+    be some, it is collected here.
+    """
+    loop = investigation.loop
+    inspector = investigation.instruments.inspector
     if investigation.closed_at == loop.count:
         return
-    limits = Limits(seconds=min(30.0, max(1.5, 0.06 * investigation.readings.seconds)), unsuspected=_UNSUSPECTED)
-    # Once they are known, unowned objects wait for the look after the collection.
+    may_collect = gc.isenabled()
+    # Inside another loop the garbage would have been collected anyway, so the checkpoints are left to show its end.
+    is_last_entry = loop.parent is None and investigation.checkpoints.entries == 1
+    with collector_paused():
+        with inspector.working(
+            f"thorough snapshot after iteration {loop.count}", follows_checkpoint=follows_checkpoint
+        ):
+            _take_last_snapshots(investigation, frame)
+            has_garbage = investigation.may_have_garbage()
+            if has_garbage and may_collect and is_last_entry:
+                investigation.uncounted_garbage += collect_for(investigation)
+        if has_garbage and may_collect and not is_last_entry:
+            collect_for(investigation)
+    investigation.awaits_collection = has_garbage and not may_collect
+    investigation.has_searched |= investigation.history.first_wide is not None
+    investigation.closed_at = loop.count
+
+
+def collect_for(investigation: Investigation) -> Counter[str]:
+    """Runs the collector, and returns what it freed on each device."""
+    collection = collect_garbage(investigation.instruments.reader)
+    investigation.note_collection(collection)
+    return Counter(collection.freed)
+
+
+def _take_last_snapshots(investigation: Investigation, frame: FrameType | None) -> None:
+    # Once they are known, unowned objects wait for the snapshot after the collection.
     owned = Reach(investigation.reach.libraries)
     reach = owned if investigation.has_searched else investigation.reach
-    with instruments.inspector.working(instruments.budget.explaining, f"thorough look after iteration {loop.count}"):
-        investigation.history.update(investigation.last_look(frame, limits, reach))
-        if reach.unowned_types and investigation.keeps_graphs:
-            investigation.history.update(investigation.last_look(frame, limits, owned))
-    investigation.has_searched |= investigation.history.first_wide is not None
-    investigation.closed_at, investigation.closing_seconds = loop.count, instruments.budget.explaining.last_cost
+    look = investigation.last_look(frame, _THOROUGH, reach)
+    investigation.history.update(look)
+    investigation.closing_work = look.snapshot.work
+    if reach.unowned_types and investigation.keeps_graphs:
+        investigation.history.update(investigation.last_look(frame, _THOROUGH, owned))

@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import gc
-import sys
 
+from jupyter_memlens._libraries.registry import read_pools
 from jupyter_memlens._platform.probes.devices import read_devices
 from jupyter_memlens._platform.probes.heap import read_heap
-from jupyter_memlens._record.metering.small_objects import TYPICAL_BYTES
+from jupyter_memlens._platform.probes.small_objects import read_small_objects
 
 
 def _bytes_in_use() -> int:
-    """What malloc, Python's allocator and the devices have handed out. malloc counts only where it can be read."""
-    heap = read_heap()
-    on_devices = sum(device.allocated for device in read_devices().values())
-    return (heap.in_use if heap else 0) + TYPICAL_BYTES * sys.getallocatedblocks() + on_devices
+    """What the allocators and the devices have handed out, as far as they can be read."""
+    size = sum(device.allocated for device in read_devices().values())
+    size += sum(pool.in_use for pool in read_pools().values())
+    if heap := read_heap():
+        size += heap.in_use
+        if small_objects := read_small_objects():
+            size += small_objects.in_use
+    return size
 
 
 class CallGrowth:

@@ -10,11 +10,11 @@ from jupyter_memlens._recording.readings import HOST
 from jupyter_memlens._recording.traces import CodeLine
 
 
-class Gauges(NamedTuple):
+class Levels(NamedTuple):
     """The quick readings. A high-water mark that has just moved is given the same way, with 0 for the rest."""
 
     resident: int = 0
-    heap: int = 0  # 0 where malloc's tally was not read
+    heap: int = 0  # what malloc has in use, and shared memory; 0 where that was not read
     devices: Mapping[str, int] = MappingProxyType({})  # allocated
 
 
@@ -27,18 +27,18 @@ class Rise(NamedTuple):
 class Window:
     __slots__ = "_exact", "devices", "heap", "resident", "stack", "start"
 
-    def __init__(self, start: Gauges) -> None:
+    def __init__(self, start: Levels) -> None:
         self.start = start
         self.resident, self.heap, self.devices = start.resident, start.heap, dict(start.devices)
         self._exact: set[str] = set()
         self.stack: tuple[CodeLine, ...] = ()  # the user's frames at the highest reading
 
-    def note(self, gauges: Gauges) -> None:
-        self.resident, self.heap = max(self.resident, gauges.resident), max(self.heap, gauges.heap)
-        for name, level in gauges.devices.items():
+    def note(self, levels: Levels) -> None:
+        self.resident, self.heap = max(self.resident, levels.resident), max(self.heap, levels.heap)
+        for name, level in levels.devices.items():
             self.devices[name] = max(level, self.devices.get(name, 0))
 
-    def note_records(self, marks: Gauges) -> None:
+    def note_records(self, marks: Levels) -> None:
         if marks.resident >= self.resident:
             self._exact.add(HOST)
         self._exact.update(name for name, level in marks.devices.items() if level >= self.devices.get(name, 0))
@@ -46,14 +46,14 @@ class Window:
 
     def rise(self) -> Rise:
         """On the device where it is largest."""
-        size, device = _largest_rise(self.start, Gauges(self.resident, self.heap, self.devices))
+        size, device = _largest_rise(self.start, Levels(self.resident, self.heap, self.devices))
         return Rise(size, device in self._exact, device)
 
-    def rise_at(self, now: Gauges) -> int:
+    def rise_at(self, now: Levels) -> int:
         return _largest_rise(self.start, now)[0]
 
 
-def _largest_rise(start: Gauges, end: Gauges) -> tuple[int, str]:
+def _largest_rise(start: Levels, end: Levels) -> tuple[int, str]:
     """The heap counts too, since memory that malloc had kept is taken again without any rise in resident pages."""
     in_heap = end.heap - start.heap if start.heap and end.heap else 0
     rises = [(max(end.resident - start.resident, in_heap), HOST)]

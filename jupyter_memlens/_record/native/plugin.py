@@ -8,12 +8,11 @@ import sys
 import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
-from time import perf_counter
 from types import FrameType
 
 from jupyter_memlens._diagnose.attribution import Attribution
-from jupyter_memlens._diagnose.device_evidence import evidence_by_device
 from jupyter_memlens._diagnose.growth import rise
+from jupyter_memlens._diagnose.loop_memory import LoopMemory
 from jupyter_memlens._loops.loop import Loop
 from jupyter_memlens._loops.tracker import LONGEST_STRIDE
 from jupyter_memlens._platform.runtime import debug
@@ -22,12 +21,11 @@ from jupyter_memlens._record.native.stacks import piling_stacks
 from jupyter_memlens._record.plugins import RecorderPlugin, Run
 from jupyter_memlens._recording import thresholds
 from jupyter_memlens._recording.native import NativeCapture
-from jupyter_memlens._recording.readings import Reading
-from jupyter_memlens._recording.run import Evidence
+from jupyter_memlens._recording.readings import HOST, Reading
+from jupyter_memlens._recording.run import Recording
 from jupyter_memlens._units import MB, format_bytes
 
 _LONG_CAPTURE = 4  # iterations, at least; the short one has one
-_LONGEST_SECONDS = 3  # after which two iterations will do
 _WAIT_FOR_TRACE = 3  # iterations
 _MOST_CAPTURES = 6  # a loop that is left in the middle of one gets another
 _READING_BYTES = 500 * MB
@@ -46,7 +44,6 @@ class _Stretch:
     path: Path
     count_before: int
     reading_before: Reading
-    began: float
     iterations: int = 0
     grown: int = 0
 
@@ -102,13 +99,13 @@ class NativeStacks(RecorderPlugin):
         if not self._done:
             return stretch.iterations > 0
         short = self._done[0]
-        if perf_counter() - stretch.began > _LONGEST_SECONDS:
-            return stretch.iterations > short.iterations
+        if stretch.iterations > max(_LONG_CAPTURE, stretch.count_before):  # the growth has stopped
+            return True
         return stretch.iterations >= _LONG_CAPTURE and stretch.grown > short.grown + thresholds.MOVED
 
     def _measure(self, stretch: _Stretch) -> None:
         stretch.iterations = stretch.loop.count - stretch.count_before
-        stretch.grown = rise(stretch.reading_before, self._run.loop_meter.readings[stretch.loop].latest)
+        stretch.grown = rise(stretch.reading_before, self._run.checkpointer.of_loop[stretch.loop].latest)
 
     def _begin(self, loop: Loop) -> None:
         self._captures_left -= 1
@@ -116,10 +113,10 @@ class NativeStacks(RecorderPlugin):
             self._give_up("Another profiler was running, which memray would have displaced. Run without it.")
             return
         self._folder = self._folder or Path(tempfile.mkdtemp(prefix="memlens-"))
-        path, reading = self._folder / f"{len(self._done)}.bin", self._run.loop_meter.readings[loop].latest
+        path, reading = self._folder / f"{len(self._done)}.bin", self._run.checkpointer.of_loop[loop].latest
         try:
-            with self._run.instruments.meter.own_work():
-                self._running = Capture(self._memray, path), _Stretch(loop, path, loop.count, reading, perf_counter())
+            with self._run.instruments.reader.own_work():
+                self._running = Capture(self._memray, path), _Stretch(loop, path, loop.count, reading)
         except (RuntimeError, OSError) as error:
             self._give_up(f"memray could not start: {error}.")
 
@@ -129,7 +126,7 @@ class NativeStacks(RecorderPlugin):
     def _end(self) -> None:
         assert self._running
         (capture, stretch), self._running = self._running, None
-        with self._run.instruments.meter.own_work():
+        with self._run.instruments.reader.own_work():
             capture.close()
         self._measure(stretch)
         debug.log(f"recorded C stacks over {stretch.iterations} iterations, which kept {format_bytes(stretch.grown)}")
@@ -138,12 +135,13 @@ class NativeStacks(RecorderPlugin):
         if len(self._done) == 2:
             self._captures_left = 0
 
-    def add_to(self, evidence: Evidence) -> Evidence:
+    def add_to(self, recording: Recording) -> Recording:
         if self._memray is None:
-            return evidence
-        if evidence.status == "running" or not Attribution(evidence_by_device(evidence)[0]).unexplained:
-            return replace(evidence, native=NativeCapture())
-        return replace(evidence, native=self._read())
+            return recording
+        hosts = (LoopMemory(recording, loop, HOST) for loop in recording.loops)
+        if recording.status == "running" or not any(Attribution(host).unexplained for host in hosts):
+            return replace(recording, native=NativeCapture())
+        return replace(recording, native=self._read())
 
     def _read(self) -> NativeCapture:
         if len(self._done) < 2:

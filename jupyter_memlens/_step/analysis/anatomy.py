@@ -6,7 +6,7 @@ from functools import lru_cache
 from operator import attrgetter
 
 from jupyter_memlens._recording.readings import HOST
-from jupyter_memlens._recording.run import Evidence
+from jupyter_memlens._recording.run import Recording
 from jupyter_memlens._recording.steps import StepParts
 from jupyter_memlens._report.model import Anatomy, ModuleActivations
 from jupyter_memlens._step.analysis.savings import find_savings
@@ -16,10 +16,10 @@ from jupyter_memlens._units import KB, format_bytes
 _SLIGHT = 100 * KB  # beside a GPU, the host has a few scalars of the step
 
 
-def anatomies_of(evidence: Evidence) -> list[Anatomy]:
+def anatomies_of(recording: Recording) -> list[Anatomy]:
     """The one that ran out first, and then the fullest."""
-    largest = max(map(_tensor_bytes, evidence.step_parts), default=0)
-    shown = [each for each in evidence.step_parts if _tensor_bytes(each) >= min(_SLIGHT, largest)]
+    largest = max(map(_tensor_bytes, recording.step_parts), default=0)
+    shown = [each for each in recording.step_parts if _tensor_bytes(each) >= min(_SLIGHT, largest)]
     anatomies = [(parts.ran_out, _anatomy(parts)) for parts in shown]
     return [each for _, each in sorted(anatomies, key=lambda pair: (not pair[0], -_fullness(pair[1])))]
 

@@ -9,9 +9,11 @@ from time import thread_time
 
 from jupyter_memlens._platform.probes.devices import read_devices
 from jupyter_memlens._platform.probes.heap import read_heap
+from jupyter_memlens._platform.probes.process import open_process_probe, without_devices
 from jupyter_memlens._platform.runtime.threads import UnlistedThread
-from jupyter_memlens._record.metering.meter import Meter
-from jupyter_memlens._recording.readings import HOST
+from jupyter_memlens._record.metering.checkpoints import CheckpointReader
+from jupyter_memlens._record.metering.gauge import Gauge
+from jupyter_memlens._recording.readings import HOST, MALLOC, Pool
 
 _POLL_SECONDS = 0.001
 _POLL_SHARE = 0.1  # of a core, where a reading is slow
@@ -29,22 +31,24 @@ class Rise:
 class StepGauge:
     """A high-water mark is never reset, and shows only a new record. So a thread polls while a phase runs."""
 
-    def __init__(self, meter: Meter) -> None:
-        self._meter = meter
+    def __init__(self, reader: CheckpointReader, gauge: Gauge) -> None:
+        self._reader = reader
+        self._gauge = gauge
         self._host_offset: int | None = None
         self._phase: _Phase | None = None
 
     def levels(self) -> Counter[str]:
         """The host's follows what is alive, so that memory which malloc keeps from one step is free for the next."""
-        reading = self._meter.read(fresh=True)
+        reading = self._reader.read()
         if self._host_offset is None:
-            self._host_offset = self._meter.used - self._meter.reusable - reading.live
+            reusable = self._reader.latest.pools.get(MALLOC, Pool(0)).free
+            self._host_offset = self._gauge.used - reusable - reading.allocated
         on_devices = {name: device.allocated for name, device in reading.devices.items()}
-        return Counter({HOST: reading.live + self._host_offset, **on_devices})
+        return Counter({HOST: reading.allocated + self._host_offset, **on_devices})
 
     def begin(self) -> None:
         self.end()
-        self._phase = _Phase(self._meter)
+        self._phase = _Phase(self._gauge.reads_malloc)
 
     def end(self) -> Rise:
         phase, self._phase = self._phase, None
@@ -52,10 +56,11 @@ class StepGauge:
 
 
 class _Phase:
-    """It goes to the probes themselves: so many readings would use up the budget that the run's timeline needs."""
+    """Polls the levels from its making to its `end`."""
 
-    def __init__(self, meter: Meter) -> None:
-        self._meter, self._reads_heap = meter, not meter.misses_reuse
+    def __init__(self, reads_heap: bool) -> None:
+        self._reads_heap = reads_heap
+        self._process = open_process_probe()
         self._records = {name: device.peak for name, device in read_devices().items()}
         self._highest: Counter[str] = Counter()
         self._exact_on: set[str] = set()
@@ -79,8 +84,9 @@ class _Phase:
 
     def _read(self) -> Counter[str]:
         heap = read_heap() if self._reads_heap else None
-        levels = Counter({HOST: heap.in_use if heap else self._meter.read_host().private})
-        for name, device in read_devices().items():
+        devices = read_devices()
+        levels = Counter({HOST: heap.in_use if heap else without_devices(self._process.read(), devices).private})
+        for name, device in devices.items():
             levels[name] = device.allocated
             if device.peak > self._records.get(name, 0):
                 self._highest[name] = device.peak

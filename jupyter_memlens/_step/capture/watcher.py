@@ -49,7 +49,7 @@ _MOST_MODELS = 16  # only so many outermost calls of a pass are asked whose they
 class StepWatcher:
     def __init__(self, steps: Steps, instruments: Instruments, namespace: Mapping[str, Any]) -> None:
         self._steps, self._instruments, self._namespace = steps, instruments, namespace
-        self._gauge = StepGauge(instruments.meter)
+        self._gauge = StepGauge(instruments.reader, instruments.gauge)
         self._pid = os.getpid()
         self._open: list[tuple[int, Phase]] = []  # frames, by id
         self.current: Pass | None = None

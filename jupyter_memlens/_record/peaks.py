@@ -11,10 +11,10 @@ from jupyter_memlens._loops.loop import Loop
 from jupyter_memlens._loops.tracker import Subscriber
 from jupyter_memlens._platform.runtime.frames import frame_variables
 from jupyter_memlens._platform.runtime.objects import class_name
-from jupyter_memlens._record.investigation.variables import describe_iteration, measure
-from jupyter_memlens._record.metering.loop_meter import LoopMeter
-from jupyter_memlens._record.metering.meter import Meter
-from jupyter_memlens._record.metering.peaks import PeakLog
+from jupyter_memlens._record.iteration_inputs import describe_iteration, measure
+from jupyter_memlens._record.metering.gauge import Gauge
+from jupyter_memlens._record.metering.peak_log import PeakLog
+from jupyter_memlens._record.metering.stretches import StretchTimer
 from jupyter_memlens._recording.run import Peak
 
 _SLOW_LOOP_SECONDS = 0.02  # a library has many small loops, and describing an iteration costs more than they do
@@ -25,26 +25,26 @@ class PeakRecorder(Subscriber):
 
     activity = "describing an iteration"
 
-    def __init__(self, meter: Meter, loop_meter: LoopMeter, watches: Mapping[str, CodeType]) -> None:
-        self._meter, self._loop_meter, self._watches = meter, loop_meter, watches
+    def __init__(self, gauge: Gauge, timer: StretchTimer, watches: Mapping[str, CodeType]) -> None:
+        self._gauge, self._stretches, self._watches = gauge, timer.of_loop, watches
         self._watch_errors: dict[str, str | None] = {}
         self.logs: dict[Loop, PeakLog] = {}
 
     def on_enter(self, loop: Loop) -> None:
         self.logs.setdefault(loop, PeakLog())
         if self._watches:
-            self._loop_meter.read_densely(loop)
+            self._stretches[loop].is_dense = True
 
     def on_tick(self, loop: Loop, frame: FrameType | None, *, is_last: bool) -> None:
-        readings, log = self._loop_meter.readings[loop], self.logs[loop]
-        if frame is None or readings.just_read is None or loop.is_timed:
+        stretches, log = self._stretches[loop], self.logs[loop]
+        if frame is None or stretches.just_ended is None or loop.is_timed:
             return
-        window, is_one_iteration = readings.just_read
-        rise, is_slow_enough = window.rise(), loop.is_primary or readings.seconds > _SLOW_LOOP_SECONDS
+        window, is_one_iteration = stretches.just_ended
+        rise, is_slow_enough = window.rise(), loop.is_primary or stretches.seconds > _SLOW_LOOP_SECONDS
         if not is_one_iteration:  # which iteration it was is unknown, so look closer from now on
-            kept = self._meter.gauges.resident - window.start.resident
+            kept = self._gauge.levels.resident - window.start.resident
             if rise.size - kept > log.spike_level:
-                self._loop_meter.read_densely(loop)
+                self._stretches[loop].is_dense = True
         elif log.wants(rise.size, is_minor=not loop.is_primary) and is_slow_enough:
             variables = ChainMap(frame_variables(frame), frame.f_globals)
             quantities, sample = describe_iteration(loop.site, variables)

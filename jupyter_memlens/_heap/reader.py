@@ -2,40 +2,29 @@
 
 from __future__ import annotations
 
-import contextlib
 import types
 import weakref
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import chain, repeat
-from typing import Any, NamedTuple
+from typing import Any
 
 from jupyter_memlens._heap.layouts import Layout, layout_of
-from jupyter_memlens._heap.retention.buffers import Buffer
-from jupyter_memlens._heap.retention.columns import BufferReader, column_reader
 from jupyter_memlens._heap.roots import Modules
+from jupyter_memlens._libraries.library import Buffer, Insides
+from jupyter_memlens._libraries.registry import reader_for
 from jupyter_memlens._platform.runtime.arrays import referents_of
 from jupyter_memlens._platform.runtime.interpreter import HAS_SPLIT_FRAMES
-from jupyter_memlens._platform.runtime.objects import class_module, class_name, is_a, loaded_class
+from jupyter_memlens._platform.runtime.objects import is_a, loaded_class
 from jupyter_memlens._platform.runtime.tensors import TensorReader
 from jupyter_memlens._recording.readings import HOST
+from jupyter_memlens._units import MB
 
+MAY_BE_UNTOUCHED = MB  # a smaller buffer is taken to be resident
 _TENSOR_BYTES = 400  # its C++ parts, whatever its data
 _VALUES_BYTES = 48 if HAS_SPLIT_FRAMES else 0  # an instance's attributes, until it is given a dict
-_TREE_NODE_BYTES = 64  # in scikit-learn, beside a float for each output and class
-_ONE_BYTE_MODES = ("1", "L", "P")
 _OF_ITEMS = {id(cls) for cls in (list, tuple, set, frozenset)}
 _CONSTANTS = {id(cls) for cls in (type(None), bool, types.CodeType)}
-
-
-class Insides(NamedTuple):
-    """What the collector does not see of an object."""
-
-    size: int = 0
-    buffers: Iterable[Buffer] = ()
-    references: Iterable[Any] = ()  # that count in Python
-    in_c: Iterable[Any] = ()  # references between torch's C++ objects
-    has_history: bool = False
 
 
 _NOTHING_HIDDEN = Insides()
@@ -54,17 +43,24 @@ class Kind:
     def size(self, value: object) -> int:
         return (self.size_of(value) + self.overhead + 15) & ~15
 
+    def size_of_all(self, values: list[Any]) -> int:
+        """The sum of `size`, worked out in C."""
+        padded = map((self.overhead + 15).__add__, map(self.size_of, values))
+        return sum(map((~15).__and__, padded))
+
     def inside(self, value: object) -> Insides:
         return self.insides(value) if self.insides else _NOTHING_HIDDEN
 
 
-class Kinds(dict[int, Kind]):
+class ObjectReader(dict[int, Kind]):
     """By the id of each class, since a metaclass may have any `__hash__`."""
 
     def __init__(self, modules: Modules) -> None:
         self._modules = modules
         self.tensors = TensorReader()
-        self.smallest_buffer = 0  # less is counted with its object, which is cheaper than finding who shares it
+        # Less data than this is counted with its object, which is cheaper than finding who shares it.
+        self.smallest_array = 0
+        self.smallest_storage = 0
 
     def of(self, value: object) -> Kind:
         kind = self.get(id(type(value)))
@@ -89,13 +85,7 @@ class Kinds(dict[int, Kind]):
             return self._inside_array
         if layout.shape == "outline":
             return lambda array: Insides(buffers=[Buffer(HOST, array.address, array.size)])
-        if layout.shape != "foreign":
-            return None
-        if reader := column_reader(layout.base):
-            return lambda value: Insides(buffers=_buffers_or_none(reader, value))
-        if class_module(layout.base) == "sklearn.tree._tree" and class_name(layout.base) == "Tree":
-            return _inside_tree
-        return {"ImagingCore": _inside_image, "RendererAgg": _inside_canvas}.get(class_name(layout.base))
+        return reader_for(layout.base) if layout.shape == "foreign" else None
 
     def _inside_tensor(self, tensor: Any) -> Insides:
         reader = self.tensors
@@ -103,7 +93,7 @@ class Kinds(dict[int, Kind]):
         has_grad = not has_history or reader.field(tensor, "retains_grad")  # reading it otherwise warns
         in_c = [each for each in (base, reader.field(tensor, "grad") if has_grad else None) if each is not None]
         buffers = [Buffer(each.device, each.address, each.size) for each in reader.storages(tensor)]
-        if len(buffers) == 1 and buffers[0].device == HOST and buffers[0].size < self.smallest_buffer:
+        if len(buffers) == 1 and buffers[0].device == HOST and buffers[0].size < self.smallest_storage:
             return Insides(_TENSOR_BYTES + buffers[0].size * (base is None), (), (), in_c, has_history)
         return Insides(_TENSOR_BYTES, buffers, (), in_c, has_history)
 
@@ -115,7 +105,7 @@ class Kinds(dict[int, Kind]):
             references = cls.flat.__get__(array)
         if base is not None and not self._hides_its_data(base):
             return Insides(references=references)
-        if size < self.smallest_buffer:
+        if size < self.smallest_array:
             return Insides(size, references=references)
         if not cls.flags.__get__(array).forc and base is not None:  # strides of 0 can make its size anything
             return Insides(references=references)
@@ -128,28 +118,6 @@ class Kinds(dict[int, Kind]):
 def address_of(array: Any) -> int:
     cls: Any = loaded_class("numpy", "ndarray")
     return int(cls.__array_interface__.__get__(array)["data"][0])
-
-
-def _buffers_or_none(reader: BufferReader, value: object) -> list[Buffer]:
-    """These libraries' insides change from version to version. What cannot be read stays in the remainder."""
-    with contextlib.suppress(AttributeError, TypeError, ValueError, RuntimeError):
-        return list(reader(value))
-    return []
-
-
-def _inside_image(image: Any) -> Insides:
-    width, height = image.size
-    pixel = 1 if image.mode in _ONE_BYTE_MODES else 2 if image.mode.startswith("I;16") else 4
-    return Insides(width * height * pixel)
-
-
-def _inside_tree(tree: Any) -> Insides:
-    return Insides(tree.capacity * (_TREE_NODE_BYTES + 8 * tree.n_outputs * tree.max_n_classes))
-
-
-def _inside_canvas(renderer: Any) -> Insides:
-    with memoryview(renderer) as pixels:
-        return Insides(pixels.nbytes)
 
 
 def _references_of(example: object, layout: Layout) -> Callable[[Any], Iterable[Any]] | None:

@@ -1,56 +1,32 @@
-"""The buffers of Arrow and polars. Neither library is imported for this, and neither copies its data."""
+"""polars: the buffers of its frames and series, which are found without copying them."""
 
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
-from jupyter_memlens._heap.retention.buffers import Buffer
-from jupyter_memlens._platform.runtime.objects import class_module, class_name, is_a, loaded_class
+from jupyter_memlens._libraries.library import Buffer, Insides, InsidesReader, Library
+from jupyter_memlens._platform.runtime.objects import class_name
 from jupyter_memlens._recording.readings import HOST
 
-BufferReader = Callable[[Any], Iterator[Buffer]]
-
-_ARROW_CLASSES = ("Table", "RecordBatch", "ChunkedArray", "Array", "Buffer")
 _VIEW_BYTES = 16  # of each polars string, which its estimate leaves out
 _HAS_PLAIN_EXPORT = ("Int", "UInt", "Float", "Date", "Duration", "Time", "Bool", "String", "Binary", "List", "Array")
 
 
-def column_reader(cls: type) -> BufferReader | None:
-    """`cls` is the class, written in C or Rust, that an object derives from."""
-    if class_module(cls).startswith("pyarrow"):
-        return _of_arrow
-    return {"PyDataFrame": _of_polars_frame, "PySeries": _of_polars_series}.get(class_name(cls))
+def _reader_for(cls: type) -> InsidesReader | None:
+    return {"PyDataFrame": _inside_frame, "PySeries": _inside_series}.get(class_name(cls))
 
 
-def _of_arrow(value: Any) -> Iterator[Buffer]:
-    classes: dict[str, Any] = {name: loaded_class("pyarrow.lib", name) for name in _ARROW_CLASSES}
-    name = next((name for name, cls in classes.items() if is_a(value, cls)), None)
-    if name == "Buffer":
-        while value.parent is not None:  # a slice keeps the whole
-            value = value.parent
-        if value.is_cpu:
-            yield Buffer(HOST, value.address, value.size, in_malloc=False)
-        return
-    parts: list[Any] = []
-    if name == "Array":
-        parts = classes[name].buffers(value)
-        parts += [value.dictionary] if is_a(value, loaded_class("pyarrow.lib", "DictionaryArray")) else []
-    elif name == "ChunkedArray":
-        parts = value.chunks
-    elif name is not None:
-        parts = value.columns
-    for part in parts:
-        yield from _of_arrow(part)
+def _inside_frame(frame: Any) -> Insides:
+    return Insides(buffers=[buffer for series in frame.get_columns() for buffer in _buffers_of(series)])
 
 
-def _of_polars_frame(frame: Any) -> Iterator[Buffer]:
-    for series in frame.get_columns():
-        yield from _of_polars_series(series)
+def _inside_series(series: Any) -> Insides:
+    return Insides(buffers=list(_buffers_of(series)))
 
 
-def _of_polars_series(series: Any) -> Iterator[Buffer]:
+def _buffers_of(series: Any) -> Iterator[Buffer]:
     """polars tells a column's size, and through Arrow's C interface where it lies."""
     kind = class_name(type(series.dtype()))
     for chunk in series.get_chunks() if kind != "Object" else ():
@@ -106,3 +82,6 @@ def _first_address(capsule: object) -> tuple[int, bool] | None:
         return (address, is_flat) if address else None
     finally:
         array.release(array)
+
+
+POLARS = Library("polars", _reader_for)

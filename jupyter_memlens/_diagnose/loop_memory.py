@@ -1,25 +1,23 @@
-"""The evidence about one kind of memory, the host's or a device's, and the findings' common parts."""
+"""One loop's use of one kind of memory, the host's or a device's, and the findings' common parts."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
 from jupyter_memlens._diagnose.growth import (
     Growth,
-    Series,
     after_warm_up,
     devices_in,
     is_alarming,
     measure_growth,
-    newly_claimed,
-    overestimate,
 )
 from jupyter_memlens._diagnose.trend import Trend
 from jupyter_memlens._recording import thresholds
 from jupyter_memlens._recording.holdings import Holding
 from jupyter_memlens._recording.readings import HOST, DeviceReading, Headroom
-from jupyter_memlens._recording.run import Evidence
+from jupyter_memlens._recording.run import LoopRecording, Recording
 from jupyter_memlens._report.model import Cause, Finding, Location
 from jupyter_memlens._units import format_bytes, format_seconds, plural
 
@@ -27,42 +25,48 @@ _UNITS = {"iteration": "an iteration", "step": "a step", "second": "a second"}
 _AGREES = 0.2  # a rate and a total that differ by more are not shown as if one followed from the other
 
 
-def evidence_by_device(evidence: Evidence) -> list[DeviceEvidence]:
+def memories_of(recording: Recording, loop: LoopRecording) -> list[LoopMemory]:
     """The host's first."""
-    read = [DeviceEvidence(evidence, device) for device in devices_in(evidence.rows)]
-    return read + [DeviceEvidence(_as_if_read(evidence, device), device) for device in unread_devices(evidence)]
+    read = [LoopMemory(recording, loop, device) for device in devices_in(loop.rows)]
+    return read + [LoopMemory(recording, _as_if_read(loop, device), device) for device in unread_devices(loop)]
 
 
-def unread_devices(evidence: Evidence) -> list[str]:
+def unread_devices(loop: LoopRecording) -> list[str]:
     """Those that holders have tensors on, and that give no readings."""
-    held = {device for holding in evidence.holdings for device in holding.by_device}
-    return sorted(held.difference(devices_in(evidence.rows)))
+    held = {device for holding in loop.holdings for device in holding.by_device}
+    return sorted(held.difference(devices_in(loop.rows)))
 
 
-def _as_if_read(evidence: Evidence, device: str) -> Evidence:
+def _as_if_read(loop: LoopRecording, device: str) -> LoopRecording:
     """With the timeline that the device's growing holders imply."""
-    parts = [each.on(device) for each in evidence.holdings if device in each.by_device and not each.temporary]
-    growing = [each for each in parts if each.progress.pace is None or each.progress.pace >= thresholds.SLOWED_PACE]
-    rate, rows = sum(each.rate for each in growing), []
-    for row in evidence.rows:
+    rate = 0.0
+    for holding in loop.holdings:
+        if device in holding.by_device and not holding.temporary and holding.keeps_pace(thresholds.SLOWED_PACE):
+            rate += holding.on(device).rate
+    rows = []
+    for row in loop.rows:
         level = round(rate * row.x)
         rows.append(row._replace(reading=row.reading._replace(devices={device: DeviceReading(level, level, level)})))
-    return replace(evidence, rows=rows)
+    return replace(loop, rows=rows)
 
 
-def place_at(finding: Finding, stack: list[Location]) -> None:
+def place_at(finding: Finding, stack: Sequence[Location]) -> None:
     if stack:
         *finding.calls, finding.location = stack
 
 
-class DeviceEvidence:
-    def __init__(self, evidence: Evidence, device: str) -> None:
-        self.evidence, self.device = evidence, device
+class LoopMemory:
+    def __init__(self, recording: Recording, loop: LoopRecording, device: str) -> None:
+        self.recording = recording
+        self.loop = loop
+        self.device = device
         self.is_host = device == HOST
-        self.rows = after_warm_up(evidence.rows)
-        self.first, self.last = self.rows[0].reading, self.rows[-1].reading
-        self.span = evidence.rows[-1].x - evidence.rows[0].x
-        self.holdings = [holding.on(device) for holding in evidence.holdings if device in holding.by_device]
+        self.rows = after_warm_up(loop.rows)
+        self.first = self.rows[0].reading
+        self.last = self.rows[-1].reading
+        self.span = loop.rows[-1].x
+        self.sees_malloc = bool(self.last.pools)
+        self.holdings = [holding.on(device) for holding in loop.holdings if device in holding.by_device]
         self.where = "" if self.is_host else f" on {device}"
 
     @cached_property
@@ -80,47 +84,41 @@ class DeviceEvidence:
 
     @property
     def peak(self) -> int:
-        readings = (row.reading for row in self.evidence.rows)
+        readings = (row.reading for row in self.loop.rows)
         return max(reading.peak if self.is_host else reading.on(self.device).peak for reading in readings)
 
     @property
     def headroom(self) -> Headroom | None:
-        return min((each for each in self.evidence.headrooms if each.device == self.device), key=_size, default=None)
+        return min((each for each in self.recording.headrooms if each.device == self.device), key=_size, default=None)
 
     @property
-    def overestimate(self) -> float:
-        return overestimate(self.first, self.last) if self.growth.series is Series.LIVE else 0
-
-    @cached_property
-    def retouched(self) -> float:
-        """The most of the series' rise that can be malloc's free pages, resident again after a trim."""
-        if self.growth.series is not Series.OCCUPIED:
-            return 0
-        return max(0, min(self.last.resident - self.last.occupied, self.change - newly_claimed(self.rows)))
+    def collected(self) -> int:
+        """What the collector freed when we ran it."""
+        return self.loop.collection.freed.get(self.device, 0) if self.loop.collection else 0
 
     def is_alarming(self, grown: float, *, floor: float = thresholds.NOISE) -> bool:
         """It has passed the mark, or will over the loop's known length."""
-        evidence = self.evidence
-        ahead = 0 if evidence.axis == "second" else max(0, (evidence.total_steps or 0) - evidence.steps)
+        loop = self.loop
+        ahead = 0 if loop.axis == "second" else max(0, (loop.total_steps or 0) - loop.steps)
         return is_alarming(grown, grown / max(1, self.span) * ahead, floor=floor)
 
     def kept_now(self, holding: Holding) -> int:
-        if holding.progress.seen_at is None or holding.has_stopped or holding.progress.seen_at == self.evidence.steps:
+        if holding.progress.seen_at is None or holding.has_stopped or holding.progress.seen_at == self.loop.steps:
             return holding.kept
-        kept = holding.kept + round(holding.rate * (self.evidence.steps - holding.progress.seen_at))
+        kept = holding.kept + round(holding.rate * (self.loop.steps - holding.progress.seen_at))
         return min(kept, holding.capacity or kept)
 
     def per_iteration(self, rate: float) -> float:
-        evidence = self.evidence
-        if evidence.axis == "second":
+        loop = self.loop
+        if loop.axis == "second":
             return 0.0
-        return rate * evidence.steps / max(1, evidence.iterations) if evidence.axis == "step" else rate
+        return rate * loop.steps / max(1, loop.iterations) if loop.axis == "step" else rate
 
     def rate_text(self, rate: float) -> str:
-        return f"{format_bytes(rate, signed=True)} {_UNITS[self.evidence.axis]}"
+        return f"{format_bytes(rate, signed=True)} {_UNITS[self.loop.axis]}"
 
     def moment_text(self, x: float) -> str:
-        return format_seconds(x) if self.evidence.axis == "second" else plural(round(x), self.evidence.axis)
+        return format_seconds(x) if self.loop.axis == "second" else plural(round(x), self.loop.axis)
 
     def rate_within(self, rate: float, size: float) -> float:
         """A slope from part of the run can come to more than the whole has gained."""
@@ -128,7 +126,7 @@ class DeviceEvidence:
 
     def growth_text(self, rate: float, size: float) -> str:
         """Such as "+4.3 MB an iteration, 172 MB after 40 iterations"."""
-        rate, length = self.rate_within(rate, size), self.moment_text(self.evidence.rows[-1].x)
+        rate, length = self.rate_within(rate, size), self.moment_text(self.loop.rows[-1].x)
         if rate * self.span < (1 - _AGREES) * size:
             return f"{self.rate_text(rate)} over {length}, and {format_bytes(size)} with what was there before"
         return f"{self.rate_text(rate)}, {format_bytes(size)} after {length}"

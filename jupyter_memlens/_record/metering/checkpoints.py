@@ -1,0 +1,115 @@
+"""Taking a checkpoint: every figure that can be read, at one moment, on the run's thread."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import mmap
+import sys
+from collections.abc import Iterator
+
+from jupyter_memlens._libraries.registry import read_pools
+from jupyter_memlens._platform.probes.allocators import Heap
+from jupyter_memlens._platform.probes.devices import read_devices
+from jupyter_memlens._platform.probes.heap import main_heap, read_heap, untouched_bytes
+from jupyter_memlens._platform.probes.process import Memory, open_process_probe, without_devices
+from jupyter_memlens._platform.probes.small_objects import read_small_objects
+from jupyter_memlens._record.metering.gauge import Gauge
+from jupyter_memlens._recording.readings import MALLOC, PYTHON, DeviceReading, Pool, Reading
+
+# The cost of a checkpoint is counted in free chunks of the heap, which malloc walks to give its figures.
+_LEAST_COST = 2000
+_PAGES_A_CHUNK = 10  # so many pages of a heap or a worker take as long to count
+_NO_POOL = Pool(0, 0)
+
+
+class CheckpointReader:
+    """Its readings leave out what the profiler itself has taken. It passes each on to the gauge."""
+
+    def __init__(self, gauge: Gauge) -> None:
+        self._gauge = gauge
+        self._process = open_process_probe()
+        self._own = Reading()
+        self._is_working = False
+        self._cost_of_workers = 0
+        self.cost_of_heap = _LEAST_COST
+        self.latest = Reading()  # with the profiler's share
+
+    @property
+    def cost(self) -> int:
+        """Of another checkpoint like the latest."""
+        return self.cost_of_heap + self._cost_of_workers
+
+    @property
+    def own_private(self) -> int:
+        return self._own.private
+
+    def read_rss(self) -> int:
+        """All that is resident, mapped files included, and what the devices hold. It takes microseconds."""
+        memory = self._process.read()
+        on_devices = sum(device.allocated for device in read_devices().values())
+        return memory.private + memory.shared + memory.file_backed + on_devices
+
+    def read(self) -> Reading:
+        """This process alone."""
+        return _difference(self._measure(), self._own)
+
+    def read_with_workers(self) -> Reading:
+        workers = self._gauge.workers.read()
+        self._cost_of_workers = sum(worker.anonymous for worker in workers) // (mmap.PAGESIZE * _PAGES_A_CHUNK)
+        return self.read()._replace(workers=sum(worker.private for worker in workers))
+
+    @contextlib.contextmanager
+    def own_work(self, *, follows_checkpoint: bool = False) -> Iterator[None]:
+        """Whatever memory comes or goes in here is the profiler's. A checkpoint that was just taken saves a reading."""
+        if self._is_working:
+            yield
+            return
+        before = self.latest if follows_checkpoint else self._measure()
+        try:
+            self._is_working = self._gauge.is_paused = True
+            yield
+        finally:
+            try:
+                self._own = _difference(self._measure(), _difference(before, self._own))
+            finally:
+                self._is_working = self._gauge.is_paused = False
+
+    def _measure(self) -> Reading:
+        devices = read_devices()
+        memory = without_devices(self._process.read(), devices)
+        heap = read_heap()
+        self.latest = Reading(
+            private=memory.private,
+            shared=memory.shared,
+            file_backed=memory.file_backed,
+            pools=self._read_pools(heap, memory) if heap else {},
+            collected=sum(generation["collected"] for generation in gc.get_stats()),
+            modules=len(sys.modules),
+            devices={name: DeviceReading(device.allocated, device.reserved) for name, device in devices.items()},
+        )
+        self._gauge.device_room.follow(devices)
+        self._gauge.note(memory, devices, heap)
+        return self.latest
+
+    def _read_pools(self, heap: Heap, memory: Memory) -> dict[str, Pool]:
+        arena = main_heap()
+        self.cost_of_heap = _LEAST_COST + heap.free_chunks + len(arena) // (mmap.PAGESIZE * _PAGES_A_CHUNK**2)
+        not_resident = max(0, untouched_bytes(arena.start, len(arena)) - memory.swapped)
+        pools = {MALLOC: Pool(heap.in_use, max(0, heap.free - not_resident))}
+        if small_objects := read_small_objects():
+            pools[PYTHON] = small_objects
+        return pools | read_pools()
+
+
+def _difference(reading: Reading, share: Reading) -> Reading:
+    """The reading without a share of its private memory, its pools and its devices."""
+    pools = {}
+    for name, pool in reading.pools.items():
+        other = share.pools.get(name, _NO_POOL)
+        pools[name] = Pool(pool.in_use - other.in_use, pool.free - other.free)
+    devices = {
+        name: device._replace(allocated=device.allocated - share.on(name).allocated)
+        for name, device in reading.devices.items()
+    }
+    return reading._replace(private=reading.private - share.private, pools=pools, devices=devices)
