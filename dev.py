@@ -14,6 +14,8 @@ COMMANDS = {
     "test": checks.main,
     "long-tests": checks.long_tests,
     "cases": checks.cases,
+    "record-cases": checks.record_cases,
+    "replay": checks.replay,
     "install-check": installs.main,
     "versions": versions.main,
 }

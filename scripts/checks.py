@@ -49,6 +49,16 @@ def cases(arguments: list[str]) -> None:
     _run_tests(_with_checkout("cases"), "tests/test_cases.py", "--all-cases", *arguments)
 
 
+def record_cases(arguments: list[str]) -> None:
+    """Save the leak cases' recordings anew, for the quick tests to replay. Give parts of names to save only some."""
+    _with_checkout("cases").run("tests/cases/record.py", *arguments)
+
+
+def replay(arguments: list[str]) -> None:
+    """Print the report of a recording that MEMLENS_DEBUG=1 has written. Give its path."""
+    _with_checkout("dev").run("scripts/replay_job.py", *map(os.path.abspath, arguments))
+
+
 def _run_tests(environment: Environment, *arguments: str) -> None:
     # Under PYTHONDONTWRITEBYTECODE, each of some hundred kernels would compile the package again.
     environment.run("-m", "compileall", "-q", "jupyter_memlens")

@@ -79,12 +79,16 @@ class Attribution:
             return 0
         return largest if largest > growth.trend.swing / 2 else 0
 
+    def makes_teeth(self, holding: Holding) -> bool:
+        """Whether a holder that has stopped growing gains items, or has swelled by as much as memory falls."""
+        return holding.new_items > 0 or holding.grown > self.memory.trend.swing / 2
+
     @cached_property
     def garbage(self) -> float:
         at_end = max(0, min(self.memory.collected, self.unheld_rise - self.grown(self.unowned)))
         smallest_tooth = self.memory.trend.swing / 200
         for holding in self.settled:
-            if holding.progress.top_rate > smallest_tooth and holding.new_items > 0:
+            if holding.progress.top_rate > smallest_tooth and self.makes_teeth(holding):
                 return at_end  # the falls are that holder's own
         return max(at_end, self.collected_during_run)
 
@@ -92,7 +96,8 @@ class Attribution:
     def kept_by_allocator(self) -> float:
         """How much more is taken than is alive, compared with the end of warm-up."""
         rows = self.memory.rows
-        early = rows[: max(1, min(3, len(rows) // 8))]
+        warm_up = min(thresholds.MIN_ITERATIONS, self.memory.span / 8)
+        early = [row for row in rows if row.x <= warm_up] or rows[:1]
         return self.idle(self.memory.last) - max(self.idle(row.reading) for row in early)
 
     def idle(self, reading: Reading) -> int:

@@ -88,14 +88,15 @@ def _balance_on(device: str, recording: Recording, attributions: list[Attributio
 def _held_on(device: str, recording: Recording, attributions: Iterable[Attribution]) -> Counter[str]:
     """A variable that got its value in the run counts in full, and any other holder with what it gained."""
     names = [name for name in recording.names if name.device == device]
-    bound = Counter({name.holder: name.size for name in names if name.was_bound})
-    gained: Counter[str] = Counter()
+    held = Counter({name.holder: name.size for name in names if name.was_bound})
+    counted = set(held)
+    observed = set()
     for holder, root, size in _lasting_growth(attributions):
-        if root not in bound:
-            gained[holder] = max(gained[holder], size)  # two loops may have seen the same growth
-    if gained:
-        return bound + gained
-    return bound + Counter({name.holder: name.size for name in names if not name.was_bound})
+        if root not in counted:
+            held[holder] = max(held[holder], size)  # two loops may have seen the same growth
+            observed.add(root)
+    held.update({name.holder: name.size for name in names if name.holder not in counted | observed})
+    return held
 
 
 def _lasting_growth(attributions: Iterable[Attribution]) -> Iterator[tuple[str, str, int]]:

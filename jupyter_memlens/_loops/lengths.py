@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from types import FunctionType
 from typing import Any
 
+from jupyter_memlens._platform.runtime.expressions import follow
 from jupyter_memlens._platform.runtime.objects import (
     class_attribute,
     class_module,
@@ -115,8 +116,7 @@ def length_from_source(iterable: ast.expr | None, variables: Mapping[str, Any]) 
 
 
 def _value_of(node: ast.expr | None, variables: Mapping[str, Any]) -> Any:
-    if isinstance(node, ast.Attribute):
-        return instance_variables(_value_of(node.value, variables)).get(node.attr)
-    if isinstance(node, ast.Name):
-        return variables.get(node.id)
-    return node.value if isinstance(node, ast.Constant) else None
+    if node is None:
+        return None
+    value, stopped_at = follow(node, variables)
+    return None if stopped_at else value

@@ -43,6 +43,7 @@ class _Running:
     reading: Reading
     window: Window
     bindings: Bindings
+    iterations: int = 0  # of the loops that can be judged, so far
     place: tuple[Source, Outline] | None = None  # None for a whole run
 
 
@@ -87,7 +88,8 @@ class StatementMeter(RecorderPlugin):
         assert running
         bindings = Bindings.of(self._run.setting.namespace)
         self._gauge.close_window(running.window)
-        self._running = _Running(reading, self._gauge.open_window(), bindings)
+        iterations = sum(loop.count for loop in self._run.tracker.loops if loop.is_settled)
+        self._running = _Running(reading, self._gauge.open_window(), bindings, iterations)
         kept = rise(running.reading, reading)
         sampled = running.window.rise()
         peak = max(sampled.size, kept)
@@ -100,7 +102,8 @@ class StatementMeter(RecorderPlugin):
             statement = Statement(
                 location, outline.first_line + source.lines_above, kept, peak, is_exact, sampled.device
             )
-            changed += outline.names
+            if iterations == running.iterations:  # a loop's holders are observed, and need no guess
+                changed += outline.names
         self._spans.append(Span(bindings.bound_since(running.bindings), changed, kept, peak, statement))
 
     def add_to(self, recording: Recording) -> Recording:

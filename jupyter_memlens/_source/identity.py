@@ -34,7 +34,7 @@ def identified(report: ReportData, sources: Sources) -> ReportData:
 
 
 def source_of(report: ReportData, file: str) -> SourceFile | None:
-    """None where the report does not say, as one saved by 0.1.0 does not."""
+    """None where the report does not say."""
     return next((source for source in report.sources if source.file == file), None)
 
 

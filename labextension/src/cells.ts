@@ -39,7 +39,7 @@ function isProfiledCell(cell: Cell, quoted: string): boolean {
   return /^\s*%%memlens\b/m.test(text) || (quoted.trim() !== "" && text.includes(quoted.trim()));
 }
 
-/** All that a report of 0.1.0 has. Cells keep their numbers when the kernel restarts. */
+/** For a cell that was run with no id. Cells keep their numbers when the kernel restarts. */
 function withNumber(file: string, cells: Cell[], own: Cell | null): Cell[] {
   const number = Number(file.slice("In[".length, -1));
   const numbered = cells.filter((cell) => model(cell).executionCount === number);

@@ -2,7 +2,7 @@ import type { JupyterFrontEndPlugin } from "@jupyterlab/application";
 import { ICommandPalette } from "@jupyterlab/apputils";
 import { IDocumentManager } from "@jupyterlab/docmanager";
 import { INotebookTracker } from "@jupyterlab/notebook";
-import { IRenderMimeRegistry } from "@jupyterlab/rendermime";
+import { IRenderMimeRegistry, type IRenderMime } from "@jupyterlab/rendermime";
 
 import { MIME_TYPE } from "../../jupyter_memlens/_views/js/recovery.js";
 import { addCommands } from "./commands";
@@ -16,7 +16,8 @@ const renderer: JupyterFrontEndPlugin<void> = {
   requires: [IRenderMimeRegistry],
   optional: [INotebookTracker, IDocumentManager],
   activate(app, registry: IRenderMimeRegistry, notebooks: INotebookTracker | null, documents: IDocumentManager | null) {
-    const createRenderer = () => new ReportRenderer({ shell: app.shell, notebooks, documents });
+    const createRenderer = (options: IRenderMime.IRendererOptions) =>
+      new ReportRenderer({ shell: app.shell, notebooks, documents }, options);
     // Safe, because the view runs nothing that is in a report. Ranked before widgets, because a live run also sends
     // one for front ends without this extension, with an empty report beside it that hides it here.
     registry.addFactory({ safe: true, mimeTypes: [MIME_TYPE], createRenderer }, -20);

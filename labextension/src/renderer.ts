@@ -1,5 +1,5 @@
 import type { OutputArea } from "@jupyterlab/outputarea";
-import type { IRenderMime } from "@jupyterlab/rendermime";
+import { renderHTML, type IRenderMime } from "@jupyterlab/rendermime";
 import { Widget } from "@lumino/widgets";
 
 import "../../jupyter_memlens/_views/js/view.css";
@@ -12,13 +12,17 @@ import { ShownReport } from "./shown";
 export class ReportRenderer extends Widget implements IRenderMime.IRenderer {
   private shown?: ShownReport;
 
-  constructor(private readonly workspace: Workspace) {
+  constructor(
+    private readonly workspace: Workspace,
+    private readonly options: IRenderMime.IRendererOptions,
+  ) {
     super();
   }
 
   async renderModel(model: IRenderMime.IMimeModel): Promise<void> {
     const report: Record<string, unknown> = Object(model.data[MIME_TYPE]);
     if (Object.keys(report).length === 0) return;
+    if (!report.view) return this.renderStoredHtml(model);
     if (!this.parent) await Promise.resolve(); // an output is put into its area just after this call
     if (this.isDisposed) return;
     this.shown ??= ShownReport.of(report, this.outputArea(), this.workspace);
@@ -29,6 +33,13 @@ export class ReportRenderer extends Widget implements IRenderMime.IRenderer {
     this.shown?.leaveOutput();
     this.shown = undefined;
     super.dispose();
+  }
+
+  /** For an output that has no wording and charts of this view's, as earlier releases saved them. */
+  private renderStoredHtml({ data }: IRenderMime.IMimeModel): Promise<void> {
+    const source = [data["text/html"] ?? ""].flat().join("");
+    this.addClass("jp-RenderedHTMLCommon");
+    return renderHTML({ ...this.options, host: this.node, source, trusted: false, shouldTypeset: false });
   }
 
   private outputArea(): OutputArea | null {

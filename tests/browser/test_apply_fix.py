@@ -53,6 +53,12 @@ def cell_with_fix(fix, source="pass", number=3, sources=()):
     return nbformat.v4.new_code_cell(source, execution_count=number, outputs=[output])
 
 
+def open_with_fix_in_file(open_notebook, server, fix, **options):
+    folder = server.new_folder()
+    cell = cell_with_fix(fix, sources=[SourceFile(fix.file, str(folder / fix.file))])
+    return open_notebook(server, cell, folder=folder, **options)
+
+
 def code_in(message):
     """The statements that it says to run."""
     return re.search(r"Run (import .*), then", message.inner_text())[1]
@@ -149,18 +155,15 @@ def test_a_cell_is_known_by_its_id_or_text_whatever_its_number_and_its_blank_lin
 
 @in_both_apps
 def test_a_fix_in_a_file_is_saved_and_can_be_undone(server, open_notebook, page, app):
-    """With a relative path and nothing else, as 0.1.0 saved it."""
     original = "def store(x):\n    kept.append(x)\n"
     fix = Fix("lib.py", 2, "    kept.append(x)", "    kept.append(x.detach())")
-    notebook = open_notebook(server, cell_with_fix(fix), app=app, files={"lib.py": original})
+    notebook = open_with_fix_in_file(open_notebook, server, fix, app=app, files={"lib.py": original})
     expect(apply_fix(notebook.view(0))).to_contain_text("Applied and saved")
     assert notebook.python_files() == {"lib.py": original.replace("append(x)", "append(x.detach())")}
     editor = page.locator(".jp-FileEditor .cm-content")
     expect(editor).to_be_focused()
     page.keyboard.press("ControlOrMeta+z")
     expect(editor).to_have_text("def store(x):    kept.append(x)")
-    notebook.set_source(0, "%cd exp2")
-    expect(apply_fix(notebook.view(0))).to_contain_text("does not say which lib.py")
 
 
 def test_a_fix_under_a_duplicated_cell_edits_the_duplicate_and_states_its_condition_first(server, open_notebook, page):
@@ -181,7 +184,7 @@ def test_a_fix_under_a_duplicated_cell_edits_the_duplicate_and_states_its_condit
 def test_a_fix_in_a_file_with_mixed_line_ends_keeps_each_of_them(server, open_notebook):
     original = b"import os\r\ndef store(x):\n    kept.append(x)\r\n    return x\n"
     fix = Fix("lib.py", 3, "    kept.append(x)", "    kept.append(x.detach())")
-    notebook = open_notebook(server, cell_with_fix(fix))
+    notebook = open_with_fix_in_file(open_notebook, server, fix)
     (notebook.folder / "lib.py").write_bytes(original)
     expect(apply_fix(notebook.view(0))).to_contain_text("Applied and saved")
     assert (notebook.folder / "lib.py").read_bytes() == original.replace(b"append(x)", b"append(x.detach())")
@@ -189,7 +192,9 @@ def test_a_fix_in_a_file_with_mixed_line_ends_keeps_each_of_them(server, open_no
 
 def test_a_fix_edits_nothing_but_what_it_shows(server, open_notebook):
     source = "a = 1\nb = 2\na = 1"
+    folder = server.new_folder()
     identities = [SourceFile("lib.py", "/elsewhere/lib.py"), SourceFile("In[3]", cell_id="deleted", text="a = 1")]
+    identities += [SourceFile(file, str(folder / file)) for file in ("../../lib.py", "notes.txt", "absent.py")]
     refusals = [
         (Fix("In[1]", 2, "a = 1", "a = 9"), "line 2 of In[1] has changed"),
         (Fix("In[1]", 1, "a =", "a = 9 +"), "has changed"),
@@ -200,13 +205,13 @@ def test_a_fix_edits_nothing_but_what_it_shows(server, open_notebook):
         (Fix("In[1]", 4, "", "b = 0"), "no text to replace"),
         (Fix("../../lib.py", 1, "a = 1", "a = 9"), "outside the folder"),
         (Fix("notes.txt", 1, "a = 1", "a = 9"), "not a Python file that can be opened"),
-        (Fix("/elsewhere/lib.py", 1, "a = 1", "a = 9"), "outside the folder"),
+        (Fix("unnamed.py", 1, "a = 1", "a = 9"), "does not say where unnamed.py is"),
         (Fix("lib.py", 1, "a = 1", "a = 9"), "/elsewhere/lib.py is outside the folder"),
         (Fix("absent.py", 1, "a = 1", "a = 9"), "was not found"),
     ]
     target = cell_with_fix(Fix("In[1]", 3, "a = 1", "a = 9"), source, number=1)
     others = [cell_with_fix(fix, sources=identities) for fix, _ in refusals]
-    notebook = open_notebook(server, target, *others, files={"notes.txt": source, "lib.py": source})
+    notebook = open_notebook(server, target, *others, folder=folder, files={"notes.txt": source, "lib.py": source})
     for index, (_, message) in enumerate(refusals, 1):
         expect(apply_fix(notebook.view(index))).to_contain_text(message)
     assert notebook.source(0) == (notebook.folder / "notes.txt").read_text() == source
@@ -215,17 +220,15 @@ def test_a_fix_edits_nothing_but_what_it_shows(server, open_notebook):
     assert notebook.source(0) == "a = 1\nb = 2\na = 9"
 
 
-def test_an_output_saved_by_the_first_release_draws_whole_and_its_fix_applies(server, open_notebook):
-    saved = json.loads((RELEASED / "graph-leak.json").read_text(encoding="utf-8"))
+def test_an_output_saved_by_the_first_release_is_shown_from_its_own_html(server, open_notebook):
+    bundle = json.loads((RELEASED / "graph-leak.output.json").read_text(encoding="utf-8"))
+    saved = bundle[MIME_TYPE]
     finding = saved["findings"][0]
-    source = "\n" * (finding["fix"]["line"] - 1) + finding["fix"]["old"]
-    output = nbformat.v4.new_output("display_data", {MIME_TYPE: saved})
-    cell = nbformat.v4.new_code_cell(source, execution_count=int(saved["title"][3:-1]), outputs=[output])
+    bundle["text/html"] += '<img src="x:" onerror="document.title = `ran`">'
+    cell = nbformat.v4.new_code_cell("pass", outputs=[nbformat.v4.new_output("display_data", bundle)])
     notebook = open_notebook(server, cell)
-    view = notebook.view(0)
-    expect(view.locator(".ml-headline")).to_have_text(f"LEAK {saved['summary']}".replace("`", ""))
-    expect(view.locator("canvas").first).to_be_attached()
-    for text in [finding["holder"], finding["advice"], *finding["evidence"], *saved["timeline"]["series"]]:
-        expect(view).to_contain_text(text.replace("`", ""))
-    expect(apply_fix(view)).to_contain_text("Applied")
-    assert notebook.source(0).endswith(finding["fix"]["new"])
+    output = notebook.cell(0).locator(".jp-OutputArea-output")
+    expect(output.locator('img[src^="data:image/svg"]').first).to_be_visible()
+    for text in [saved["summary"], finding["holder"], finding["advice"], *finding["evidence"]]:
+        expect(output).to_contain_text(text.replace("`", ""))
+    expect(output.locator("[onerror]")).to_have_count(0)

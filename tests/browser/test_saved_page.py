@@ -176,9 +176,9 @@ def test_a_newer_format_says_so(show):
 
 
 @pytest.mark.parametrize(("name", "charts"), [("graph-leak", 1), ("input-size", 2), ("scan", 0), ("comparison", 1)])
-def test_what_the_first_release_saved_draws_without_wording(show, name, charts):
+def test_a_report_that_the_first_release_saved_draws(show, name, charts):
     data = from_dict(json.loads((reports.RELEASED / f"{name}.json").read_text(encoding="utf-8")))
-    view = show(data, view=None)
+    view = show(data)
     expect(view.locator(".ml-headline")).to_contain_text(data.summary.replace("`", ""))
     expect(view.locator(".ml-canvas:has(canvas)")).to_have_count(charts)
     open_everything(view)

@@ -19,12 +19,6 @@ SMALL_MACHINE = """
 
 
 @pytest.fixture
-def kernel(shared_kernel):
-    """Other tests fragment the heap, and then malloc's tally is too slow to be read at every step."""
-    return shared_kernel("auto")
-
-
-@pytest.fixture
 def watched(kernel):
     kernel.run("%memlens auto on")
     kernel.run("kept = []")
@@ -71,6 +65,29 @@ def test_running_again_piles_up_and_is_a_leak(watched):
         APPEND,
     )
     assert "LEAK" in watched.run("%memlens cells").text
+
+
+def test_a_pile_is_found_although_other_cells_grow_between_its_runs(watched):
+    for run in range(3):
+        last = said(watched, APPEND)[-1]
+        for other in range(4):
+            watched.run(f"other_{run}_{other} = np.ones(400_000)")
+    assert "piles up 16 MB each time in `kept[*]`" in last
+
+
+def test_a_holder_that_another_cell_empties_is_no_pile(watched):
+    for _ in range(4):
+        assert said(watched, APPEND) == [""]
+        watched.run("kept.clear()")
+
+
+def test_arrow_memory_piles_up_too_and_each_cell_has_a_balance(fresh_kernel):
+    pytest.importorskip("pyarrow")
+    fresh_kernel.run("import pyarrow as pa\nkept = [pa.repeat(1, 10)]\n%memlens auto on")
+    assert "piles up 16 MB each time in `kept[*]`" in said(fresh_kernel, "kept.append(pa.repeat(1, 2_000_000))", 3)[-1]
+    (balance,) = cells(fresh_kernel)["cells"][0]["balance"]
+    parts = {part["name"]: part["kept_bytes"] for part in balance["parts"]}
+    assert (parts["kept"], sum(parts.values())) == (pytest.approx(48 * MB, rel=0.05), balance["grown_bytes"])
 
 
 def test_shown_values_pile_up_in_out(watched):

@@ -6,12 +6,6 @@ from support.cells import MB, TORCH_SETUP
 pytestmark = pytest.mark.linux_probes
 
 
-@pytest.fixture
-def kernel(shared_kernel):
-    """Other tests fragment the heap, and then malloc's tally is too slow to be read at every step."""
-    return shared_kernel("statements")
-
-
 def kept(report):
     named = [each for each in report["findings"] if each["holder"]]
     return {each["holder"]: (round(each["kept_bytes"] / MB), each["location"]["line"]) for each in named}

@@ -5,16 +5,16 @@ from support.cells import LEAK
 from support.kernel import profiled
 
 PARTS = [
-    "_investigation.inspector.take_snapshot",
+    "_record.investigation.inspector.take_snapshot",
     "_heap.snapshot.references_of",
-    "_investigation.peaks.describe_iteration",
-    "_metering.loop_meter.has_moved",
+    "_record.peaks.describe_iteration",
+    "_record.metering.schedule.movement",
     "_heap.holders.HolderReader.fingerprint",
-    "_recording.explaining.store_of",
-    "_recording.recorder.diagnose",
-    "_recording.explaining.tabulate_lines",
-    "_notebook.display.CellDisplay.open",
-    "_notebook.display.mime_bundle",
+    "_record.explaining.store_of",
+    "_record.recorder.diagnose",
+    "_record.explaining.tabulate_lines",
+    "_frontends.notebook.display.CellDisplay.open",
+    "_frontends.notebook.display.mime_bundle",
 ]
 PLANT = """
     from unittest import mock

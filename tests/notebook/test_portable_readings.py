@@ -45,6 +45,19 @@ def test_bounded_pile_in_memory_that_was_freed_earlier_is_no_leak(used_kernel, w
     assert used_kernel.profile(appending(when, then))["leak"] is False
 
 
+def test_a_fragmenting_loop_is_not_called_a_leak(start_kernel):
+    kernel = start_kernel(env=PORTABLE)
+    kernel.run("import numpy as np")
+    report = kernel.profile("""
+        recent = []
+        for i in range(60):
+            batch = [np.ones(12_000) for _ in range(30 + 10 * i)]
+            recent += [np.ones(200), bytes(70_000)]
+            del batch, recent[:-40]
+    """)
+    assert report["leak"] is not True
+
+
 def test_report_says_what_it_cannot_tell_apart(start_kernel):
     kernel = start_kernel(env=PORTABLE)
     kernel.run("import numpy as np")

@@ -163,7 +163,7 @@ def test_scan_past_its_budget_says_so_and_still_finds_a_small_pile(torch_kernel)
         from unittest import mock
         from jupyter_memlens._heap.snapshot import Limits
 
-        with mock.patch("jupyter_memlens._frontends.api.scan.LIMITS", Limits(seconds=30, objects=50_000)):
+        with mock.patch("jupyter_memlens._frontends.api.scan.LIMITS", Limits(work=50_000)):
             found = jupyter_memlens.scan()
     """)
     report = torch_kernel.report("found")

@@ -42,11 +42,10 @@ def test_nor_is_it_warm_up_as_well_once_all_are_touched(fresh_kernel):
 
 
 @pytest.mark.parametrize("dropped", [0, 200 * MB])
-def test_nor_is_it_on_a_heap_that_is_slow_to_tally(fresh_kernel, dropped):
+def test_nor_is_it_on_a_heap_with_many_free_chunks(fresh_kernel, dropped):
     fresh_kernel.run("chunks = [bytes(600) for _ in range(600_000)]")
     fresh_kernel.run(HOLES.format(count=60))
     fresh_kernel.run(f"del chunks[::2]; earlier = b'x' * {dropped}")
-    fresh_kernel.profile("pass")  # the next run starts from this one's tally
     fresh_kernel.run(TRIM)
     report = fresh_kernel.profile("earlier = None\nfor size in sizes[:40]:\n    total = len(b'x' * size)")
     assert verdict(report) == (False, "allocator")

@@ -1,22 +1,18 @@
 import ctypes
 import ctypes.util
-import itertools
 import mmap
 import os
 import platform
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from jupyter_memlens import _budget
-from jupyter_memlens._budget import Budget
 from jupyter_memlens._platform.probes.allocators import OldGlibc
-from jupyter_memlens._platform.probes.heap import Heap, read_heap, trim_heap, untouched_bytes
+from jupyter_memlens._platform.probes.heap import read_heap, trim_heap, untouched_bytes
 from jupyter_memlens._platform.probes.mappings import mapped_files
 from jupyter_memlens._platform.probes.process import open_process_probe
-from jupyter_memlens._record.metering import heap_gauge
+from jupyter_memlens._platform.probes.small_objects import read_small_objects
 
 MIB = 2**20
 
@@ -48,7 +44,7 @@ def test_trim_returns_the_holes_between_live_blocks(heap):
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc")
 def test_old_glibc_reader_agrees_beyond_4_gb(heap):
     untouched = [bytes(1500 * MIB) for _ in range(3)]
-    in_use, _ = OldGlibc().read()
+    in_use = OldGlibc().read().in_use
     assert in_use > sum(map(len, untouched))
     assert in_use == pytest.approx(read_heap().in_use, abs=64 * MIB)
 
@@ -91,31 +87,28 @@ def test_portable_probes_have_no_heap_residency_or_file_names(monkeypatch):
     assert (read_heap(), untouched_bytes(id(untouched), len(untouched)), mapped_files()) == (None, 0, {})
 
 
-def test_a_tally_from_mid_iteration_is_not_carried_over_to_its_end(monkeypatch):
-    tallies = iter([Heap(100, 0), Heap(900, 0), Heap(100, 800)])
-    monkeypatch.setattr(heap_gauge, "read_heap", lambda: next(tallies))
-    monkeypatch.setattr(heap_gauge.HeapGauge, "_last_in_process", None)
-    account = Budget().heap_tally
-    gauge = heap_gauge.HeapGauge(1000, account)
-    account.spent = 1e6
-    with ThreadPoolExecutor(1) as sampler:
-        sampler.submit(gauge.refresh_if_due, 1000, fresh=True).result()
-    for _ in range(2):
-        gauge.refresh_if_due(1000, fresh=False)
-        assert gauge.at(1000).in_use == 100
+@pytest.mark.linux_probes
+def test_small_objects_are_measured_to_the_byte():
+    before = read_small_objects().in_use
+    kept = [number + 0.5 for number in range(100_000)]
+    assert read_small_objects().in_use - before == pytest.approx(32 * len(kept), rel=0.01)
 
 
-@pytest.mark.parametrize(
-    ("costs", "is_cheap"),
-    [([0.1], False), ([1e-5, 0.1], True), ([1e-5, 0.1, 0.1], False), ([0.1, 1e-5], True), ([1e-5, 0.1] * 2, True)],
-)
-def test_a_heap_that_was_quick_to_tally_is_slow_only_after_two_slow_tallies(monkeypatch, costs, is_cheap):
-    clock = itertools.chain.from_iterable((0, cost) for cost in costs)
-    monkeypatch.setattr(_budget, "thread_time", lambda: next(clock))
-    monkeypatch.setattr(heap_gauge.HeapGauge, "_last_in_process", None)
-    account = Budget().heap_tally
-    account.spent = -1e6
-    gauge = heap_gauge.HeapGauge(1000, account)
-    for _ in costs[1:]:
-        assert gauge.refresh_if_due(1000, fresh=True)
-    assert gauge.is_cheap == is_cheap
+@pytest.mark.linux_probes
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc")
+def test_a_checkpoint_counts_only_resident_pages_as_free():
+    code = """
+from jupyter_memlens._platform.probes.heap import trim_heap
+from jupyter_memlens._record.metering.checkpoints import CheckpointReader
+from jupyter_memlens._record.metering.gauge import Gauge
+blocks = [b"x" * size for size in [100_000] * 2000]
+del blocks[::2]
+reader = CheckpointReader(Gauge())
+before = reader.read()
+trim_heap()
+after = reader.read()
+print(before.free - after.free, after.occupied - before.occupied)
+"""
+    returned, occupied = map(int, subprocess.check_output([sys.executable, "-c", code]).split())
+    assert returned == pytest.approx(100e6, rel=0.1)
+    assert abs(occupied) < 2e6

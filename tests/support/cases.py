@@ -111,6 +111,10 @@ def runnable_case(name: str) -> Case:
     return case
 
 
+def recording_path(name: str) -> Path:
+    return FOLDER / "recordings" / f"{name}.json.gz"
+
+
 def case_names() -> list[str]:
     return sorted(path.stem for path in FOLDER.glob("*.toml"))
 

@@ -136,6 +136,10 @@ class Server:
     def children(self) -> list[psutil.Process]:
         return psutil.Process(self._process.pid).children()
 
+    def new_folder(self) -> Path:
+        """For one notebook, which makes it."""
+        return self.root / secrets.token_hex(4)
+
     def __enter__(self) -> Server:
         return self
 
@@ -163,9 +167,10 @@ class Notebook:
         app: str = "lab",
         files: dict[str, str] | None = None,
         name: str = "test.ipynb",
+        folder: Path | None = None,
     ) -> None:
         self.page, self._server, self._app = page, server, app
-        self.folder = server.root / secrets.token_hex(4)
+        self.folder = folder or server.new_folder()
         self.folder.mkdir()
         self.path = self.folder / name
         for file in [name, *(files or {})]:

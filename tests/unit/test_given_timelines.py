@@ -1,28 +1,49 @@
 """The diagnosis of runs that are given as data: devices, and machines that this one is not."""
 
-from dataclasses import replace
+from dataclasses import fields, replace
 
 import pytest
 
 from jupyter_memlens._diagnose.verdict import diagnose
 from jupyter_memlens._recording.holdings import Holding, Progress
 from jupyter_memlens._recording.paths import Step
-from jupyter_memlens._recording.readings import THROTTLE, DeviceReading, Headroom, Reading, Row, WorkerGrowth
-from jupyter_memlens._recording.run import Cleanup, Evidence, Peak
+from jupyter_memlens._recording.readings import (
+    MALLOC,
+    THROTTLE,
+    DeviceReading,
+    Headroom,
+    Pool,
+    Reading,
+    Row,
+    WorkerGrowth,
+)
+from jupyter_memlens._recording.run import Collection, LoopRecording, Peak, Recording, Trim
 from jupyter_memlens._recording.steps import Refusal, Shortage
+from jupyter_memlens._report.model import Location
 
 MB = 10**6
 GPU = "cuda:0"
-OF_HOST = ("private", "peak", "live", "occupied", "claimed", "heap")
-AT_REST = Reading(**dict.fromkeys(OF_HOST, 500 * MB))
+OF_LOOP = {field.name for field in fields(LoopRecording)}
 
 
-def run(levels, steps=50, **known):
-    rows = [Row(x, x / 10, AT_REST._replace(**levels(x))) for x in range(steps + 1)]
+def on_host(private=500, allocated=500, free=0):
+    return {
+        "private": round(private * MB),
+        "peak": round(private * MB),
+        "pools": {MALLOC: Pool(allocated * MB, free * MB)},
+    }
+
+
+def run(levels, steps=50, at=None, **known):
+    rows = [Row(x, x / 10, Reading(**on_host() | levels(x))) for x in at or range(steps + 1)]
+    of_loop = {"has_searched": True, "location": Location("In[1]", 1, "for")}
+    of_loop |= {name: known.pop(name) for name in OF_LOOP & known.keys()}
+    loop = LoopRecording("iteration", rows, iterations=steps, steps=steps, **of_loop)
     headrooms = [Headroom("the machine", "cpu", 8000 * MB), Headroom(GPU, GPU, 1000 * MB)]
-    evidence = Evidence("finished", "iteration", rows, steps / 10, iterations=steps, steps=steps, headrooms=headrooms)
-    known = {"cleanup": Cleanup(), "has_searched": True, "machine_bytes": 16_000 * MB} | known
-    return diagnose(replace(evidence, **known))
+    recording = Recording(
+        "finished", rows, loops=[loop], seconds=steps / 10, headrooms=headrooms, machine_bytes=16_000 * MB
+    )
+    return diagnose(replace(recording, **known))
 
 
 def on_gpu(allocated, reserved):
@@ -81,22 +102,13 @@ def test_mapped_pages_near_the_machines_memory_get_a_warning(each, total, warns)
 
 
 def test_a_mapped_file_on_a_tmpfs_is_not_a_native_leak():
-    levels = lambda x: {"shared": 4 * x * MB, "live": (500 + 4 * x) * MB, "occupied": (500 + 4 * x) * MB}  # noqa: E731
-    report = run(levels, mapped={"/dev/shm/data.bin": 200 * MB})
+    report = run(lambda x: {"shared": 4 * x * MB}, mapped={"/dev/shm/data.bin": 200 * MB})
     assert (report.leak, report.cause) == (False, "file-backed")
-
-
-@pytest.mark.parametrize(("early_pace", "leak"), [(1.5, True), (0.05, False)])
-def test_long_gap_between_worker_readings_is_growth_only_if_it_keeps_the_early_pace(early_pace, leak):
-    def workers(x):
-        return {"workers": round((30 + early_pace * min(x, 8) if x < 100 else 170) * MB)}
-
-    assert run(workers, steps=100, workers=[WorkerGrowth(1, "worker", 140 * MB, 0)]).leak is leak
 
 
 def test_workers_that_read_the_same_again_have_levelled_off():
     def workers(x):
-        return {"workers": 11 * min(x, 3) * MB if x < 100 else 0, "workers_read_at": x // 10}
+        return {"workers": 11 * min(x, 3) * MB if x < 100 else 0}
 
     assert run(workers, steps=100, workers=[WorkerGrowth(1, "worker", 33 * MB, 0)]).leak is False
 
@@ -106,10 +118,9 @@ def test_warm_up_of_workers_is_not_added_to_a_slight_rise(added_pace, leak):
     healthy = {0: 7, 1: 17.4, 2: 18, 6: 29.7, 20: 30.9, 36: 31.9, 50: 33, 68: 36.3, 91: 37.8}
 
     def workers(x):
-        at = max(at for at in healthy if at <= x)
-        return {"workers": round((healthy[at] + added_pace * at) * MB) if x < 100 else 0}
+        return {"workers": round((healthy[x] + added_pace * x) * MB) if x < 100 else 0}
 
-    assert run(workers, steps=100, workers=[WorkerGrowth(1, "worker", 31 * MB, 0)]).leak is leak
+    assert run(workers, steps=100, at=[*healthy, 100], workers=[WorkerGrowth(1, "worker", 31 * MB, 0)]).leak is leak
 
 
 def test_the_trend_of_workers_ends_with_them():
@@ -120,43 +131,49 @@ def test_the_trend_of_workers_ends_with_them():
     assert report.timeline.trend[-1] == [99, 990 * MB]
 
 
-def beside_free_heap(touched, claimed=0):
-    """Memory rises by `touched` MB, with malloc's tally unchanged and 200 MB of it free."""
-    return {"private": (500 + touched) * MB, "occupied": (300 + touched) * MB, "claimed": (900 + claimed) * MB}
-
-
 @pytest.mark.parametrize(
-    ("levels", "leak"),
+    ("levels", "trim", "verdict"),
     [
-        (lambda x: beside_free_heap(2 * x), None),
-        (lambda x: beside_free_heap(2 * x, claimed=128 * (x > 20)), None),
-        (lambda x: beside_free_heap(2 * x, claimed=2 * x), True),
-        (lambda x: beside_free_heap(10 * x), True),
+        (lambda x: on_host(500 + 2 * x, free=2 * x), None, (False, "allocator")),
+        (lambda x: on_host(700, 500 + 2 * x, free=200 - 2 * x), None, (True, "native")),
+        (lambda x: on_host(500 + 2 * x), Trim(0), (True, "native")),
+        (lambda x: on_host(500 + 2 * x) | {"pools": {}}, Trim(0), (None, "none")),
+        (lambda x: with_arrow(on_host(500 + 2 * x)), None, (None, "none")),
+        (lambda x: with_arrow(on_host(500 + 2 * x)), Trim(100 * MB, 100 * MB), (False, "allocator")),
+        (lambda x: with_arrow(on_host(500 + 2 * x)), Trim(0), (True, "native")),
     ],
-    ids=["may be trimmed pages", "threads start meanwhile", "takes new address space", "more than malloc has free"],
+    ids=["free", "fills holes", "outside malloc", "no figures", "pool not asked", "pool gave it back", "pool did not"],
 )
-def test_a_running_loop_is_called_a_native_leak_only_where_trimmed_pages_cannot_explain_it(levels, leak):
-    assert run(levels, status="running", cleanup=None).leak is leak
+def test_growth_with_no_holder_is_a_native_leak_only_where_it_is_known_not_to_be_free(levels, trim, verdict):
+    report = run(levels, trim=trim)
+    assert (report.leak, report.cause) == verdict
 
 
-@pytest.mark.parametrize("is_unmapped", [True, False])
-def test_a_fall_beside_a_collection_is_garbage_only_if_memory_was_freed(is_unmapped):
-    report = run(lambda x: beside_free_heap(3 * (x % 17), 3 * (x % 17) * is_unmapped) | {"collected": x // 17})
-    assert (report.leak, report.cause == "cycles") == (False, is_unmapped)
+def with_arrow(levels):
+    return levels | {"pools": levels["pools"] | {"Arrow": Pool(0)}}
 
 
-@pytest.mark.parametrize("at", [10, 25, 48])
-def test_trimmed_pages_that_leave_the_heap_are_no_growth(at):
+@pytest.mark.parametrize("freed", [48 * MB, 0])
+def test_falls_beside_collections_are_garbage_only_if_our_own_collection_frees_the_last_climb(freed):
     def levels(x):
-        return beside_free_heap(x / 2) | {"occupied": (300 + x / 2 + 170 * (x >= at)) * MB}
+        return on_host(500 + 3 * (x % 17), 500 + 3 * (x % 17)) | {"collected": x // 17}
 
-    assert run(levels, cleanup=Cleanup(trimmed=25 * MB)).leak is False
+    report = run(levels, collection=Collection({"cpu": freed}))
+    assert (report.leak, report.cause == "cycles") == (False, freed > 0)
+
+
+@pytest.mark.parametrize(("last_counts", "leak"), [([], None), ([63], False)])
+def test_a_rise_over_the_last_unmeasured_iterations_gets_no_all_clear(last_counts, leak):
+    def levels(x):
+        return on_host(600, 600) if x == 64 else {}
+
+    assert run(levels, steps=64, at=[0, 1, 2, 4, 8, 16, 32, *last_counts, 64]).leak is leak
 
 
 def test_a_cgroup_that_throttles_is_forecast_against():
     holding = replace(kept_on_gpu(is_graph=False), device="cpu")
     headrooms = [Headroom("the machine", "cpu", 410_000 * MB), Headroom(THROTTLE, "cpu", 100 * MB)]
-    report = run(lambda x: dict.fromkeys(OF_HOST, (500 + 10 * x) * MB), holdings=[holding], headrooms=headrooms)
+    report = run(lambda x: on_host(500 + 10 * x, 500 + 10 * x), holdings=[holding], headrooms=headrooms)
     assert (report.forecast.limit, report.forecast.iterations_left) == (THROTTLE, 10)
     assert "throttle" in report.forecast.summary
 
@@ -168,10 +185,3 @@ def test_a_fragmented_cache_is_blamed_where_it_has_the_room():
     assert report.summary.startswith("cuda:0 ran out of memory in the forward pass: 100 MB was asked for")
     assert "expandable_segments" in report.findings[0].advice
     assert report.forecast.limit == GPU
-
-
-@pytest.mark.parametrize(("root", "leak"), [("sys.last_value", False), ("state", True)])
-def test_the_graph_of_an_interrupted_step_is_no_pile(root, leak):
-    holding = Holding((Step("global", root),), root, True, 500_000, 500_000, 1, 1, "Tensor", new_nodes=40)
-    holding = replace(holding, spans_passes=True, progress=Progress(rate=10_000, pace=1, seen_at=50))
-    assert run(lambda x: {}, status="interrupted", holdings=[holding]).leak is leak

@@ -7,7 +7,6 @@ import sys
 import pytest
 from support.kernel import source
 
-from jupyter_memlens._budget import Budget
 from jupyter_memlens._loops.called import CalledLoops
 from jupyter_memlens._loops.marked import MarkedLoop
 from jupyter_memlens._loops.rewriting import Rewriter
@@ -53,7 +52,7 @@ def by_events(path, tracker, variables):
     """Tracing up to Python 3.11, and sys.monitoring from 3.12."""
     code, events = compile(path.read_text(), str(path), "exec"), open_events()
     finder = LoopFinder(tracker, Sources(), None)
-    loops = CalledLoops(finder, events, Budget(), Faults(), lambda frame: frame.f_code is code)
+    loops = CalledLoops(finder, events, Faults(), lambda frame: frame.f_code is code, lambda: False)
     try:
         loops.start()
         exec(code, variables)

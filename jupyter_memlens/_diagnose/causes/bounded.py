@@ -54,7 +54,7 @@ def _kept_for_backward(memory: LoopMemory, holding: Holding, size: float) -> Fin
 def _sawtooth(attribution: Attribution) -> Finding | None:
     """A holder that is emptied now and then leaves teeth many iterations high. Noise does not."""
     memory, swing = attribution.memory, attribution.memory.trend.swing
-    gaining = [each for each in attribution.settled if each.new_items > 0 or each.new_nodes > 0]
+    gaining = [each for each in attribution.settled if attribution.makes_teeth(each) or each.new_nodes > 0]
     holding = max(gaining, key=lambda each: each.progress.top_rate, default=None)
     if holding is None or holding.progress.top_rate <= swing / 1000:
         return None

@@ -16,6 +16,7 @@ _STANDS_OUT = 1.75  # times the median
 _CLOSE = 0.8  # correlation
 _VARIES = 1.3
 _MOST_OUTLIERS = 5
+_FEWEST_PEAKS = 6
 
 
 def find_input_size(attribution: Attribution) -> Iterator[Finding]:
@@ -54,7 +55,7 @@ def as_outlier(peak: Peak, quantity: str | None = None) -> Outlier:
 def worst_peaks(memory: LoopMemory) -> list[Peak]:
     """Those well above the median, the highest first."""
     peaks = _peaks_of(memory)
-    if len(peaks) < 6:
+    if len(peaks) < _FEWEST_PEAKS:
         return []
     usual = statistics.median(peak.size for peak in peaks)
     ranked = sorted(peaks, key=lambda peak: -peak.size)[:_MOST_OUTLIERS]
@@ -89,7 +90,15 @@ def _fit(peaks: list[Peak], name: str, top: Peak) -> float:
     values = [peak.quantities[name] for peak in known]
     if len(known) < 0.8 * len(peaks) or top.quantities[name] < _VARIES * statistics.median(values):
         return 0
+    # A peak that no sample has caught, or that has only filled free memory, reads as nothing.
+    caught = [peak for peak in known if peak.size >= thresholds.SMALLEST_SPIKE]
+    if len(caught) < _FEWEST_PEAKS:
+        return _correlation(known, name)
+    return max(_correlation(known, name), _correlation(caught, name))
+
+
+def _correlation(peaks: list[Peak], name: str) -> float:
     try:
-        return statistics.correlation(values, [peak.size for peak in known])
+        return statistics.correlation([peak.quantities[name] for peak in peaks], [peak.size for peak in peaks])
     except statistics.StatisticsError:  # it never varies
         return 0

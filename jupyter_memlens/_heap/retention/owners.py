@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from array import array
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Mapping
 
@@ -37,12 +38,12 @@ class Owners:
 
 
 def spread(regions: Regions, seeds: Mapping[int, int], enters: Callable[[int], bool] | None = None) -> list[int]:
-    """Gives every region the bits of all that lead to it. Regions are numbered nearly in that order."""
+    """Gives every region the bits of all that lead to it."""
     labels = [0] * len(regions)
     distinct: dict[int, int] = {}  # one object for each set, however many regions have it
     for region, label in seeds.items():
         labels[region] = label
-    queue, is_queued = deque(range(len(labels))), bytearray([True]) * len(labels)
+    queue, is_queued = deque(_keepers_first(regions)), bytearray([True]) * len(labels)
     while queue:
         region = queue.popleft()
         is_queued[region] = False
@@ -55,3 +56,20 @@ def spread(regions: Regions, seeds: Mapping[int, int], enters: Callable[[int], b
                     is_queued[target] = True
                     queue.append(target)
     return labels
+
+
+def _keepers_first(regions: Regions) -> Iterator[int]:
+    """Reverse postorder, in which a region comes after all that lead to it, cycles aside. So one pass labels it."""
+    finished = array("i")
+    is_seen = bytearray(len(regions))
+    for start in range(len(regions)):
+        pending = [start]
+        while pending:
+            region = pending.pop()
+            if region < 0:
+                finished.append(~region)
+            elif not is_seen[region]:
+                is_seen[region] = True
+                pending.append(~region)
+                pending += regions.successors(region)
+    return reversed(finished)

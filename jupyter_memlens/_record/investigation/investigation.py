@@ -47,6 +47,7 @@ class Investigation:
         self.traced_paths: set[Path] = set()
         self.closed_at: int | None = None
         self.closing_work = 0
+        self.grown_at_close = 0
         self.highest_at_look = 0
         self.collection: Collection | None = None  # the one that freed most
         self.collected_early: Counter[str] = Counter()  # of the loop's own garbage, as the search began
@@ -124,9 +125,11 @@ class Investigation:
 
     def may_have_garbage(self) -> bool:
         """Whether memory has moved in a way that the variables do not explain."""
-        lasting = [holding for holding in self.holdings if holding.is_owned and not holding.has_stopped]
-        unheld = self.since_first_look() - sum(holding.grown for holding in lasting)
-        return unheld > thresholds.NOTABLE / 2 or bool(self.history.unowned_types()) or self.has_fallen_back()
+        seen = [holding for holding in self.holdings if holding.progress.seen_at == self.loop.count]
+        unheld = self.since_first_look() - sum(holding.grown for holding in seen if holding.is_owned)
+        if unheld > thresholds.NOTABLE / 2 or self.history.unowned_types():
+            return True
+        return unheld > thresholds.NOISE and self.has_fallen_back()
 
     def note_collection(self, collection: Collection) -> None:
         freed = Counter(collection.freed) + self.collected_early

@@ -17,8 +17,8 @@ from jupyter_memlens._recording import thresholds
 _WARM_UP = 2  # iterations before the first look
 _INVESTIGATED_ANYWAY = 6  # loops; later ones have to grow first
 _MOST_INVESTIGATED = 24  # beyond those, only a loop that keeps much
-_CLOSED_ANYWAY = 4  # entries into a loop; later ones as its count grows by a quarter
-_MOST_INNER_CLOSINGS = 2  # thorough looks at a loop inside one that is judged itself
+_CLOSED_ANYWAY = 2  # entries into a loop that end with a thorough snapshot; later ones only as it grows further
+_CLOSED_AGAIN_AT = 1.2  # times the count at the one before
 
 
 class Investigator(Subscriber):
@@ -89,9 +89,12 @@ class Investigator(Subscriber):
         has_variables = frame is not None or self._tracker.unnamed[loop].result is not None
         if loop in self._failed or not has_variables or not investigation.has_something_to_explain():
             return False
-        if self._is_inside_judged_loop(loop):
-            return self._closings[loop] < _MOST_INNER_CLOSINGS
-        return self._closings[loop] < _CLOSED_ANYWAY or 4 * loop.count >= 5 * (investigation.closed_at or 0)
+        if self._closings[loop] < _CLOSED_ANYWAY:
+            return True
+        has_grown = investigation.since_first_look() > investigation.grown_at_close + thresholds.NOISE
+        if self._is_inside_judged_loop(loop) or not (has_grown or investigation.keeps_graphs):
+            return False
+        return loop.count >= _CLOSED_AGAIN_AT * (investigation.closed_at or 0)
 
     def _is_worth_investigating(self, loop: Loop) -> bool:
         checkpoints = self._checkpoints[loop]

@@ -252,6 +252,7 @@ def close(investigation: Investigation, frame: FrameType | None, *, follows_chec
     investigation.awaits_collection = has_garbage and not may_collect
     investigation.has_searched |= investigation.history.first_wide is not None
     investigation.closed_at = loop.count
+    investigation.grown_at_close = investigation.since_first_look()
 
 
 def collect_for(investigation: Investigation) -> Counter[str]:

@@ -3,22 +3,19 @@
 from __future__ import annotations
 
 import ast
-import contextlib
 import gc
 from collections import ChainMap
 from collections.abc import Collection, Mapping
-from types import FrameType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from types import FrameType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+from jupyter_memlens._platform.runtime.expressions import follow
 from jupyter_memlens._platform.runtime.frames import frame_variables
 from jupyter_memlens._platform.runtime.objects import (
     class_attribute,
-    class_variables,
-    instance_variables,
     is_a,
     owner_of_class,
 )
-from jupyter_memlens._platform.runtime.tensors import MODULE_TABLES
 from jupyter_memlens._recording.traces import LineKey
 from jupyter_memlens._source.accesses import Access, accesses_in
 from jupyter_memlens._source.files import Sources
@@ -27,7 +24,6 @@ from jupyter_memlens._source.syntax import statements_at, targets_of, variable_o
 
 _FARTHEST = 3  # references from a value to the holder
 _MOST_VISITED = 2000
-_MISSING = object()
 
 
 class HolderReads:
@@ -67,39 +63,12 @@ def _new_records(statement: ast.stmt) -> set[str]:
 
 def _follow(expression: ast.expr, variables: Mapping[str, Any]) -> tuple[Any, bool]:
     """The last value that can be known on the way, and whether it is that of the whole expression."""
-    if isinstance(expression, ast.Name):
-        return variables.get(expression.id), True
-    if not isinstance(expression, ast.Attribute | ast.Subscript):
-        return None, False
-    owner, is_known = _follow(expression.value, variables)
-    if not is_known:
-        return owner, False
-    if isinstance(expression, ast.Attribute):
-        value = _attribute_of(owner, expression.attr)
-    else:
-        value = _entry_of(owner, expression.slice)
-    return (owner, False) if value is _MISSING else (value, True)
-
-
-def _attribute_of(owner: Any, name: str) -> Any:
-    variables = class_variables(owner) if is_a(owner, type) else instance_variables(owner)
-    if name in variables:
-        return variables[name]
-    tables: list[Any] = [variables.get(each) for each in MODULE_TABLES]
-    for table in tables:
-        if is_a(table, dict) and dict.__contains__(table, name):
-            return dict.__getitem__(table, name)
-    found = class_attribute(type(owner), name)
-    if type(found) is MemberDescriptorType:
-        with contextlib.suppress(AttributeError):
-            return found.__get__(owner)
-    return _MISSING if found is None or not _is_users_function(found) else found
-
-
-def _entry_of(owner: Any, key: ast.expr) -> Any:
-    if is_a(owner, dict) and isinstance(key, ast.Constant) and type(key.value) is str:
-        return dict.get(owner, key.value, _MISSING)
-    return _MISSING
+    value, stopped_at = follow(expression, variables)
+    if stopped_at is expression and isinstance(expression, ast.Attribute):
+        method = class_attribute(type(value), expression.attr)
+        if _is_users_function(method):  # its lines are seen as they run
+            return method, True
+    return value, stopped_at is None
 
 
 def _only_passes_on(access: Access, variables: Mapping[str, Any]) -> bool:

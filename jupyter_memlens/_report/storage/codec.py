@@ -6,9 +6,9 @@ import math
 from typing import Any
 
 from jupyter_memlens._report.model import FORMAT, Finding, ReportData, Timeline
+from jupyter_memlens._report.storage.migrations import REMEDY, migrate_report
 from jupyter_memlens._report.storage.schema import decode, schema_of
 
-_REMEDY = "Load a file written by --save or report.save(), as it was written."
 _DEEPEST = 64  # levels of JSON; ours have under 30, and the views draw them by recursion
 
 
@@ -18,12 +18,12 @@ def to_dict(data: ReportData) -> dict[str, Any]:
 
 def from_dict(obj: object) -> ReportData:
     """Check and rebuild a report. Unknown keys are ignored, so that keys can be added within one format."""
-    _check_format(obj)
+    obj = migrate_report(obj)
     _check_depth(obj)
     try:
         data: ReportData = decode(ReportData, obj, "report")
     except ValueError as error:
-        raise ValueError(f"The report is damaged: {error}. {_REMEDY}") from None
+        raise ValueError(f"The report is damaged: {error}. {REMEDY}") from None
     return data
 
 
@@ -58,21 +58,10 @@ def _encode_timeline(timeline: Timeline) -> dict[str, Any]:
     }
 
 
-def _check_format(obj: object) -> None:
-    version = obj.get("format") if isinstance(obj, dict) else None
-    if type(version) is int and version > FORMAT:
-        raise ValueError(
-            f"The report has format {version}, and this version of jupyter_memlens reads format {FORMAT}. "
-            "Upgrade jupyter_memlens to read it."
-        )
-    if version != FORMAT or not isinstance(obj, dict) or "findings" not in obj:
-        raise ValueError(f'This is not a memlens report, which has "format": {FORMAT} and "findings". {_REMEDY}')
-
-
 def _check_depth(obj: object) -> None:
     level: list[Any] = [obj]
     for _ in range(_DEEPEST):
         parts = (part for value in level for part in (value.values() if isinstance(value, dict) else value))
         level = [part for part in parts if isinstance(part, dict | list)]
     if level:
-        raise ValueError(f"It is nested more than {_DEEPEST} levels deep, which no report is. {_REMEDY}")
+        raise ValueError(f"It is nested more than {_DEEPEST} levels deep, which no report is. {REMEDY}")

@@ -27,6 +27,7 @@ from jupyter_memlens._report.storage.journal_folder import (
     read_record,
     write_record,
 )
+from jupyter_memlens._report.storage.migrations import claim_without_owner
 from jupyter_memlens._report.storage.owner import Claim, Owner, Reader
 from jupyter_memlens._source.identity import source_of, without_cell_texts
 
@@ -45,7 +46,7 @@ class _Writer(NamedTuple):
 class _Entry(NamedTuple):
     written: float
     writer: _Writer
-    digest: str  # of the owner's name, which is all that 0.1.0 kept of it
+    digest: str  # of the owner's name
     owner: Owner | None
     data: ReportData
 
@@ -151,9 +152,7 @@ def find_run(title: str, started: str) -> ReportData | None:
 def _claim_on(entry: _Entry, reader: Reader) -> Claim:
     if entry.owner:
         return reader.claim_on(entry.owner, _cell_id(entry.data))
-    if entry.digest == _digest(reader.owner.name):
-        return Claim.OWN
-    return Claim.SAME_FOLDER if entry.digest == _digest(reader.owner.folder) else Claim.OTHERS
+    return claim_without_owner(lambda name: _digest(name) == entry.digest, reader.owner)
 
 
 def _cell_id(data: ReportData) -> str | None:

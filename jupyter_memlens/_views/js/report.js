@@ -1,7 +1,5 @@
-// The JSON form of _model.py, and the wording and charts that presentation.py adds to it.
+// The JSON form of _report/model.py, and the wording and charts that presentation.py adds to it.
 // A saved report may come from anyone, so every field is forced to its type here.
-
-import { plainView } from "./plain.js";
 
 export const FORMAT = 1;
 const DEEPEST_PART = 12;
@@ -184,7 +182,7 @@ const worded = (data, added) => ({
 /** @param {unknown} json */
 export function readReport(json) {
   const data = reportData(json);
-  const added = view(record(json).view ?? plainView(data));
+  const added = view(record(json).view);
   const runs = data.runs.map((item, index) => worded(item, words(added.runs[index])));
   const { charts, breakdowns, keepers } = added;
   return {

@@ -28,7 +28,7 @@ class Slotted:
 
 
 def snapshot(variables, limits=None, last=None):
-    return take_snapshot(Scope(variables, only=set(variables)), limits or Limits(10), Faults(), last=last)
+    return take_snapshot(Scope(variables, only=set(variables)), limits or Limits(10**7), Faults(), last=last)
 
 
 def growth(variables, step):
@@ -119,7 +119,7 @@ def test_the_holder_of_a_series_does_not_depend_on_when_the_looks_fall(loop, roo
 
 def test_past_its_budget_a_huge_container_does_not_hide_its_neighbour():
     variables = {"huge": [[number] for number in range(200_000)], "small": {"a": {"b": [bytes(MB)]}}}
-    huge, small = snapshot(variables, Limits(10, objects=5000)).root.children.values()
+    huge, small = snapshot(variables, Limits(5000)).root.children.values()
     assert huge.total.partial
     assert not small.total.partial
     assert small.total.size > MB
