@@ -17,7 +17,8 @@ def parse_limit(text: str, total: int) -> int | None:
     match = _SIZE.fullmatch(words)
     if match is None:
         raise _refusal(text, "has a comma, which could be a decimal point or not" if "," in words else "is not a size")
-    amount, unit = float(match["number"]), match["unit"]
+    amount = float(match["number"])
+    unit = match["unit"]
     if amount <= 0:
         raise _refusal(text, "is not above zero")
     if not unit:

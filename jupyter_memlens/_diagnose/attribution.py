@@ -48,7 +48,7 @@ class Attribution:
         return holding.capacity - self.memory.kept_now(holding) <= 0.9 * headroom.size
 
     def grown(self, holdings: Iterable[Holding]) -> float:
-        return sum(each.rate for each in holdings) * self.memory.span
+        return sum(holding.rate for holding in holdings) * self.memory.span
 
     @cached_property
     def held(self) -> float:
@@ -58,7 +58,9 @@ class Attribution:
     @cached_property
     def unheld_rise(self) -> float:
         """From the end of warm-up to the last reading."""
-        return self.memory.change - self.held - sum(each.grown for each in self.settled if not _was_used_up(each))
+        return (
+            self.memory.change - self.held - sum(holding.grown for holding in self.settled if not _was_used_up(holding))
+        )
 
     @cached_property
     def collected_during_run(self) -> float:
@@ -137,6 +139,7 @@ def _was_used_up(holding: Holding) -> bool:
 
 def mapped_from_memory(memory: LoopMemory) -> int:
     """The growth of mapped files that lie on a tmpfs, which counts as shared memory."""
-    first, last = memory.loop.rows[0].reading, memory.last
+    first = memory.loop.rows[0].reading
+    last = memory.last
     beyond_file_backed = sum(memory.recording.mapped.values()) - (last.file_backed - first.file_backed)
     return max(0, min(beyond_file_backed, last.shared - first.shared))

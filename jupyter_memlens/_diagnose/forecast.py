@@ -23,11 +23,11 @@ _WHAT_HAPPENS = {
 def look_ahead(report: ReportData, memories: list[LoopMemory]) -> None:
     """Adds the trend line, and the forecast of whichever memory runs out first."""
     device = report.findings[0].device if report.findings else HOST
-    shown = next((each for each in memories if each.device == device), memories[0])
-    rates = {each.device: _rate_of_leaks(report, each) for each in memories}
+    shown = next((memory for memory in memories if memory.device == device), memories[0])
+    rates = {memory.device: _rate_of_leaks(report, memory) for memory in memories}
     if rates[shown.device] and (shown.is_host or f"{shown.device} allocated" in report.timeline.series):
         _draw_trend(report, shown, rates[shown.device])
-    failed = [each for each in memories if report.out_of_memory and each.device == report.out_of_memory.device]
+    failed = [memory for memory in memories if report.out_of_memory and memory.device == report.out_of_memory.device]
     forecasts = [_forecast(each, rates[each.device]) for each in failed or memories]
     report.forecast = min(filter(None, forecasts), key=_urgency, default=None)
 
@@ -40,13 +40,13 @@ def _urgency(forecast: Forecast) -> tuple[float, float]:
 
 def _rate_of_leaks(report: ReportData, memory: LoopMemory) -> float:
     """Along the timeline's axis."""
-    leaks = [each for each in report.findings if each.leak and each.device == memory.device]
+    leaks = [finding for finding in report.findings if finding.leak and finding.device == memory.device]
     if not (report.leak and leaks):
         return 0
     if memory.loop.axis == "second":
-        rate = sum(each.kept_bytes for each in leaks) / max(1e-9, memory.span)
+        rate = sum(leak.kept_bytes for leak in leaks) / max(1e-9, memory.span)
     else:
-        rate = sum(each.bytes_per_iteration for each in leaks) / memory.per_iteration(1)
+        rate = sum(leak.bytes_per_iteration for leak in leaks) / memory.per_iteration(1)
     return max(rate, memory.trend.rate) if memory.trend.accelerates else rate
 
 
@@ -92,9 +92,11 @@ def _working_room(memory: LoopMemory) -> int:
 
 
 def _with_ending(forecast: Forecast, memory: LoopMemory, rate: float) -> Forecast:
-    loop, room = memory.loop, max(0, forecast.headroom_bytes - _working_room(memory))
+    loop = memory.loop
+    room = max(0, forecast.headroom_bytes - _working_room(memory))
     left = room / rate
-    earlier, latest = loop.rows[len(loop.rows) // 2], loop.rows[-1]
+    earlier = loop.rows[len(loop.rows) // 2]
+    latest = loop.rows[-1]
     forecast.seconds_left = left * (latest.seconds - earlier.seconds) / max(1e-9, latest.x - earlier.x)
     when = format_seconds(forecast.seconds_left)
     if loop.axis != "second":

@@ -10,7 +10,9 @@ _MANY_ITEMS = 3
 
 
 def keeps_growing(memory: LoopMemory, holding: Holding) -> bool:
-    trend, grown, pace = memory.trend, holding.rate * memory.span, holding.progress.pace
+    trend = memory.trend
+    grown = holding.rate * memory.span
+    pace = holding.progress.pace
     if memory.is_host and _grows_unseen(memory, holding):
         return True
     all_movement = trend.grown + trend.swing + abs(trend.rise)
@@ -39,7 +41,8 @@ def graphs_pile_up(memory: LoopMemory, holding: Holding) -> bool:
     """At any rate of growth, unless they were kept for a backward pass."""
     if not holding.is_graph or not keeps_growing(memory, holding) or was_kept_for_backward(holding):
         return False
-    trend, pace = memory.trend, holding.progress.pace
+    trend = memory.trend
+    pace = holding.progress.pace
     has_pace = pace is not None
     if holding.usage.needs_history and pace is not None and pace < thresholds.SLOWED_PACE:
         return False  # backward passes have been emptying it

@@ -89,7 +89,11 @@ class LoopMemory:
 
     @property
     def headroom(self) -> Headroom | None:
-        return min((each for each in self.recording.headrooms if each.device == self.device), key=_size, default=None)
+        return min(
+            (headroom for headroom in self.recording.headrooms if headroom.device == self.device),
+            key=_size,
+            default=None,
+        )
 
     @property
     def collected(self) -> int:
@@ -126,7 +130,8 @@ class LoopMemory:
 
     def growth_text(self, rate: float, size: float) -> str:
         """Such as "+4.3 MB an iteration, 172 MB after 40 iterations"."""
-        rate, length = self.rate_within(rate, size), self.moment_text(self.loop.rows[-1].x)
+        rate = self.rate_within(rate, size)
+        length = self.moment_text(self.loop.rows[-1].x)
         if rate * self.span < (1 - _AGREES) * size:
             return f"{self.rate_text(rate)} over {length}, and {format_bytes(size)} with what was there before"
         return f"{self.rate_text(rate)}, {format_bytes(size)} after {length}"

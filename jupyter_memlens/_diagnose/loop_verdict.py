@@ -141,7 +141,9 @@ def _ranked(findings: list[Finding]) -> list[Finding]:
             return finding.kept_bytes <= 2.5 * leaked.get(finding.device, 0)
         return finding.cause == "bounded" and finding.holder is not None and finding.holder in named
 
-    findings = [each for each in findings if not (is_explained_by_a_leak(each) or _is_slight_part(each, findings))]
+    findings = [
+        finding for finding in findings if not (is_explained_by_a_leak(finding) or _is_slight_part(finding, findings))
+    ]
     return sorted(findings, key=lambda each: (not each.leak, _is_by_product(each, findings), -each.kept_bytes))
 
 

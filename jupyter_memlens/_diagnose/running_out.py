@@ -16,7 +16,7 @@ def explain_running_out(report: ReportData, memories: list[LoopMemory]) -> None:
     shortage = recording.shortage
     device = shortage.refusal.device if shortage else HOST
     finding = explain_shortage(report, recording, shortage) if shortage else ran_out_finding(memories[0])
-    if any(each.leak and (each.device == device or not shortage) for each in report.findings):
+    if any(finding.leak and (finding.device == device or not shortage) for finding in report.findings):
         report.findings += [finding] if shortage else []
         return
     if anatomy := next((each for each in report.anatomy if each.device == device), None):
@@ -26,7 +26,9 @@ def explain_running_out(report: ReportData, memories: list[LoopMemory]) -> None:
         report.findings.append(finding)
         report.summary = f"{finding.summary} {report.summary}"
     else:
-        _blame_running_out(report, finding, next((each for each in memories if each.device == device), memories[0]))
+        _blame_running_out(
+            report, finding, next((memory for memory in memories if memory.device == device), memories[0])
+        )
 
 
 def _blame_running_out(report: ReportData, finding: Finding, memory: LoopMemory) -> None:
@@ -42,4 +44,4 @@ def _blame_running_out(report: ReportData, finding: Finding, memory: LoopMemory)
         report.findings, report.summary = [*causes, finding], f"{finding.summary} {causes[0].summary}"
     else:
         report.leak, report.cause, report.findings = None, "none", [finding, *causes]
-        report.summary = " ".join([finding.summary, *(each.summary for each in causes[:1] if each.holder)])
+        report.summary = " ".join([finding.summary, *(cause.summary for cause in causes[:1] if cause.holder)])

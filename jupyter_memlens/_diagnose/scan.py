@@ -56,5 +56,6 @@ def _kept_by_notebook(name: str, size: int) -> Finding:
 def _all_clear(groups: list[TensorGroup]) -> str:
     if not groups:
         return "No tensor carries grad history."
-    count, size = sum(group.count for group in groups), sum(group.pinned_bytes for group in groups)
+    count = sum(group.count for group in groups)
+    size = sum(group.pinned_bytes for group in groups)
     return f"No variable holds a pile of graphs. History is kept by {plural(count, 'tensor')}: {format_bytes(size)}."

@@ -24,7 +24,7 @@ def describe_statements(report: ReportData, recording: Recording) -> None:
     if not statements:
         _add_names(report, () if recording.step_parts else recording.names)
         return
-    kept = sum(each.kept for each in statements)
+    kept = sum(statement.kept for statement in statements)
     height, top = _highest(statements, kept)
     findings = [*map(_name_finding, recording.names), *_unnamed_finding(recording, kept)]
     summary = _kept_text(kept, recording.names)
@@ -34,14 +34,14 @@ def describe_statements(report: ReportData, recording: Recording) -> None:
     if report.loop is None:
         report.summary = summary
         report.notes.append("No loop was found, and only repetition tells a leak from work.")
-    elif findings and not any(each.holder for each in report.findings):
+    elif findings and not any(finding.holder for finding in report.findings):
         report.summary = (
             f"{summary} {plural(report.iterations, 'iteration')} cannot tell a leak from warm-up. "
             f"Run at least {thresholds.MIN_ITERATIONS}, and better 30."
         )
     else:
         return
-    report.findings = findings + [each for each in report.findings if not each.holder]
+    report.findings = findings + [finding for finding in report.findings if not finding.holder]
     if report.findings and not report.lines:
         report.lines = [_line(list(group)) for _, group in groupby(statements, key=lambda each: each.line)]
 
@@ -104,7 +104,7 @@ def _unnamed_finding(recording: Recording, kept: int) -> list[Finding]:
 
 def _heights(statements: list[Statement]) -> list[tuple[int, Statement]]:
     """Each one's peak above the level at which the first began."""
-    levels = accumulate((each.kept for each in statements), initial=0)
+    levels = accumulate((statement.kept for statement in statements), initial=0)
     return [(level + each.peak, each) for level, each in zip(levels, statements, strict=False)]
 
 
@@ -126,7 +126,7 @@ def _at_least(size: int, statement: Statement) -> str:
 
 def _line(statements: list[Statement]) -> Line:
     """Of those that share one."""
-    sizes = sum(each.kept for each in statements), max(height for height, _ in _heights(statements))
+    sizes = sum(statement.kept for statement in statements), max(height for height, _ in _heights(statements))
     kept, peak = (size if abs(size) >= _WORTH_TELLING / 4 else 0 for size in sizes)
     at = statements[0].location
-    return Line(at.file, at.line, at.source, None, kept, peak, all(each.is_peak_exact for each in statements))
+    return Line(at.file, at.line, at.source, None, kept, peak, all(statement.is_peak_exact for statement in statements))

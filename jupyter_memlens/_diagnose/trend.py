@@ -39,7 +39,9 @@ def find_trend(xs: Sequence[float], ys: Sequence[float]) -> Trend:
 
 def _shape(xs: Sequence[float], ys: Sequence[float]) -> Trend:
     highs = list(accumulate(ys, max))
-    swing, climb, span = max(map(sub, highs, ys)), highs[-1] - ys[0], xs[-1] - xs[0]
+    swing = max(map(sub, highs, ys))
+    climb = highs[-1] - ys[0]
+    span = xs[-1] - xs[0]
     if climb <= 0 or span <= 0:
         return Trend(swing=swing)
     tenths = sorted({bisect_left(highs, ys[0] + climb * tenth / 10) for tenth in range(1, 10)})
@@ -60,8 +62,10 @@ def _shape(xs: Sequence[float], ys: Sequence[float]) -> Trend:
 
 def _steady(xs: Sequence[float], ys: Sequence[float], swing: float, steps: int) -> Trend:
     middle = min(bisect_left(xs, (xs[0] + xs[-1]) / 2), len(xs) - 2)
-    gain, span = ys[-1] - ys[0], xs[-1] - xs[0]
-    average, late = gain / span, (ys[-1] - ys[middle]) / (xs[-1] - xs[middle])
+    gain = ys[-1] - ys[0]
+    span = xs[-1] - xs[0]
+    average = gain / span
+    late = (ys[-1] - ys[middle]) / (xs[-1] - xs[middle])
     if swing > gain / 20:  # the ends may lie on a tooth
         average, late = (linear_regression(xs[first:], ys[first:]).slope for first in (0, middle))
         gain = min(gain, average * span)

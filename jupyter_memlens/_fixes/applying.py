@@ -20,7 +20,8 @@ def edited_text(text: str, fixes: Sequence[Fix]) -> str:
     """ValueError unless every fix's lines are as they were. The fixes do not overlap."""
     lines = _LINE.findall(text)
     for fix in sorted(fixes, key=lambda each: -each.line):
-        old, new = _lines_of(fix.old), _lines_of(fix.new)
+        old = _lines_of(fix.old)
+        new = _lines_of(fix.new)
         if _has_at(lines, fix.line, new):
             raise ValueError(f"{fix.file} has the edit already")
         if not _has_at(lines, fix.line, old):
@@ -67,7 +68,8 @@ def _edited_bytes(content: bytes, fix: Fix) -> bytes:
 def _spellings(content: bytes, encoding: str) -> list[bytes]:
     """The bytes of each character."""
     decoder = codecs.getincrementaldecoder(encoding)()
-    spellings, start = [], 0
+    spellings = []
+    start = 0
     for end in range(1, len(content) + 1):
         if characters := decoder.decode(content[end - 1 : end], final=end == len(content)):
             spellings += [content[start:end], *[b""] * (len(characters) - 1)]
@@ -78,7 +80,8 @@ def _spellings(content: bytes, encoding: str) -> list[bytes]:
 def _respelled(before: str, after: str, spellings: list[bytes], encoding: str) -> Iterator[bytes]:
     head = _shared_length(before, after)
     tail = _shared_length(before[head:][::-1], after[head:][::-1])
-    old, new = before[head : len(before) - tail], after[head : len(after) - tail]
+    old = before[head : len(before) - tail]
+    new = after[head : len(after) - tail]
     yield from spellings[:head]
     for kind, old_start, old_end, new_start, new_end in SequenceMatcher(None, old, new, autojunk=False).get_opcodes():
         if kind == "equal":

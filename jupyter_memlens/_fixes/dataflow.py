@@ -36,7 +36,8 @@ _DECLARATIONS = (ast.Global, ast.Nonlocal)
 
 class Uses:
     def __init__(self, facts: SourceFacts, store: Place) -> None:
-        self._facts, self._store = facts, store
+        self._facts = facts
+        self._store = store
         traced = (filename for trace in facts.traces for filename, _ in trace.moments)
         self._ran = list(dict.fromkeys([store.filename, facts.filename, *traced]))
         self.has_seen_backward = any(trace.backwards for trace in facts.traces)
@@ -67,7 +68,8 @@ class Uses:
 
     def stands_in_the_way(self, origin: Origin) -> bool:
         """Whether the variable or the call that gives this value has other uses, for which it needs its history."""
-        node, place = origin.expression, origin.place
+        node = origin.expression
+        place = origin.place
         if isinstance(node, ast.Call):
             return self._is_called_in_training(called_name(node), place)
         name = variable_of(node) if isinstance(node, ast.Name | ast.Attribute) else None
@@ -78,21 +80,23 @@ class Uses:
         if self._slice.has_any({name}, {function.name if function else ""}):
             return True
         nodes = ast.walk(tree) if name.startswith(".") else walk_scope(function or tree)
-        others = (each for each in nodes if isinstance(each, ast.stmt) and each is not place.statement)
-        return self.has_seen_backward and any(_reads(each, name) for each in others)
+        others = (node for node in nodes if isinstance(node, ast.stmt) and node is not place.statement)
+        return self.has_seen_backward and any(_reads(other, name) for other in others)
 
     def _is_called_in_training(self, name: str, place: Place) -> bool:
         """From a statement that the trace has not seen. The same text in an earlier cell counts as seen."""
         callees = place.function.callees if place.function else []
-        if not any(each.function.rpartition(".")[2] in (name, "__call__") for each in callees):
+        if not any(callee.function.rpartition(".")[2] in (name, "__call__") for callee in callees):
             return False
         trees = [self._facts.sources[filename].tree for filename in self._training_files]
         statements = (node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.stmt))
         calling = (
-            each for each in statements if not hasattr(each, "body") and name in map(called_name, calls_in(each))
+            statement
+            for statement in statements
+            if not hasattr(statement, "body") and name in map(called_name, calls_in(statement))
         )
         moments = place.trace.moments.values() if place.trace else []
-        seen = {ast.unparse(each) for moment in moments for each in self._facts.statements_of(moment)}
+        seen = {ast.unparse(statement) for moment in moments for statement in self._facts.statements_of(moment)}
         return any(ast.unparse(each) not in seen for each in calling)
 
 
@@ -160,7 +164,7 @@ class _Slice:
         is_local = not is_declared and (is_parameter or any(_replaces(statement) for statement, _ in writes))
         self._found[name.id].add(getattr(scope, "name", "") if is_local else "")
         enclosing = self._statements_leading_to(name, scope)
-        for statement, value in reversed([each for each in writes if last_line(each[0]) < name.lineno]):
+        for statement, value in reversed([write for write in writes if last_line(write[0]) < name.lineno]):
             self._waiting.append((value, scope))
             if statement in enclosing and _replaces(statement):
                 return
@@ -184,7 +188,7 @@ def _parameters_of(parameters: ast.arguments) -> set[str]:
 
 
 def _replaces(statement: ast.stmt) -> bool:
-    return isinstance(statement, ast.Assign) and all(isinstance(each, ast.Name) for each in targets_of(statement))
+    return isinstance(statement, ast.Assign) and all(isinstance(target, ast.Name) for target in targets_of(statement))
 
 
 def _differentiated(node: ast.AST) -> list[ast.AST]:

@@ -32,7 +32,8 @@ def detach_value(request: Request) -> Iterator[Edit]:
 
 def _stored(request: Request) -> _Found:
     """Empty unless every leaf has an origin."""
-    holding, found = request.holding, []
+    holding = request.holding
+    found = []
     for leaf in holding.leaves:
         steps = tuple(step for step in leaf.steps if step.name != "_base")  # a view's own `.detach()` lets go of that
         origins = [
@@ -53,7 +54,7 @@ def _values(place: Place, path: Path, steps: Path) -> list[tuple[ast.expr, Path]
         return values
     # A library makes the store, as in `logger.log("loss", loss)`.
     arguments = [*statement.value.args, *(keyword.value for keyword in statement.value.keywords)]
-    return [(each, ()) for each in arguments if isinstance(each, ast.Name) and each.id in place.graphs]
+    return [(argument, ()) for argument in arguments if isinstance(argument, ast.Name) and argument.id in place.graphs]
 
 
 def _may_have_history(expression: ast.expr, place: Place) -> bool:

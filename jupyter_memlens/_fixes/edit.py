@@ -55,7 +55,8 @@ def text_of(source: Source, node: ast.expr) -> str:
 
 def spliced(source: Source, replacements: Mapping[ast.expr, str]) -> Fix | None:
     """None where the lines are far apart, or are not plain Python."""
-    first, last = min(node.lineno for node in replacements), max(map(last_line, replacements))
+    first = min(node.lineno for node in replacements)
+    last = max(map(last_line, replacements))
     python = source.python.split("\n")
     margin = source.margin(first, last)
     if margin is None or last - first > _LONGEST_EDIT:
@@ -86,5 +87,6 @@ def joined(fix: Fix, other: Fix, source: Source) -> Fix | None:
     if other.file != fix.file or gap.start > gap.stop or len(gap) > _LONGEST_EDIT:
         return None
     between = [source.text(line, line) for line in gap]
-    old, new = "\n".join([upper.old, *between, lower.old]), "\n".join([upper.new, *between, lower.new])
+    old = "\n".join([upper.old, *between, lower.old])
+    new = "\n".join([upper.new, *between, lower.new])
     return Fix(fix.file, upper.line, old, new)

@@ -12,9 +12,11 @@ from jupyter_memlens._source.syntax import block_of, calls_in, last_line, target
 
 
 def without_grad(request: Request) -> Iterator[Edit]:
-    source, store = request.source, request.place.statement
+    source = request.source
+    store = request.place.statement
     first = _first_input(store, block_of(store, source.tree))
-    indent, old = indent_of(first, source), source.text(first.lineno, last_line(store))
+    indent = indent_of(first, source)
+    old = source.text(first.lineno, last_line(store))
     has_long_string = '"""' in old or "'''" in old  # indenting would change it
     computes = first is not store or len(calls_in(store)) > isinstance(store, ast.Expr)  # beyond an `append`
     if indent is None or has_long_string or not (request.has_torch and computes) or request.site.is_filled_later:
@@ -26,8 +28,10 @@ def without_grad(request: Request) -> Iterator[Edit]:
 
 def _first_input(store: ast.stmt, block: list[ast.stmt]) -> ast.stmt:
     """The earliest statement of the block that computes something for the store."""
-    inputs, first = variables_in(store), store
+    inputs = variables_in(store)
+    first = store
     for statement in reversed(block[: block.index(store)]):
         if calls_in(statement) and any(variable_of(target) in inputs for target in targets_of(statement)):
-            inputs, first = inputs | variables_in(statement), statement
+            inputs = inputs | variables_in(statement)
+            first = statement
     return first

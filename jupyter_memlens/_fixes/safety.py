@@ -44,12 +44,12 @@ def is_safe(edit: Edit, request: Request) -> bool:
     if not is_users(edit.filename) or (edit.stops_all_history and uses.may_train):
         return False
     served = {path for origin in edit.origins for path in origin.place.holders_served} - {request.holding.path}
-    others = [*edit.states, *(each for each in request.facts.graphs if each.path in served)]
+    others = [*edit.states, *(graph for graph in request.facts.graphs if graph.path in served)]
     if any(objection_to_detaching(other, uses) for other in others):
         return False
     if any(state.usage.shares_containers for state in edit.states):
         return False
-    return not any(_loses_later_items(each, request) or _serves_training(each, uses) for each in edit.origins)
+    return not any(_loses_later_items(origin, request) or _serves_training(origin, uses) for origin in edit.origins)
 
 
 def _loses_later_items(origin: Origin, request: Request) -> bool:
@@ -58,7 +58,8 @@ def _loses_later_items(origin: Origin, request: Request) -> bool:
         return False
     if request.site.is_filled_later or request.holding.usage.shares_containers:
         return True
-    statement, sources = origin.place.statement, request.facts.sources
+    statement = origin.place.statement
+    sources = request.facts.sources
     tree = sources[origin.place.filename].tree
     if is_unfinished(origin.expression, statement, tree):
         return True

@@ -23,7 +23,8 @@ class _State(NamedTuple):
 
 def detach_states(request: Request) -> Iterator[Edit]:
     """For a holder that is unpacked, or shares a history as `h` and `c` do, so that no one expression will do."""
-    states, statement = _states_beside(request), request.place.statement
+    states = _states_beside(request)
+    statement = request.place.statement
     is_unpacked = len(targets_of(statement)) > 1 and not isinstance(getattr(statement, "value", None), ast.Tuple)
     is_state = request.holding.new_items <= 0 and any(state.holding is request.holding for state in states)
     if is_state and (is_unpacked or len(states) > 1) and (fix := _line_after(states, request)):
@@ -41,7 +42,7 @@ def with_states_beside(edit: Edit, request: Request) -> Iterator[Edit]:
 
 def _states_beside(request: Request) -> list[_State]:
     """The tensors with history that the store's block hands from one iteration to the next, and no backward needs."""
-    unused = [each for each in request.facts.carriers if not each.usage.needs_history]
+    unused = [carrier for carrier in request.facts.carriers if not carrier.usage.needs_history]
     carriers = {name: each for each in (*unused, request.holding) for name in holder_names(each)}
     states: dict[str, _State] = {}
     for statement in block_of(request.place.statement, request.source.tree):
@@ -62,11 +63,13 @@ def _gives_history(statement: ast.stmt, holding: Holding, request: Request) -> b
 
 
 def _line_after(states: list[_State], request: Request) -> Fix | None:
-    source, style = request.source, Style(request.has_torch, may_copy=False)
+    source = request.source
+    style = Style(request.has_torch, may_copy=False)
     names = [ast.unparse(state.target) for state in states]
     values = [detached(ast.unparse(state.target), state.target, state.holding.leaves, style) for state in states]
     last = max((state.statement for state in states), key=last_line)
-    indent, old = indent_of(last, source), source.text(last.lineno, last_line(last))
+    indent = indent_of(last, source)
+    old = source.text(last.lineno, last_line(last))
     if None in values or indent is None:
         return None
     added = f"{indent}{', '.join(names)} = {', '.join(filter(None, values))}"

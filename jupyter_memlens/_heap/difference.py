@@ -11,7 +11,7 @@ from jupyter_memlens._heap.listing import leaf_of, piles_up
 from jupyter_memlens._heap.paths import hops_of, path_text
 from jupyter_memlens._heap.snapshot import Snapshot
 from jupyter_memlens._heap.tree import Node, Totals, is_numbered, merged, with_numbered_globals_folded
-from jupyter_memlens._recording.holdings import Holding, Part
+from jupyter_memlens._recording.holdings import DeviceShare, Holding
 from jupyter_memlens._recording.paths import ITEM, Path, Step
 
 _NOTHING = Node(ITEM)
@@ -23,7 +23,8 @@ _FEWEST_ALIKE = 5
 def find_growth(before: Snapshot, after: Snapshot, known: Collection[Path]) -> list[Holding]:
     """The largest first. Where the two snapshots have seen different parts of a container, only `known` paths count."""
     prefixes = {path[:end] for path in known for end in range(len(path) + 1)}
-    olds, news = before.root.children, after.root.children
+    olds = before.root.children
+    news = after.root.children
     news = with_numbered_globals_folded(news, news.keys() - olds.keys())
     holdings = [each for step, node in news.items() for each in _grown(olds.get(step, _NOTHING), [node], prefixes)]
     largest = sorted(holdings, key=lambda holding: -holding.grown)[:_MOST_HOLDINGS]
@@ -155,7 +156,7 @@ def _common(old: Node, trail: list[Node], is_graph: bool) -> Holding:
     max_items = next((node.max_items for node in reversed(trail[-2:]) if node.max_items), None)
     new_items = _items(new) - _items(old) if new.children else new.count - old.count
     before, now = (node.total.by_device(of_graphs=is_graph) for node in (old, new))
-    parts = {device: Part(size, max(0, size - before.get(device, 0))) for device, size in now.items()}
+    parts = {device: DeviceShare(size, max(0, size - before.get(device, 0))) for device, size in now.items()}
     return Holding(
         path=tuple(node.step for node in trail),
         holder="",
@@ -175,7 +176,8 @@ def _common(old: Node, trail: list[Node], is_graph: bool) -> Holding:
 
 
 def _of_objects(old: Node, trail: list[Node]) -> Holding:
-    holding, new = _common(old, trail, is_graph=False), trail[-1]
+    holding = _common(old, trail, is_graph=False)
+    new = trail[-1]
     below = _heaviest_trail(new)
     shown = below[:1]
     while len(shown) < len(below) and _is_public(below[len(shown)].step):
@@ -206,7 +208,8 @@ def _is_public(step: Step) -> bool:
 
 
 def _of_graphs(old: Node, trail: list[Node]) -> Holding:
-    holding, new = _common(old, trail, is_graph=True), trail[-1]
+    holding = _common(old, trail, is_graph=True)
+    new = trail[-1]
     ways = sorted(new.tensor_trails(), key=lambda way: -way[-1].own.graph_size)
     groups = [tensors for way in ways if (tensors := way[-1].tensors)]
     graph = functools.reduce(Graph.plus, (tensors.graph for tensors in groups), Graph())

@@ -101,7 +101,8 @@ class GraphWalk:
         heights = self._heights
         if head in heights:
             return False
-        known_before, met_known = len(heights), False
+        known_before = len(heights)
+        met_known = False
         arrivals: set[Any] = {head} if known_before and graph.nodes < 50_000 else set()
         stack = [(head, self._enter(head, graph))]
         while stack:

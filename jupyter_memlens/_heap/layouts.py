@@ -100,7 +100,8 @@ def layout_of(cls: type) -> Layout:
 
 
 def _shape_of(bases: tuple[type, ...]) -> tuple[Shape, type]:
-    array, tensor = loaded_class("numpy", "ndarray"), tensor_class()
+    array = loaded_class("numpy", "ndarray")
+    tensor = tensor_class()
     for at, base in enumerate(bases):
         if _SHAPES.get(id(base)) == "atom" and (extension := next(filter(_adds_c_fields, bases[:at]), None)):
             return "foreign", extension  # such as a string that refers to its document
@@ -144,7 +145,8 @@ def _size_of_text_buffer(buffer: io.StringIO) -> int:
     if io.StringIO.closed.__get__(buffer):
         return 0
     before, after = tee(map(io.StringIO.tell, [buffer]))
-    to_end, back = map(io.StringIO.seek, [buffer], [0], [io.SEEK_END]), map(io.StringIO.seek, [buffer], after)
+    to_end = map(io.StringIO.seek, [buffer], [0], [io.SEEK_END])
+    back = map(io.StringIO.seek, [buffer], after)
     return next(zip(before, to_end, back, strict=True))[1]
 
 

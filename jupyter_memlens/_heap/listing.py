@@ -72,7 +72,8 @@ def _as_holding(group: TensorGroup, trail: list[Node]) -> Holding:
     many = [at for at, node in enumerate(trail) if node.step == ITEM and node.offered > 2]
     named = [at + 1 for at, node in enumerate(trail) if node.step.kind not in ("index", "item")]
     depth = many[0] if many else named[-1]
-    holder, below = trail[depth - 1], trail[depth:]
+    holder = trail[depth - 1]
+    below = trail[depth:]
     ways = [[holder, *below]] if many else list(holder.tensor_trails())
     if many and len(below) > 1:  # the records' other tensors need the same edit
         ways = [[holder, *way] for way in below[0].tensor_trails()]

@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from dataclasses import replace
 
 from jupyter_memlens._heap.paths import path_text
-from jupyter_memlens._recording.holdings import Holding, Part
+from jupyter_memlens._recording.holdings import DeviceShare, Holding
 from jupyter_memlens._recording.paths import ITERATOR
 
 _MOST_NAMED = 4
@@ -25,8 +25,8 @@ def merged_by_line(holdings: list[Holding]) -> list[Holding]:
 
 def _without_emptied(group: list[Holding]) -> list[Holding]:
     """Those that a later look no longer found have the size that they once had, which is not to be added."""
-    latest = max(each.progress.seen_at or 0 for each in group)
-    return [each for each in group if not (each.has_stopped and (each.progress.seen_at or 0) < latest)]
+    latest = max(member.progress.seen_at or 0 for member in group)
+    return [member for member in group if not (member.has_stopped and (member.progress.seen_at or 0) < latest)]
 
 
 def _merged(group: list[Holding]) -> Holding:
@@ -34,44 +34,47 @@ def _merged(group: list[Holding]) -> Holding:
     is_withheld = most_used.store is not None and bool(most_used.store.why_no_fix)
     group = _without_emptied(group)  # only now, since an edit of the line would reach those too
     largest = max(group, key=lambda each: (not each.has_stopped, each.kept))
-    paces = [each.progress.pace for each in group]
+    paces = [member.progress.pace for member in group]
     # Where they fill in turn, each has stopped by itself, and only the timeline can tell of them all.
     pace = None if None in paces or len(set(map(bool, paces))) > 1 else largest.progress.pace
-    rate = sum(each.rate for each in group)
+    rate = sum(member.rate for member in group)
     return replace(
         largest,
         holder=_holder_of_all(group, largest),
-        kept=sum(each.kept for each in group),
-        grown=sum(each.grown for each in group),
+        kept=sum(member.kept for member in group),
+        grown=sum(member.grown for member in group),
         parts=_parts_of_all(group),
-        items=sum(each.items for each in group),
-        new_items=sum(each.new_items for each in group),
-        new_nodes=sum(each.new_nodes for each in group),
-        own_bytes=sum(each.own_bytes for each in group),
-        slack=sum(each.slack for each in group),
-        exact=all(each.exact for each in group),
-        released=all(each.released for each in group),
-        capacity=sum(filter(None, (each.capacity for each in group))) if all(each.capacity for each in group) else None,
+        items=sum(member.items for member in group),
+        new_items=sum(member.new_items for member in group),
+        new_nodes=sum(member.new_nodes for member in group),
+        own_bytes=sum(member.own_bytes for member in group),
+        slack=sum(member.slack for member in group),
+        exact=all(member.exact for member in group),
+        released=all(member.released for member in group),
+        capacity=sum(filter(None, (member.capacity for member in group)))
+        if all(member.capacity for member in group)
+        else None,
         progress=replace(largest.progress, rate=rate, top_rate=max(rate, largest.progress.top_rate), pace=pace),
         usage=most_used.usage,
         store=most_used.store if is_withheld else largest.store,
     )
 
 
-def _parts_of_all(group: list[Holding]) -> dict[str, Part]:
-    parts: dict[str, Part] = {}
+def _parts_of_all(group: list[Holding]) -> dict[str, DeviceShare]:
+    parts: dict[str, DeviceShare] = {}
     for holding in group:
         for device, part in holding.by_device.items():
             kept, grown = parts.get(device, (0, 0))
-            parts[device] = Part(kept + part.kept, grown + part.grown)
+            parts[device] = DeviceShare(kept + part.kept, grown + part.grown)
     return parts if len(parts) > 1 else {}
 
 
 def _holder_of_all(group: list[Holding], largest: Holding) -> str:
     """Such as `scores['a' | 'b'][*]`, with what the largest one shows beyond its path."""
-    paths = sorted(each.path for each in group)
-    own, together = path_text(largest.path), path_text(*paths)
+    paths = sorted(member.path for member in group)
+    own = path_text(largest.path)
+    together = path_text(*paths)
     is_one_family = len({path[0] for path in paths}) == 1 and together != path_text(paths[0])
     if is_one_family and largest.holder.startswith(own):
         return together + largest.holder.removeprefix(own)
-    return ", ".join(dict.fromkeys(each.holder for each in group[:_MOST_NAMED]))
+    return ", ".join(dict.fromkeys(member.holder for member in group[:_MOST_NAMED]))

@@ -89,7 +89,8 @@ class ObjectReader(dict[int, Kind]):
 
     def _inside_tensor(self, tensor: Any) -> Insides:
         reader = self.tensors
-        has_history, base = reader.has_history(tensor), reader.field(tensor, "_base")
+        has_history = reader.has_history(tensor)
+        base = reader.field(tensor, "_base")
         has_grad = not has_history or reader.field(tensor, "retains_grad")  # reading it otherwise warns
         in_c = [each for each in (base, reader.field(tensor, "grad") if has_grad else None) if each is not None]
         buffers = [Buffer(each.device, each.address, each.size) for each in reader.storages(tensor)]
@@ -99,7 +100,8 @@ class ObjectReader(dict[int, Kind]):
 
     def _inside_array(self, array: Any) -> Insides:
         cls: Any = loaded_class("numpy", "ndarray")
-        base, size = cls.base.__get__(array), cls.nbytes.__get__(array)
+        base = cls.base.__get__(array)
+        size = cls.nbytes.__get__(array)
         references: Iterable[Any] = () if base is None else _drained([base])
         if base is None and cls.dtype.__get__(array).kind == "O":
             references = cls.flat.__get__(array)

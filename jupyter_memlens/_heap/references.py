@@ -130,7 +130,7 @@ def _of_arrays(group: list[Any], layout: Layout) -> References:
     bases = list(map(array.base.__get__, group))
     yield BASE, [base for base in bases if base is not None]
     owners = [each for each, base in zip(group, bases, strict=True) if base is None]
-    of_objects = [each for each in owners if array.dtype.__get__(each).kind == "O"]
+    of_objects = [owner for owner in owners if array.dtype.__get__(owner).kind == "O"]
     yield ITEM, listed(chain.from_iterable(map(array.flat.__get__, of_objects)))
 
 

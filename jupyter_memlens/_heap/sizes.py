@@ -82,7 +82,8 @@ class ObjectSizer:
         base = cls.base.__get__(array)
         if not is_a(base, cls) or id(base) in self._bases:
             return 0
-        size, whole = cls.nbytes.__get__(array), cls.nbytes.__get__(base)
+        size = cls.nbytes.__get__(array)
+        whole = cls.nbytes.__get__(base)
         if whole <= 2 * size:
             return 0
         self._bases.add(id(base))

@@ -46,7 +46,8 @@ class _LongList:
     """The items of a list that have yet to be visited. Even to copy a huge one takes time and memory."""
 
     def __init__(self, items: list[Any]) -> None:
-        self._items, self._left = items, list.__len__(items)
+        self._items = items
+        self._left = list.__len__(items)
 
     def __len__(self) -> int:
         return self._left
@@ -112,7 +113,11 @@ class _Walk:
         faults: Faults,
         progress: Callable[[int], None] | None,
     ) -> None:
-        self._scope, self._limits, self._reach, self._faults, self._progress = scope, limits, reach, faults, progress
+        self._scope = scope
+        self._limits = limits
+        self._reach = reach
+        self._faults = faults
+        self._progress = progress
         self._modules = current_modules()
         self._root = Node(Step("global"))
         self._held_back = HeldBack({self._node_at(path): container for path, container in last.items()})
@@ -249,7 +254,8 @@ class _Walk:
 
     def _claim(self, node: Node, values: list[Any]) -> dict[int, list[Any]]:
         """The objects that are new, by type. One with a single owner cannot come up again, and needs no record."""
-        seen, ways_to_cursors = self._seen, self._held_back.ways_to_cursors
+        seen = self._seen
+        ways_to_cursors = self._held_back.ways_to_cursors
         one_owner = 0 if self._reach.unowned_types else ONE_OWNER
         groups: dict[int, list[Any]] = {}
         for value, references in zip(values, reference_counts(values), strict=True):
@@ -286,7 +292,7 @@ class _Walk:
             if layout.shape == "tensor":
                 self._note_history(node, list(filter(self._reader.has_history, group)))
             if self._limits.spares_pages:
-                group = [each for each in group if not self._offer_sample(node, each, layout)]
+                group = [member for member in group if not self._offer_sample(node, member, layout)]
             if not group:
                 return
             if _is_one_long_list(group, layout) and node.depth < _DEEPEST_PATH:

@@ -62,7 +62,8 @@ def _containers_of_libraries() -> Iterator[Any]:
     seen = set(map(id, modules.values()))
     ends = {kind for kind, cls in all_classes().items() if _is_an_end(cls)}
     while level and len(seen) < _MOST_LISTED:
-        owners, level = level, []
+        owners = level
+        level = []
         for at in range(0, len(owners), _CHUNK):
             for value in referents_of(*owners[at : at + _CHUNK]):
                 if id(type(value)) not in ends and id(value) not in seen and len(seen) < _MOST_LISTED:
@@ -91,7 +92,7 @@ def changes_since(survey: Survey, modules: Modules) -> tuple[list[Any], frozense
     counts = population()
     containers = _containers(counts)
     lengths = dict(zip(survey.containers, survey.lengths, strict=True))
-    grown = [each for each in containers if len(each) > lengths.get(id(each), sys.maxsize)]
+    grown = [container for container in containers if len(container) > lengths.get(id(container), sys.maxsize)]
     grown.sort(key=lambda each: lengths[id(each)] - len(each))
     gained = counts - survey.population
     classes = [cls for kind, cls in all_classes().items() if kind in gained and _may_pile_up(cls, modules)]
@@ -114,17 +115,18 @@ def reach_for(
 
 def _variables_leading_to(container: Any, owners: dict[int, str], through_tuples: bool) -> Iterator[tuple[str, str]]:
     """Climbs through its referrers to the globals of a library's module."""
-    frontier, passed = (container,), {id(container)}
+    frontier = (container,)
+    passed = {id(container)}
     for _ in range(_FARTHEST):
         in_tuples = through_tuples or any(type(each) is types.CellType for each in frontier)
         referrers = [each for each in referrers_of(frontier, through_tuples=in_tuples) if id(each) not in passed]
         targets = set(map(id, frontier))
         homes = {class_module(each) for each in frontier if issubclass(type(each), type)}
-        in_modules = [(owners[id(each)], each) for each in referrers if id(each) in owners]
+        in_modules = [(owners[id(referrer)], referrer) for referrer in referrers if id(referrer) in owners]
         for module, variables in sorted(in_modules, key=lambda pair: (pair[0] not in homes, len(pair[0]))):
             if _may_be_blamed(module):
                 yield from ((module, name) for name, value in list(variables.items()) if id(value) in targets)
-        onward = [each for each in referrers if id(each) not in owners and _leads_outward(each)]
+        onward = [referrer for referrer in referrers if id(referrer) not in owners and _leads_outward(referrer)]
         frontier = tuple(sorted(onward, key=lambda each: not issubclass(type(each), type | dict))[:_MOST_REFERRERS])
         passed.update(map(id, frontier))
         del referrers, onward

@@ -171,7 +171,8 @@ def _merged_tensors(one: Tensors | None, other: Tensors | None) -> Tensors | Non
         return one or other
     shape = one.shape if one.shape == other.shape else None
     own_bytes = one.own_bytes + other.own_bytes
-    pins_storage, has_hooks = one.pins_storage or other.pins_storage, one.has_hooks or other.has_hooks
+    pins_storage = one.pins_storage or other.pins_storage
+    has_hooks = one.has_hooks or other.has_hooks
     graph = one.graph.plus(other.graph)
     graph.passes = one.graph.passes + other.graph.passes  # a walk leaves out what earlier ones have been through
     return Tensors(one.count + other.count, shape, one.dtype, one.device, own_bytes, graph, pins_storage, has_hooks)

@@ -70,7 +70,8 @@ _pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char
 
 def _first_address(capsule: object) -> tuple[int, bool] | None:
     """Of the values of a stream's first array, and whether they are all that it has."""
-    stream, array = _pointer_in(capsule, b"arrow_array_stream"), _Array()
+    stream = _pointer_in(capsule, b"arrow_array_stream")
+    array = _Array()
     if _Stream.from_address(stream).get_next(stream, array) != 0 or not array.release:
         return None
     try:

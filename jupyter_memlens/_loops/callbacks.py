@@ -27,7 +27,8 @@ class Callback(NamedTuple):
 
 def as_callback(frame: FrameType, loop_frames: Container[int]) -> Callback | None:
     """None for a function that is one part of a step, as the methods of a framework's classes are."""
-    code, caller = frame.f_code, frame.f_back
+    code = frame.f_code
+    caller = frame.f_back
     if caller is None or is_users(caller.f_code.co_filename) or not _may_be_a_step(code):
         return None
     if package_of(caller.f_code.co_filename) == "torch" or _is_framework_hook(frame):
@@ -64,8 +65,10 @@ class CallbackLoop:
     """The calls that one library call makes to one function."""
 
     def __init__(self, code: CodeType, library_call: FrameType, counter: IterationCounter) -> None:
-        self.code, self.counter = code, counter
-        self.frame_code, self._library_call = library_call.f_code, id(library_call)
+        self.code = code
+        self.counter = counter
+        self.frame_code = library_call.f_code
+        self._library_call = id(library_call)
         self.is_timed = self.is_repeating = False
         self._other_calls = 0
 

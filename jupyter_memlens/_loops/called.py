@@ -23,7 +23,14 @@ from jupyter_memlens._loops.statements import FrameLoops, LoopFinder
 from jupyter_memlens._platform.runtime import debug
 from jupyter_memlens._platform.runtime.events import CALLEES, LINES, NOTHING, STARTS, Events
 from jupyter_memlens._platform.runtime.faults import Faults
-from jupyter_memlens._platform.runtime.frames import calling_frame, frames_from, frames_of, is_import, may_loop
+from jupyter_memlens._platform.runtime.frames import (
+    calling_frame,
+    frames_from,
+    frames_of,
+    is_import,
+    may_loop,
+    without_recursion,
+)
 from jupyter_memlens._source.ownership import Owner, is_ours, is_users, owner_of
 
 _BATCH = 256  # events between two looks at the allowances
@@ -46,19 +53,27 @@ class CalledLoops:
         is_root: Callable[[FrameType], bool],
         is_growing: Callable[[], bool],
     ) -> None:
-        self._finder, self._tracker, self._events = finder, finder.tracker, events
-        self._faults, self._is_root, self._is_growing = faults, is_root, is_growing
-        self._searching, self._counting = EventAllowance(FOR_SEARCHING), EventAllowance(FOR_COUNTING)
+        self._finder = finder
+        self._tracker = finder.tracker
+        self._events = events
+        self._faults = faults
+        self._is_root = is_root
+        self._is_growing = is_growing
+        self._searching = EventAllowance(FOR_SEARCHING)
+        self._counting = EventAllowance(FOR_COUNTING)
         self._open = OpenLoops(finder, events)
-        self._with_lines, self._with_calls = self._open.with_lines, self._open.with_calls
+        self._with_lines = self._open.with_lines
+        self._with_calls = self._open.with_calls
         self._sampler = StackSampler()
         self._sampled: dict[int, CodeType] = {}  # code that sampling has found a loop in, or on the way to one
         self._sampled_loops: set[int] = set()
         self._awaiting: set[int] = set()  # counted frames that an event loop is going to resume
         self._is_searching = True
         self._is_over = False
-        self._events_left, self._library_events_left = _BATCH, 0
-        self._batch_began, self._changes = perf_counter(), 0
+        self._events_left = _BATCH
+        self._library_events_left = 0
+        self._batch_began = perf_counter()
+        self._changes = 0
 
     def start(self, running: FrameType | None = None) -> None:
         """`running` is a frame whose loops are still to come."""
@@ -233,7 +248,7 @@ class CalledLoops:
         if not callbacks or self._finder.only or self._counting.spare() > 0:
             return False
         is_needed = self._is_users(frame) or id(frame) in self._with_lines
-        return not (is_needed or any(each.awaits_call_from(frame) for each in callbacks))
+        return not (is_needed or any(callback.awaits_call_from(frame) for callback in callbacks))
 
     def _allowance(self) -> EventAllowance:
         return self._counting if self._tracker.active else self._searching
@@ -281,7 +296,7 @@ class CalledLoops:
     def sample(self, frame: FrameType) -> None:
         """On the run's thread, wherever it happens to be."""
         __tracebackhide__ = True
-        stack = list(frames_from(frame))
+        stack = without_recursion(list(frames_from(frame)), but=self._open.by_frame)
         root = next((at for at, each in enumerate(stack) if self._is_root(each)), None)
         if self._is_over or root is None or any(map(_is_at_work, stack[: root + 1])):
             return
@@ -342,8 +357,8 @@ class CalledLoops:
     def _join(self, stack: list[FrameType], frame: FrameType) -> None:
         """From now on the calls that lead to it are followed, so that its next entry is seen from the start."""
         self._sampled_loops.add(id(frame.f_code))
-        self._sampled.update((id(each.f_code), each.f_code) for each in stack[: stack.index(frame) + 1])
-        running = [each for each in stack if id(each) in self._with_lines]
+        self._sampled.update((id(caller.f_code), caller.f_code) for caller in stack[: stack.index(frame) + 1])
+        running = [caller for caller in stack if id(caller) in self._with_lines]
         if id(frame.f_code) not in self._open.too_fast and not self._events.add(self, running):
             self._open.time_innermost()
 

@@ -37,7 +37,8 @@ def length_of(iterable: Any, depth: int = _DEEPEST) -> int | None:
 
 def _length_of(iterable: Any, depth: int) -> int | None:
     cls = type(iterable)
-    package, name = class_module(cls).partition(".")[0], class_name(cls)
+    package = class_module(cls).partition(".")[0]
+    name = class_name(cls)
     if id(cls) in _SIZED or cls is loaded_class("pandas", "DataFrame"):
         return len(iterable)
     if cls is loaded_class("numpy", "ndarray") or cls is loaded_class("torch", "Tensor"):
@@ -82,7 +83,8 @@ def _length_in_torch(class_: str, variables: Mapping[str, Any], depth: int) -> i
         case "_BaseDataLoaderIter":
             return length_of(variables.get("_index_sampler"), depth)
         case "BatchSampler":
-            samples, size = length_of(variables.get("sampler"), depth), _whole_number(variables.get("batch_size"))
+            samples = length_of(variables.get("sampler"), depth)
+            size = _whole_number(variables.get("batch_size"))
             if not (samples and size):
                 return None
             return samples // size if variables.get("drop_last") is True else math.ceil(samples / size)

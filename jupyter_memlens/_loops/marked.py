@@ -21,7 +21,8 @@ T = TypeVar("T")
 
 class MarkedLoop:
     def __init__(self, tracker: LoopTracker, sources: Sources) -> None:
-        self._tracker, self._sources = tracker, sources
+        self._tracker = tracker
+        self._sources = sources
         self._loop: Loop | None = None
         self._counter: IterationCounter | None = None
         self._is_stepping = False

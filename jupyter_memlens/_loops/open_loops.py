@@ -17,7 +17,8 @@ Counting = FrameLoops | CallbackLoop
 
 class OpenLoops:
     def __init__(self, finder: LoopFinder, events: Events) -> None:
-        self._finder, self._events = finder, events
+        self._finder = finder
+        self._events = events
         self._gaps = events.gaps
         self._function_sites: dict[int, tuple[CodeType, LoopSite]] = {}  # the code is kept for the sake of its id
         self.by_frame: dict[int, Counting] = {}  # by the frame's id, outermost first
@@ -39,7 +40,8 @@ class OpenLoops:
         return loops
 
     def open_callback(self, frame: FrameType, callback: Callback) -> CallbackLoop:
-        code, key = frame.f_code, id(callback.library_call)
+        code = frame.f_code
+        key = id(callback.library_call)
         self.close(key, {})
         _, site = self._function_sites.setdefault(id(code), (code, site_of_function(code)))
         counter = self._finder.counter_for(site, frame, callback.started_by)

@@ -92,7 +92,9 @@ def _complaints_about(tree: ast.Module) -> list[str]:
 
 class _Transformer(ast.NodeTransformer):
     def __init__(self, loops: list[CellLoop], only: int | None, deepest: int) -> None:
-        self.loops, self._only, self._deepest = loops, only, deepest
+        self.loops = loops
+        self._only = only
+        self._deepest = deepest
         self._around: list[int] = []
         self._statements: list[ast.stmt] = []  # that enclose the node, outermost first
         self._result: tuple[ast.expr, str] | None = None
@@ -102,7 +104,8 @@ class _Transformer(ast.NodeTransformer):
             return node
         if not isinstance(node, ast.stmt):
             return super().visit(node)  # type: ignore[no-any-return]
-        first_new, is_nested = len(self.loops), bool(self._statements)
+        first_new = len(self.loops)
+        is_nested = bool(self._statements)
         self._statements.append(node)
         visited: ast.stmt = super().visit(node)
         self._statements.pop()
@@ -149,7 +152,8 @@ class _Transformer(ast.NodeTransformer):
         index = self._begin(loop, self._name_given_to(node))
         if index is None:
             return node
-        original, head = copy_of(node), loop.generators[0]
+        original = copy_of(node)
+        head = loop.generators[0]
         container = _collect(loop, index) if self._collects_results(self._statements[-1]) else None
         if head.is_async:
             head.iter = _hook("open", index, head.iter, ast.Constant(container))
@@ -276,7 +280,8 @@ def _statement(like: ast.stmt, call: ast.expr) -> ast.Expr:
 
 def _on_first_line(like: ast.stmt, node: Node) -> Node:
     """A longer span would make it seem to run on the lines inside."""
-    line, column = like.lineno, like.col_offset
+    line = like.lineno
+    column = like.col_offset
     return _at(ast.Pass(lineno=line, col_offset=column, end_lineno=line, end_col_offset=column), node)
 
 

@@ -30,7 +30,7 @@ _CONTAINERS: dict[str, tuple[type, str]] = {
 _HOOK_NAMES = ("begin", "end", "statement", "measure", "around", "drain", "open", "forever", "finish", "leaving")
 
 
-class _Exit:
+class _LeavingContext:
     """A context manager that calls `leave` as it is left, and gives a debugger nothing to step into."""
 
     __enter__ = staticmethod(int)
@@ -52,7 +52,10 @@ class RewrittenLoops:
         statement: Callable[[int], None] = lambda _: None,
     ) -> None:
         self.statement = statement
-        self._rewriter, self._tracker, self._begin, self._end = rewriter, tracker, begin, end
+        self._rewriter = rewriter
+        self._tracker = tracker
+        self._begin = begin
+        self._end = end
         self._loops: dict[int, Loop] = {}
         self._counters: dict[int, IterationCounter] = {}
         self._hooks = SimpleNamespace(iter=iter, **{name: untraced(getattr(self, name)) for name in _HOOK_NAMES})
@@ -116,15 +119,15 @@ class RewrittenLoops:
         counter.release()
         return result
 
-    def leaving(self, index: int) -> _Exit:
-        return _Exit(functools.partial(self._exit, index))
+    def leaving(self, index: int) -> _LeavingContext:
+        return _LeavingContext(functools.partial(self._exit, index))
 
     def _exit(self, index: int, *error: object) -> None:
         self._leave(index, sys._getframe(1))
 
     def _leave(self, index: int, frame: FrameType | None) -> None:
         """Comprehensions inside it that an exception has cut short are left too."""
-        for inner in [each for each in reversed(self._counters) if each >= index]:
+        for inner in [counter for counter in reversed(self._counters) if counter >= index]:
             if counter := self._take(inner):
                 counter.close(frame)
                 counter.release()

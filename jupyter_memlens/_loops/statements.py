@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import ChainMap, Counter
 from dataclasses import dataclass
+from operator import attrgetter
 from types import CodeType, FrameType
 
 from jupyter_memlens._loops.counter import IterationCounter
@@ -25,7 +26,8 @@ class LoopFinder:
 
     def __init__(self, tracker: LoopTracker, sources: Sources, only: LineKey | None) -> None:
         self.tracker = tracker
-        self._sources, self.only = sources, only
+        self._sources = sources
+        self.only = only
         self.rewritten: set[str] = set()  # the files whose top-level loops count themselves
         self._headers: dict[int, tuple[CodeType, dict[int, LoopSite]]] = {}  # the code is kept for the sake of its id
         self._loops: dict[tuple[LoopSite, Loop | None], Loop] = {}
@@ -46,7 +48,8 @@ class LoopFinder:
 
     def sites_around(self, frame: FrameType) -> list[LoopSite]:
         """Outermost first."""
-        sites, line = dict.fromkeys(self.headers_of(frame.f_code).values()), frame.f_lineno or 0
+        sites = dict.fromkeys(self.headers_of(frame.f_code).values())
+        line = frame.f_lineno or 0
         return [site for site in sites if site.line <= line <= site.body_end]
 
     def _sites_of(self, code: CodeType) -> list[LoopSite]:
@@ -62,9 +65,10 @@ class LoopFinder:
         parent = self.tracker.active[-1] if self.tracker.active else None
         if (site, parent) not in self._loops:
             is_chosen = self.only is not None
-            is_in_constructor = any(caller.f_code.co_name == "__init__" for caller in frames_from(frame))
+            is_in_constructor = "__init__" in map(attrgetter("f_code.co_name"), frames_from(frame))
             self._loops[site, parent] = Loop(site, frame.f_code, parent, True, is_chosen, started_by, is_in_constructor)
-        loop, length = self._loops[site, parent], None
+        loop = self._loops[site, parent]
+        length = None
         self._entries[site] += 1
         if self._entries[site] <= _WORTH_MEASURING:
             length = length_from_source(site.iterable, ChainMap(frame_variables(frame), frame.f_globals))
@@ -88,7 +92,9 @@ class FrameLoops:
     __slots__ = "_events", "_finder", "_headers", "code", "entries", "is_timed"
 
     def __init__(self, code: CodeType, finder: LoopFinder, events: Events) -> None:
-        self.code, self._finder, self._events = code, finder, events
+        self.code = code
+        self._finder = finder
+        self._events = events
         self._headers = finder.headers_of(code)
         self.entries: list[Entry] = []  # outermost first
         self.is_timed = False

@@ -13,6 +13,7 @@ from jupyter_memlens._platform.runtime.faults import Faults, drop_inner_frames
 from jupyter_memlens._platform.runtime.signals import DeferredSignals
 
 LONGEST_STRIDE = 250_000
+_DEEPEST = 6  # loops inside each other; a recursive function would have one for each call
 
 
 class Subscriber:
@@ -161,6 +162,7 @@ class LoopTracker:
 
     def _review_depth(self) -> None:
         is_wanted = all(not loop.is_settled or loop in self._opened for loop in self.active)
+        is_wanted &= len(self.active) < _DEEPEST
         if is_wanted != self.wants_inner_loops:
             self.wants_inner_loops = is_wanted
             self._review()

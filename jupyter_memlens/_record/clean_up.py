@@ -41,7 +41,8 @@ class CleanUpDetector:
 
 def _errors_in_hand() -> Iterator[BaseException]:
     """The exception that is being handled, and those in whose handling it was raised."""
-    error, seen = sys.exc_info()[1], set()
+    error = sys.exc_info()[1]
+    seen = set()
     while error is not None and id(error) not in seen:
         seen.add(id(error))
         yield error

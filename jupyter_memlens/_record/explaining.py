@@ -29,12 +29,14 @@ _WORTH_A_LINE = 500 * KB
 
 class Explainer:
     def __init__(self, sources: Sources, backward: BackwardObserver) -> None:
-        self._sources, self._backward = sources, backward
+        self._sources = sources
+        self._backward = backward
         self._seen: dict[Hashable, Store | None] = {}
 
     def with_seen_stores(self, loop: LoopRecording, investigation: Investigation) -> LoopRecording:
         """For the run so far: only the lines that a trace has shown, each worked out once."""
-        facts, holdings = self._facts(investigation), []
+        facts = self._facts(investigation)
+        holdings = []
         for holding in loop.holdings:
             key = holding.key, holding.usage, len(facts.traces)
             if key not in self._seen and any(holding.path in trace.stores for trace in facts.traces):
@@ -66,7 +68,11 @@ class Explainer:
 
     def _facts(self, investigation: Investigation) -> SourceFacts:
         def observed(holdings: Iterable[Holding]) -> list[Holding]:
-            return [replace(each, usage=self._backward.usage_of(each.path)) for each in holdings if each.is_graph]
+            return [
+                replace(holding, usage=self._backward.usage_of(holding.path))
+                for holding in holdings
+                if holding.is_graph
+            ]
 
         return SourceFacts(
             sources=self._sources,
@@ -81,7 +87,7 @@ class Explainer:
         if not investigation.has_traced_unexplained:
             return None
         facts = self._facts(investigation)
-        site = find_unheld_store([each for each in loop.holdings if not each.is_owned], facts)
+        site = find_unheld_store([holding for holding in loop.holdings if not holding.is_owned], facts)
         return Store(site.location, site.calls) if site else None
 
     def tensor_groups(
@@ -108,9 +114,9 @@ def _most_kept(loop: LoopRecording) -> float:
     rows = after_warm_up(loop.rows)
     rates = [rise(rows[0].reading, rows[-1].reading) / max(1, loop.steps - 1)]
     rates += [
-        each.grown / max(1, min(each.new_items, loop.steps) or loop.steps)
-        for each in loop.holdings
-        if not each.temporary
+        holding.grown / max(1, min(holding.new_items, loop.steps) or loop.steps)
+        for holding in loop.holdings
+        if not holding.temporary
     ]
     return max(0, 1.1 * max(rates))
 

@@ -100,12 +100,12 @@ class Gatherer:
             return self._loops.record(choice, samples), None
         has_unowned = bool(investigation.history.unowned_types())
         snapshot = self._last_snapshot(investigation, with_unowned=has_unowned)
-        look = LoopSnapshot(
+        last = LoopSnapshot(
             snapshot, choice.judged.count, investigation.checkpoints.latest, USERS_ONLY, has_locals=False
         )
         if investigation.closed_at is None:
-            investigation.history.update(look)
-        investigation.history.update_unowned(look)
+            investigation.history.update(last)
+        investigation.history.update_unowned(last)
         loop = self._loops.record(choice, samples)
         holdings = [replace(holding, released=_is_released(holding, snapshot)) for holding in loop.holdings]
         if has_unowned:  # they have claimed what the graphs saved
@@ -171,7 +171,8 @@ def _importance(loop: LoopRecording) -> tuple[bool, int]:
 
 
 def _is_released(holding: Holding, snapshot: Snapshot) -> bool:
-    root, node = holding.path[0], snapshot.root.find(holding.path)
+    root = holding.path[0]
+    node = snapshot.root.find(holding.path)
     is_variable = root.kind == "global" and root.name.isidentifier()
     if not is_variable or (node and node.total.partial):
         return False

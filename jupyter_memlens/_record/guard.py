@@ -74,7 +74,8 @@ class Guard:
         """Others can use up the room too. The run is only stopped for what it has itself added to its usual level."""
         if not self._guards_real:
             return math.inf
-        headroom, growth = self._real_headroom(), self._gauge.used - self._usual_level
+        headroom = self._real_headroom()
+        growth = self._gauge.used - self._usual_level
         return max(headroom - reserve, (headroom - growth) / 2, thresholds.ALARM - growth)
 
     def slack(self) -> float:
@@ -111,7 +112,8 @@ class Guard:
         """Keeps the run's usual level up to date, and notes who has the memory where that is not the run."""
         if not self._guards_real:
             return
-        headroom, used = self._real_headroom(), self._gauge.used
+        headroom = self._real_headroom()
+        used = self._gauge.used
         taken_by_others = self._capacity_then - (headroom + used)
         if headroom - next_rise >= 2 * self._real_reserve:
             self._usual_level, self._capacity_then = max(self._usual_level, used + next_rise), headroom + used
@@ -124,9 +126,11 @@ class Guard:
         """The error with which to stop the run."""
         real = self._real[0]
         if self.headroom().limit == "--limit" and not cuts_clean_up:
-            limit, remedy = f"--limit {format_bytes(self._limit or 0)}", "Raise --limit"
+            limit = f"--limit {format_bytes(self._limit or 0)}"
+            remedy = "Raise --limit"
         else:
-            limit, remedy = f"the {format_bytes(real.total)} that {real.name} has", "Pass --limit off"
+            limit = f"the {format_bytes(real.total)} that {real.name} has"
+            remedy = "Pass --limit off"
         message = f"stopped short of {limit}. {remedy} to run on."
         if cuts_clean_up or self._used_at_stop is not None:
             self._has_cut_short = True

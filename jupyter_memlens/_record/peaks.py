@@ -26,7 +26,9 @@ class PeakRecorder(Subscriber):
     activity = "describing an iteration"
 
     def __init__(self, gauge: Gauge, timer: StretchTimer, watches: Mapping[str, CodeType]) -> None:
-        self._gauge, self._stretches, self._watches = gauge, timer.of_loop, watches
+        self._gauge = gauge
+        self._stretches = timer.of_loop
+        self._watches = watches
         self._watch_errors: dict[str, str | None] = {}
         self.logs: dict[Loop, PeakLog] = {}
 
@@ -36,11 +38,13 @@ class PeakRecorder(Subscriber):
             self._stretches[loop].is_dense = True
 
     def on_tick(self, loop: Loop, frame: FrameType | None, *, is_last: bool) -> None:
-        stretches, log = self._stretches[loop], self.logs[loop]
+        stretches = self._stretches[loop]
+        log = self.logs[loop]
         if frame is None or stretches.just_ended is None or loop.is_timed:
             return
         window, is_one_iteration = stretches.just_ended
-        rise, is_slow_enough = window.rise(), loop.is_primary or stretches.seconds > _SLOW_LOOP_SECONDS
+        rise = window.rise()
+        is_slow_enough = loop.is_primary or stretches.seconds > _SLOW_LOOP_SECONDS
         if not is_one_iteration:  # which iteration it was is unknown, so look closer from now on
             kept = self._gauge.levels.resident - window.start.resident
             if rise.size - kept > log.spike_level:

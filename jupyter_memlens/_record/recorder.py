@@ -63,7 +63,8 @@ class Recorder:
         self.give_way: Callable[[], None] | None = None  # ends a recording that nobody asked for
         self.setting = setting
         self.faults = Faults()
-        self._on_update, self._has_sampler = on_update, options.has_sampler
+        self._on_update = on_update
+        self._has_sampler = options.has_sampler
         self._started = datetime.datetime.now().astimezone().isoformat(timespec="seconds")
         self._journal = Journal(current_owner(setting.namespace)) if own_journal else None
         self._journaled_at = 0.0
@@ -79,7 +80,10 @@ class Recorder:
             self.faults.note(interpreter.UNKNOWN_NOTE)
 
     def _assemble(self, options: Options) -> None:
-        gauge, tracker, guard, faults = self._gauge, self.tracker, self._guard, self.faults
+        gauge = self._gauge
+        tracker = self.tracker
+        guard = self._guard
+        faults = self.faults
         reader = CheckpointReader(gauge)
         inspector = HeapInspector(self.setting, reader, tracker, lambda: guard.headroom().size, faults)
         self._backward = BackwardObserver()

@@ -117,7 +117,8 @@ class Sampler:
     def _run(self) -> None:
         wait = _SHORTEST_WAIT
         while not self._stopping.acquire(timeout=wait) and not self._tracker.is_over():
-            wait, opened = _LONGEST_WAIT, len(self._opened)
+            wait = _LONGEST_WAIT
+            opened = len(self._opened)
             with self._faults.noted("sampling memory"):
                 if not self._gauge.is_paused:
                     self._sample()

@@ -109,10 +109,10 @@ class StepAnatomy(RecorderPlugin):
                 self._keep_parts()
         for loop in self._loops_in_models if self._parts or self._shortage else ():
             self._run.checkpointer.of_loop[loop].is_part_of_step = True
-        if any(each.hides_peak and not each.ran_out for each in self._parts):
+        if any(part.hides_peak and not part.ran_out for part in self._parts):
             self._run.instruments.faults.note(_HIDDEN_PEAK)
         if has_missed_training:
-            self._parts = [replace(each, lacks_backward=False) for each in self._parts]
+            self._parts = [replace(part, lacks_backward=False) for part in self._parts]
             self._run.instruments.faults.note(_MISSED_TRAINING)
 
     def _keep_parts(self, failed: PassAnalysis | None = None) -> None:
@@ -135,12 +135,13 @@ class StepAnatomy(RecorderPlugin):
         self._keep_parts(analysis)
         is_watched = analysis is None or bool(analysis.seen.at_start)
         self._parts = [
-            self._as_it_ran_out(each, is_watched=is_watched) if each.device == device else each for each in self._parts
+            self._as_it_ran_out(part, is_watched=is_watched) if part.device == device else part for part in self._parts
         ]
 
     def _as_it_ran_out(self, parts: StepParts, *, is_watched: bool) -> StepParts:
         """The error knows the device better than any reading."""
-        shortage, parts = self._shortage, replace(parts, ran_out=True)
+        shortage = self._shortage
+        parts = replace(parts, ran_out=True)
         if shortage and shortage.phase and parts.basis == "partial":
             parts = replace(parts, moments=[*parts.moments, _moment_of_refusal(parts, shortage, shortage.phase)])
         if shortage is None or (parts.device == HOST and is_watched):
@@ -151,7 +152,8 @@ class StepAnatomy(RecorderPlugin):
         return replace(parts, capacity=shortage.capacity - shortage.cached, limit=parts.device)
 
     def _with_capacity(self, parts: StepParts) -> StepParts:
-        gauge, guard = self._run.instruments.gauge, self._run.guard
+        gauge = self._run.instruments.gauge
+        guard = self._run.guard
         headrooms = [each for each in (guard.headroom(), *gauge.headrooms()) if each.device == parts.device]
         if not headrooms:
             return parts

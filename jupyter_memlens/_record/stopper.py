@@ -60,8 +60,11 @@ class LimitStopper(Subscriber):
         investigator: Investigator,
         instruments: Instruments,
     ) -> None:
-        self._guard, self._tracker, self._timer = guard, tracker, timer
-        self._investigator, self._events = investigator, instruments.events
+        self._guard = guard
+        self._tracker = tracker
+        self._timer = timer
+        self._investigator = investigator
+        self._events = instruments.events
         self._clean_up = CleanUpDetector(instruments.sources)
         self._rises: defaultdict[Loop, NextRise] = defaultdict(NextRise)
 
@@ -70,7 +73,8 @@ class LimitStopper(Subscriber):
         __tracebackhide__ = True
         stretches = self._timer.of_loop[loop]
         if stretches.just_ended and stretches.window:
-            ended, begun = stretches.just_ended.window, stretches.window
+            ended = stretches.just_ended.window
+            begun = stretches.window
             rise = self._rises[loop].after(ended.start.resident, ended.resident, begun.start.resident)
             if self._guard.must_stop(rise) or self._guard.has_ignored_stop():
                 self._stop_if_allowed(frame, is_saving=self._clean_up.is_cleaning_up(frame))
@@ -90,7 +94,7 @@ class LimitStopper(Subscriber):
 
     def _stop_after_this_line(self, frame: FrameType) -> None:
         __tracebackhide__ = True
-        users = [each for each in frames_from(frame) if is_users(each.f_code.co_filename)]
+        users = [caller for caller in frames_from(frame) if is_users(caller.f_code.co_filename)]
         if self._tracker.is_busy or is_ours(frame.f_code.co_filename) or not users or not self._is_due():
             return
         if self._is_saving(frame):

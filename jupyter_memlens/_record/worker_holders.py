@@ -110,7 +110,10 @@ class WorkerHolders(RecorderPlugin):
 
     def _look_of(self, link: WorkerLink) -> WorkerLook:
         news = link.news
-        holdings = [replace(each, kept=news.kept_by(each), store=self._store_of(each, news)) for each in news.holdings]
+        holdings = [
+            replace(holding, kept=news.kept_by(holding), store=self._store_of(holding, news))
+            for holding in news.holdings
+        ]
         return WorkerLook(link.pid, holdings, link.was_growing_at(self._stopped_at or perf_counter()))
 
     def _store_of(self, holding: Holding, news: News) -> Store | None:

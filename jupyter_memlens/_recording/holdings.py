@@ -71,7 +71,7 @@ class Progress:
     pace: float | None = None  # its late growth over its early growth; None until it has grown in two looks
 
 
-class Part(NamedTuple):
+class DeviceShare(NamedTuple):
     """Of a holding, on one device."""
 
     kept: int
@@ -92,7 +92,7 @@ class Holding:
     type_name: str  # of the holder
     hops: list[Hop] = field(default_factory=list)
     device: str = HOST  # where it has grown most
-    parts: Mapping[str, Part] = field(default_factory=dict)  # by device, where it lies on several
+    parts: Mapping[str, DeviceShare] = field(default_factory=dict)  # by device, where it lies on several
     exact: bool = True
     temporary: bool = False  # only a variable that each iteration assigns afresh leads to it
     unsized: bool = False  # it includes objects whose memory lies out of sight
@@ -139,8 +139,8 @@ class Holding:
         return self.progress.pace is None or self.progress.pace >= least
 
     @property
-    def by_device(self) -> Mapping[str, Part]:
-        return self.parts or {self.device: Part(self.kept, self.grown)}
+    def by_device(self) -> Mapping[str, DeviceShare]:
+        return self.parts or {self.device: DeviceShare(self.kept, self.grown)}
 
     def on(self, device: str) -> Holding:
         """Only the part that lies on one of its devices."""

@@ -32,7 +32,8 @@ def find_copied(
     snapshot: Snapshot, scope: Scope, before: PageMap, after: PageMap, offset: float
 ) -> list[CopiedContainer]:
     """The largest share first. It disturbs the items that it reads, so each call needs a new `offset` below 1."""
-    reader, found = HolderReader(), []
+    reader = HolderReader()
+    found = []
     pages_copied = after.count_copied_since(before)
     candidates = sorted(_containers(snapshot.root, ()), key=lambda pair: -pair[1].total.size)
     for path, node in candidates[:_MOST_CONTAINERS]:
@@ -61,7 +62,8 @@ def _containers(node: Node, path: Path) -> Iterator[tuple[Path, Node]]:
 def _addresses_in(containers: list[Any], offset: float) -> list[int]:
     addresses: list[int] = []
     for container in containers:
-        layout, count = layout_of(type(container)), _SAMPLE // len(containers)
+        layout = layout_of(type(container))
+        count = _SAMPLE // len(containers)
         length = item_count(container, layout)
         if length and layout.base is dict:  # its newest items say nothing of the others
             stride = max(1, length // count)

@@ -42,7 +42,8 @@ class WorkerInvestigation:
     """`follow` only reads the worker's size. Its objects are read on its main thread, between two bytecodes."""
 
     def __init__(self, connection: Channel) -> None:
-        self._connection, self._pid = connection, os.getpid()
+        self._connection = connection
+        self._pid = os.getpid()
         self._news = News()
         self._first: Snapshot | None = None
         self._level_at_first = self._level_at_latest = own_private()
@@ -68,7 +69,8 @@ class WorkerInvestigation:
         return own_private() - self._news.taken_by_us
 
     def _check_growth(self) -> None:
-        news, looks = self._news, self._news.looks
+        news = self._news
+        looks = self._news.looks
         grown_since = self._level() - self._level_at_latest
         if news.is_looking or looks != news.looks:
             return
@@ -94,8 +96,9 @@ class WorkerInvestigation:
             self._send()
 
     def _look(self, frame: FrameType) -> None:
-        news, level = self._news, self._level()
-        suspects = {each.path: each.container for each in news.holdings}
+        news = self._news
+        level = self._level()
+        suspects = {holding.path: holding.container for holding in news.holdings}
         snapshot = take_snapshot(scope_in_worker(frame), _LIMITS, Faults(), last=suspects)
         if self._first is None:
             self._first, self._level_at_first = snapshot, level
@@ -103,12 +106,12 @@ class WorkerInvestigation:
         self._first.root.children = roots | self._first.root.children  # a function's are there only while it runs
         news.grown = level - self._level_at_first
         holdings = [_scaled_up(each, snapshot) for each in find_growth(self._first, snapshot, suspects)]
-        news.shares.update((each.path, self._share_of(each, level)) for each in holdings)
+        news.shares.update((holding.path, self._share_of(holding, level)) for holding in holdings)
         news.holdings = self._piles(holdings, roots.keys())
         news.looks, news.grown_since, self._level_at_latest = news.looks + 1, 0, level
         del snapshot, roots
         news.taken_by_us += max(0, self._level() - level)
-        self._watch.start([each.path for each in news.holdings], frame)
+        self._watch.start([holding.path for holding in news.holdings], frame)
 
     def _share_of(self, holding: Holding, level: int) -> float:
         """Overall or lately, whichever is more: the pages that a worker copies as it warms up dilute either."""
@@ -119,7 +122,7 @@ class WorkerInvestigation:
         """A local has to grow twice running, since the batch that is being put together grows too."""
         earlier = self._grown_by_path
         self._grown_by_path = {path: grown for path, grown in earlier.items() if path[0] not in roots}
-        self._grown_by_path.update((each.path, each.grown) for each in holdings)
+        self._grown_by_path.update((holding.path, holding.grown) for holding in holdings)
 
         def is_a_pile(holding: Holding) -> bool:
             if holding.grown < _WORTH_NAMING * self._news.grown:
@@ -127,8 +130,8 @@ class WorkerInvestigation:
             gains_items = holding.path[0].kind != "local" and holding.new_items > 1
             return gains_items or holding.grown > earlier.get(holding.path, math.inf) + thresholds.MIN_GROWTH_TO_INSPECT
 
-        unseen = [each for each in self._news.holdings if each.path[0] not in roots]
-        piles = [self._own_part(each) for each in holdings if is_a_pile(each)]
+        unseen = [holding for holding in self._news.holdings if holding.path[0] not in roots]
+        piles = [self._own_part(holding) for holding in holdings if is_a_pile(holding)]
         return [*piles, *unseen][:_MOST_HOLDINGS]
 
     def _own_part(self, holding: Holding) -> Holding:

@@ -22,13 +22,15 @@ class WorkerLink:
     """Connecting is the request to look, and hanging up the request to stop. Nothing here waits."""
 
     def __init__(self, pid: int, connection: Channel) -> None:
-        self.pid, self._connection = pid, connection
+        self.pid = pid
+        self._connection = connection
         self.news = News()
         self.is_open = True
         self._highs = [(perf_counter(), 0)]  # of its growth, by when each was told
 
     def was_growing_at(self, moment: float) -> bool:
-        opened_at, highest = self._highs[0][0], self._highs[-1][1]
+        opened_at = self._highs[0][0]
+        highest = self._highs[-1][1]
         since = moment - _LATELY * (moment - opened_at)
         earlier = max((growth for told_at, growth in self._highs if told_at <= since), default=0)
         return highest - earlier > _SLOWEST_PACE * _LATELY * highest

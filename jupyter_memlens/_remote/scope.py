@@ -18,7 +18,7 @@ _DATASET = "get_worker_info().dataset"  # its name where no global variable has 
 def scope_in_worker(frame: FrameType) -> Scope:
     """The stack still has the parent's frames from the moment of the fork, and their variables count too."""
     namespace = instance_variables(sys.modules["__main__"])
-    frames = [each for each in frames_from(frame) if is_users(each.f_code.co_filename)][::-1]
+    frames = [caller for caller in frames_from(frame) if is_users(caller.f_code.co_filename)][::-1]
     info = instance_variables(sys.modules.get("torch.utils.data._utils.worker")).get("_worker_info")
     extra = {_DATASET: info.dataset} if info else {}
     return Scope(namespace, frames, extra=extra, scripts=globals_of_scripts(frames, namespace))

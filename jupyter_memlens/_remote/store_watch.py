@@ -26,7 +26,8 @@ class StoreWatch:
     """It adds to `stores`, and calls `on_change` each time."""
 
     def __init__(self, stores: dict[Path, list[Stack]], on_change: Callable[[], None]) -> None:
-        self._stores, self._on_change = stores, on_change
+        self._stores = stores
+        self._on_change = on_change
         self._events = Events()
         self._reader = HolderReader()
         self._fingerprints: dict[Path, Hashable] = {}

@@ -40,7 +40,8 @@ def compare_runs(runs: Sequence[ReportData]) -> ReportData:
         by_rank = sorted(runs, key=lambda run: run.rank or 0)
         return _compare_ranks([replace(run, name="") for run in by_rank])  # their titles have their ranks
     _name_apart(runs)
-    before, after = runs[0], runs[-1]
+    before = runs[0]
+    after = runs[-1]
     if missing := _what_is_missing(before, after):
         comparison = _comparison(runs, after, missing)
         return comparison if after.leak else replace(comparison, leak=None)
@@ -115,7 +116,8 @@ def _what_is_missing(before: ReportData, after: ReportData) -> str | None:
 
 def _is_same_loop(before: ReportData, after: ReportData) -> bool:
     """A fix changes a line or two. A report that lacks the names goes by the loop's first line, numbers aside."""
-    old, new = set(before.loop_names), set(after.loop_names)
+    old = set(before.loop_names)
+    new = set(after.loop_names)
     if old and new:
         return len(old & new) >= _SHARED_NAMES * min(len(old), len(new))
     return len({re.sub(r"\d+", "", run.loop.source) if run.loop else None for run in (before, after)}) == 1
@@ -160,7 +162,8 @@ def _growth_within(timeline: Timeline, share: float) -> int:
 
 
 def _share_of_length(before: ReportData, after: ReportData) -> float:
-    old, new = before.timeline, after.timeline
+    old = before.timeline
+    new = after.timeline
     if old.x and new.x and old.axis == new.axis and old.x[-1]:
         return new.x[-1] / old.x[-1]
     return after.iterations / max(1, before.iterations)

@@ -47,7 +47,7 @@ def accesses_in(statement: ast.stmt) -> Iterator[Access]:
 
 def _first_parts(statement: ast.stmt) -> list[Access]:
     value = getattr(statement, "value", None)
-    if isinstance(statement, ast.Assign) and all(isinstance(each, ast.Name) for each in statement.targets):
+    if isinstance(statement, ast.Assign) and all(isinstance(target, ast.Name) for target in statement.targets):
         return [Access(statement.value, is_named_anew=True)]
     if isinstance(statement, ast.Expr) and isinstance(value, ast.Call) and _is_chain(value.func):
         is_for_effect = called_name(value) not in BACKWARD_CALLS and isinstance(value.func, ast.Attribute)

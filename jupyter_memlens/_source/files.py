@@ -72,7 +72,8 @@ class Source:
 
     def margin(self, first: int, last: int) -> str | None:
         """The indentation that IPython has taken off these lines. None where it has changed them in any other way."""
-        typed, python = self.text(first, last), "\n".join(self.python.split("\n")[first - 1 : last])
+        typed = self.text(first, last)
+        python = "\n".join(self.python.split("\n")[first - 1 : last])
         margin = typed[: max(0, len(typed.partition("\n")[0]) - len(python.partition("\n")[0]))]
         return margin if not margin.strip() and textwrap.indent(python, margin) == typed else None
 
@@ -90,7 +91,8 @@ class Sources:
         cells: Callable[[], Mapping[str, str]] = dict,
         typed: Callable[[str], TypedCell | None] = lambda label: None,
     ) -> None:
-        self.cells, self._typed = cells, typed
+        self.cells = cells
+        self._typed = typed
         self._known: dict[str, Source] = {}
 
     def add(self, filename: str, source: Source) -> None:
@@ -108,14 +110,16 @@ class Sources:
         return next((source for source in list(self._known.values()) if source.label == label), None)
 
     def _read_cell(self, filename: str, label: str) -> Source:
-        python, cell = _lines_of(filename), self._typed(label)
+        python = _lines_of(filename)
+        cell = self._typed(label)
         typed = list(dropwhile(lambda line: not line.strip(), cell.text.split("\n"))) if cell else []
         is_line_for_line = len(typed) == len("\n".join(python).rstrip("\n").split("\n"))
         return Source(label, typed if is_line_for_line else python, "\n".join(python), cell=cell)
 
     def _read_file(self, filename: str) -> Source:
         linecache.checkcache(filename)  # it may have been edited and reloaded since an earlier run
-        lines, label = _lines_of(filename), _shortened(filename)
+        lines = _lines_of(filename)
+        label = _shortened(filename)
         if self.labelled(label):  # another file had this name before the working folder changed
             label = filename
         path = None if filename.startswith("<") else _absolute(filename)

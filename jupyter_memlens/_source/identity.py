@@ -25,7 +25,9 @@ def identified(report: ReportData, sources: Sources) -> ReportData:
     return replace(
         report,
         loop=report.loop and places.moved(report.loop),
-        findings=[replace(places.within(each), calls=list(map(places.moved, each.calls))) for each in report.findings],
+        findings=[
+            replace(places.within(finding), calls=list(map(places.moved, finding.calls))) for finding in report.findings
+        ],
         tensors=list(map(places.within, report.tensors)),
         lines=list(map(places.moved, report.lines)),
         notes=[*places.notes_on_old_code(), *report.notes],
@@ -53,7 +55,8 @@ class _Places:
     """Goes through the places of one report, and notes the sources that they are in."""
 
     def __init__(self, report: ReportData, sources: Sources) -> None:
-        self._report, self._sources = report, sources
+        self._report = report
+        self._sources = sources
         self._named: dict[str, Source | None] = {}
         self._edited: set[str] = set()
 

@@ -43,7 +43,9 @@ def note_on_old_code(source: Source, location: Location, identity: SourceFile, r
         return None
     modules = loaded_modules()
     namespaces = (dict(modules.get(name, {})) for name in ("__main__", identity.module))
-    if not is_outdated(source, location.function, [value for each in namespaces for value in _public(each).values()]):
+    if not is_outdated(
+        source, location.function, [value for namespace in namespaces for value in _public(namespace).values()]
+    ):
         return None
     return (
         f"`{location.function}` still has the code from before {source.label} was edited, so the lines shown may not "
@@ -59,7 +61,8 @@ def _outermost_definition(tree: ast.Module, line: int) -> Definition | None:
 def _after_editing_module(
     name: str, tree: ast.Module, edited: Definition | None, modules: Mapping[str, dict[str, Any]]
 ) -> str:
-    module, variables = dict(modules.get(name, {})), dict(modules.get("__main__", {}))
+    module = dict(modules.get(name, {}))
+    variables = dict(modules.get("__main__", {}))
     exported = _defined_in(module, tree) | _left_from_earlier(name, module, variables)
     for other, theirs in modules.items():
         is_another = other != "__main__" and theirs is not modules.get(name) and is_users_module(theirs)
@@ -89,7 +92,9 @@ def _left_from_earlier(name: str, module: Mapping[str, Any], variables: Mapping[
     """The same for what was imported from it before it was last reloaded."""
     definitions = [value for value in variables.values() if type(value) is FunctionType or type(value) is type]
     return {
-        id(each): each.__qualname__ for each in definitions if each.__module__ == name and each.__qualname__ in module
+        id(definition): definition.__qualname__
+        for definition in definitions
+        if definition.__module__ == name and definition.__qualname__ in module
     }
 
 

@@ -54,8 +54,8 @@ def _of_step(anatomy: Anatomy) -> Breakdown:
 
 
 def _modules(anatomy: Anatomy) -> list[Segment]:
-    tree = _tree({tuple(filter(None, each.name.split("."))): each for each in anatomy.modules}, 0)
-    outside = anatomy.activations - sum(each.activations for each in anatomy.modules)
+    tree = _tree({tuple(filter(None, module.name.split("."))): module for module in anatomy.modules}, 0)
+    outside = anatomy.activations - sum(module.activations for module in anatomy.modules)
     if tree and outside > 0:
         tree.append(Segment("outside the model", outside, "such as the loss", is_remainder=True))
     return tree
@@ -68,7 +68,8 @@ def _tree(modules: dict[_Path, ModuleActivations], depth: int) -> list[Segment]:
         groups[path[: depth + 1]][path] = module
     segments = []
     for path, group in groups.items():
-        name, size = ".".join(path), sum(each.activations for each in group.values())
+        name = ".".join(path)
+        size = sum(each.activations for each in group.values())
         if len(path) <= depth:
             segments.append(Segment(name or "the model", size, "its own operations"))
         elif group.keys() == {path}:

@@ -17,7 +17,7 @@ from jupyter_memlens._units import format_bytes
 from jupyter_memlens._views import wording
 from jupyter_memlens._views.breakdown import Breakdown, Segment
 from jupyter_memlens._views.charts import charts_of
-from jupyter_memlens._views.kernel import Keeper, keepers_of
+from jupyter_memlens._views.kernel import KeeperChain, keepers_of
 from jupyter_memlens._views.native import frame_row
 from jupyter_memlens._views.presentation import breakdowns_of
 from jupyter_memlens._views.svg import WIDTH, render_svg
@@ -146,7 +146,7 @@ def _path(item: Finding | TensorGroup) -> str:
     return _table(_row(cells, (2, 3)) for cells in hops + saved)
 
 
-def _hops(keeper: Keeper) -> str:
+def _hops(keeper: KeeperChain) -> str:
     cells = (
         [_code(hop.step), f'<span style="{_MUTED}">{_text(hop.type)}</span>', _prose(hop.reason)] for hop in keeper.hops
     )

@@ -16,15 +16,15 @@ _SHARED = "A row with several names is freed only when all of them go."
 
 
 @dataclass
-class Keeper:
+class KeeperChain:
     size: str
     hops: list[Hop]
 
 
-def keepers_of(data: ReportData) -> list[Keeper]:
+def keepers_of(data: ReportData) -> list[KeeperChain]:
     if data.kind != "why":
         return []
-    return [Keeper(format_bytes(finding.kept_bytes), finding.path) for finding in data.findings]
+    return [KeeperChain(format_bytes(finding.kept_bytes), finding.path) for finding in data.findings]
 
 
 def kernel_breakdowns(data: ReportData) -> list[Breakdown]:

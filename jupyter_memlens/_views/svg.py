@@ -35,8 +35,10 @@ class _Frame:
         return _TOP + (self.high - value) / (self.high - self.low) * (self.height - _TOP - _BOTTOM)
 
     def path(self, xs: Sequence[float], ys: Sequence[float]) -> str:
-        x0, y0 = self.x(0), self.y(0)
-        dx, dy = self.x(1) - x0, (self.y(MB) - y0) / MB
+        x0 = self.x(0)
+        y0 = self.y(0)
+        dx = self.x(1) - x0
+        dy = (self.y(MB) - y0) / MB
         return " ".join([f"{x0 + x * dx:.1f},{y0 + y * dy:.1f}" for x, y in zip(xs, ys, strict=True)])
 
 

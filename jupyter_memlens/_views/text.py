@@ -9,7 +9,7 @@ from jupyter_memlens._report.model import Finding, Line, ReportData
 from jupyter_memlens._units import format_bytes
 from jupyter_memlens._views import wording
 from jupyter_memlens._views.breakdown import Breakdown
-from jupyter_memlens._views.kernel import Keeper, keepers_of
+from jupyter_memlens._views.kernel import KeeperChain, keepers_of
 from jupyter_memlens._views.native import frame_row
 from jupyter_memlens._views.presentation import breakdowns_of
 from jupyter_memlens._views.wording import printable
@@ -75,7 +75,7 @@ def _finding(finding: Finding, data: ReportData) -> Iterator[str]:
     yield from _labelled("advice", finding.advice.split("\n"))
 
 
-def _keeper(keeper: Keeper) -> list[str]:
+def _keeper(keeper: KeeperChain) -> list[str]:
     rows = [[f"{'  ' * bool(at)}{hop.step}", hop.type, hop.reason] for at, hop in enumerate(keeper.hops)]
     return _labelled(keeper.size, _table(rows, right=()))
 

@@ -156,7 +156,8 @@ def held(finding: Finding, data: ReportData) -> str:
     """What the holder holds."""
     for group in data.tensors:
         if group.holder == finding.holder and finding.cause == "graph":
-            own, pinned = format_bytes(group.own_bytes), size(group.pinned_bytes, group.exact)
+            own = format_bytes(group.own_bytes)
+            pinned = size(group.pinned_bytes, group.exact)
             return f"{plural(group.count, 'tensor')}, {own} of data pinning {pinned}"
     return f"{'' if finding.exact else 'about '}{format_bytes(finding.kept_bytes)}" if finding.kept_bytes else ""
 

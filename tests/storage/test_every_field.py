@@ -13,7 +13,7 @@ from jupyter_memlens._frontends.api.report import as_report
 from jupyter_memlens._report.model import Kind, ReportData, SourceFile
 from jupyter_memlens._report.storage.files import read_report
 from jupyter_memlens._report.storage.journal import Journal, latest
-from jupyter_memlens._report.storage.owner import Owner
+from jupyter_memlens._report.storage.owner import JournalOwner
 
 TEXTS = ["losses[*]", "größe", "</script><!--", 'a "b"\\\n', "\u2028"]
 
@@ -53,8 +53,8 @@ def test_a_report_with_every_field_set_comes_back_from_a_file_a_page_and_a_journ
         assert read_report(tmp_path / name) == data
     monkeypatch.setenv("MEMLENS_JOURNAL_DIR", str(tmp_path / "journals"))
     run = dataclasses.replace(data, runs=[])
-    Journal(Owner("a")).write(run)
-    assert latest(Owner("a")) == run
+    Journal(JournalOwner("a")).write(run)
+    assert latest(JournalOwner("a")) == run
 
 
 def test_a_released_report_with_an_anatomy_opens_whole_and_can_be_shown_and_compared():

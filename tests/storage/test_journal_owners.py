@@ -10,7 +10,7 @@ from jupyter_memlens._report.model import ReportData, SourceFile
 from jupyter_memlens._report.storage import owner as module
 from jupyter_memlens._report.storage.journal import Journal, latest
 from jupyter_memlens._report.storage.journal_folder import MAX_RUNS_AN_OWNER
-from jupyter_memlens._report.storage.owner import Owner, current_owner, remember_owner
+from jupyter_memlens._report.storage.owner import JournalOwner, current_owner, remember_owner
 
 with_and_without_cell_ids = pytest.mark.parametrize("cell", ["c1", None])
 
@@ -28,7 +28,7 @@ class Project:
 
     def owner(self, name, kernel):
         path = name and str(self.folder / name)
-        return Owner(str(self.folder), path, kernel, bool(path) and os.path.isfile(path))
+        return JournalOwner(str(self.folder), path, kernel, bool(path) and os.path.isfile(path))
 
     def run(self, name, kernel, status, cell=None):
         time.sleep(0.02)  # a tick of the coarsest clock

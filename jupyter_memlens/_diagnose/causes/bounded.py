@@ -15,8 +15,14 @@ from jupyter_memlens._units import format_bytes
 
 def find_bounded(attribution: Attribution) -> list[Finding]:
     memory = attribution.memory
-    findings = [_filling(memory, each) for each in attribution.limited if memory.kept_now(each) > thresholds.NOTABLE]
-    consumed = [each for each in attribution.settled if was_kept_for_backward(each) and each.kept > thresholds.NOTABLE]
+    findings = [
+        _filling(memory, holding) for holding in attribution.limited if memory.kept_now(holding) > thresholds.NOTABLE
+    ]
+    consumed = [
+        holding
+        for holding in attribution.settled
+        if was_kept_for_backward(holding) and holding.kept > thresholds.NOTABLE
+    ]
     findings += [_kept_for_backward(memory, each, each.kept) for each in consumed]
     if findings or attribution.garbage > thresholds.NOTABLE:
         return findings
@@ -24,7 +30,8 @@ def find_bounded(attribution: Attribution) -> list[Finding]:
 
 
 def _filling(memory: LoopMemory, holding: Holding) -> Finding:
-    capacity, kept = format_bytes(holding.capacity or 0), format_bytes(memory.kept_now(holding))
+    capacity = format_bytes(holding.capacity or 0)
+    kept = format_bytes(memory.kept_now(holding))
     if holding.max_items:
         summary = f"`{holding.holder}` holds {kept}, and stops at {holding.max_items:,} items, about {capacity}."
         advice = "That fits in memory. Lower the limit to keep less."
@@ -53,8 +60,9 @@ def _kept_for_backward(memory: LoopMemory, holding: Holding, size: float) -> Fin
 
 def _sawtooth(attribution: Attribution) -> Finding | None:
     """A holder that is emptied now and then leaves teeth many iterations high. Noise does not."""
-    memory, swing = attribution.memory, attribution.memory.trend.swing
-    gaining = [each for each in attribution.settled if attribution.makes_teeth(each) or each.new_nodes > 0]
+    memory = attribution.memory
+    swing = attribution.memory.trend.swing
+    gaining = [holding for holding in attribution.settled if attribution.makes_teeth(holding) or holding.new_nodes > 0]
     holding = max(gaining, key=lambda each: each.progress.top_rate, default=None)
     if holding is None or holding.progress.top_rate <= swing / 1000:
         return None
@@ -71,13 +79,14 @@ def _sawtooth(attribution: Attribution) -> Finding | None:
 
 
 def _plateau(attribution: Attribution) -> Finding | None:
-    memory, trend = attribution.memory, attribution.memory.trend
+    memory = attribution.memory
+    trend = attribution.memory.trend
     rise = trend.rise - max(trend.grown, attribution.held + attribution.garbage + attribution.unexplained)
     if rise < max(thresholds.NOTABLE, trend.swing) or trend.may_step_again:
         return None
     when = "" if trend.levels_off_at is None else f" after {memory.moment_text(trend.levels_off_at)}"
     holding = max(
-        (each for each in attribution.settled if each.grown >= rise / 5), key=attrgetter("grown"), default=None
+        (holding for holding in attribution.settled if holding.grown >= rise / 5), key=attrgetter("grown"), default=None
     )
     if holding is None:
         if rise - attribution.shown_to_be_free < thresholds.NOTABLE:

@@ -28,8 +28,10 @@ def flat_finding(memory: LoopMemory) -> Finding:
 
 
 def _shape(memory: LoopMemory) -> Finding:
-    trend, rows = memory.trend, memory.loop.rows
-    over, peak = memory.moment_text(rows[-1].x), format_bytes(memory.peak)
+    trend = memory.trend
+    rows = memory.loop.rows
+    over = memory.moment_text(rows[-1].x)
+    peak = format_bytes(memory.peak)
     if trend.grown > thresholds.NOISE:
         rate = trend.grown / memory.span
         summary = f"Memory grows only {memory.growth_text(rate, trend.grown).removeprefix('+')}, and peaks at {peak}."
@@ -50,7 +52,8 @@ def _shape(memory: LoopMemory) -> Finding:
 
 def ran_out_finding(memory: LoopMemory) -> Finding:
     """For a run that met its limit with no steady growth to blame."""
-    recording, held = memory.recording, memory.last.resident
+    recording = memory.recording
+    held = memory.last.resident
     if recording.status == "limit":
         summary = f"The run met its memory limit at {format_bytes(held)}."
     else:

@@ -19,11 +19,11 @@ _FEWEST_ITEMS = 3  # of a pile; fewer are one history
 def find_graphs(attribution: Attribution) -> Iterator[Finding]:
     memory = attribution.memory
     # A temporary with the same history, like the `output` beside a recurrent state, is freed along with that.
-    lasting = [each for each in attribution.graphs if not each.temporary] or attribution.graphs
+    lasting = [graph for graph in attribution.graphs if not graph.temporary] or attribution.graphs
     for holding in lasting:
         yield _growing(memory, holding, hidden_in(holding, attribution))
     piles = [pile for pile in memory.loop.inner_piles if pile.holding.device == memory.device]
-    named = [each.path for each in attribution.graphs]
+    named = [graph.path for graph in attribution.graphs]
     for pile in sorted(piles, key=lambda pile: -pile.holding.kept):
         if not any(overlap(pile.holding.path, path) for path in named):
             named.append(pile.holding.path)
@@ -32,7 +32,8 @@ def find_graphs(attribution: Attribution) -> Iterator[Finding]:
 
 def _growing(memory: LoopMemory, holding: Holding, unexplained: float) -> Finding:
     """`unexplained` is growth that the walk could not see behind this holder."""
-    kept, rate = memory.kept_now(holding) + unexplained, holding.rate + unexplained / max(1, memory.span)
+    kept = memory.kept_now(holding) + unexplained
+    rate = holding.rate + unexplained / max(1, memory.span)
     summary = f"Autograd graphs are kept{memory.where}: {memory.growth_text(rate, kept)}."
     finding = memory.held_finding("graph", True, summary, holding)
     if unexplained:
@@ -62,7 +63,8 @@ def explain_graphs(finding: Finding, holding: Holding) -> Finding:
 
 def _describe(holding: Holding) -> Iterator[str]:
     at_least = "" if holding.exact else "at least "
-    own, kept = format_bytes(holding.own_bytes), format_bytes(holding.kept)
+    own = format_bytes(holding.own_bytes)
+    kept = format_bytes(holding.kept)
     yield f"{plural(holding.items, 'tensor')}, {own} of data pinning {at_least}{kept}."
     if holding.items < _FEWEST_ITEMS and holding.new_items <= 0:
         yield "The holder never changes size: each new value's history runs through the one before."

@@ -26,7 +26,8 @@ def find_input_size(attribution: Attribution) -> Iterator[Finding]:
     quantity = _explain(peaks, worst[0]) if worst else None
     if quantity is None:
         return
-    top, usual = worst[0], statistics.median(peak.size for peak in peaks)
+    top = worst[0]
+    usual = statistics.median(peak.size for peak in peaks)
     values = [peak.quantities[quantity] for peak in peaks if quantity in peak.quantities]
     # A peak that sets no record is seen only if a sample happens to catch it.
     at_usual = f"against {format_bytes(usual)}" if usual >= thresholds.SMALLEST_SPIKE else "and too little to measure"
@@ -68,7 +69,8 @@ def _peaks_of(memory: LoopMemory) -> list[Peak]:
     peaks = list(memory.loop.peaks)
     if not peaks or max(peaks, key=lambda peak: peak.size).device != memory.device:
         return []
-    first, rest = peaks[0], peaks[1:]
+    first = peaks[0]
+    rest = peaks[1:]
     is_largest_input = any(
         value > _VARIES * max((peak.quantities.get(name, value) for peak in rest), default=value)
         for name, value in first.quantities.items()

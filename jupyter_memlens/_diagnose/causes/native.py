@@ -20,13 +20,14 @@ _MOST_OTHER_STACKS = 2
 
 
 def find_unheld(attribution: Attribution) -> Iterator[Finding]:
-    memory, size = attribution.memory, attribution.unexplained
+    memory = attribution.memory
+    size = attribution.unexplained
     if not size or opaque_holder(attribution):
         return
     is_alarming = memory.is_alarming(size, floor=thresholds.UNHELD_FLOOR)
     is_over = memory.loop.collection is not None
     if attribution.grown(attribution.unowned) >= size / 3:
-        has_graphs = any(each.is_graph and each.grown > size / 20 for each in attribution.unowned)
+        has_graphs = any(holding.is_graph and holding.grown > size / 20 for holding in attribution.unowned)
         if is_over and (is_alarming or has_graphs):  # until the collection they may be garbage
             yield _unowned(memory, attribution.unowned, size)
         return
@@ -81,19 +82,22 @@ def _with_stack(finding: Finding, attribution: Attribution) -> Finding:
 
 def _suspects(attribution: Attribution) -> list[NativeStack]:
     """The stacks with a good part of the unexplained growth. Python's objects come last: a variable may hold those."""
-    capture, loop = attribution.memory.recording.native, attribution.memory.loop
+    capture = attribution.memory.recording.native
+    loop = attribution.memory.loop
     assert capture
     expected = attribution.unexplained / max(1, loop.steps) * capture.iterations
     if loop.axis == "second":  # its iterations are only estimated
-        expected = sum(each.size for each in capture.stacks) * attribution.unexplained / attribution.memory.trend.grown
-    large = [each for each in capture.stacks if each.size >= thresholds.A_GOOD_PART * expected]
+        expected = (
+            sum(stack.size for stack in capture.stacks) * attribution.unexplained / attribution.memory.trend.grown
+        )
+    large = [stack for stack in capture.stacks if stack.size >= thresholds.A_GOOD_PART * expected]
     of_c = [each for each in large if not is_in(each.frames[0].library, OF_PYTHON_OBJECTS)]
     return of_c or sorted(large, key=lambda each: abs(each.size - expected))[:1]
 
 
 def _allocator_of(stack: NativeStack) -> str:
-    frames = [each for each in stack.frames if not is_in(each.library, RUNTIMES)] or stack.frames
-    frame = next((each for each in frames if each.function != UNKNOWN), frames[0])
+    frames = [frame for frame in stack.frames if not is_in(frame.library, RUNTIMES)] or stack.frames
+    frame = next((frame for frame in frames if frame.function != UNKNOWN), frames[0])
     place = f"{os.path.basename(frame.file)}:{frame.line}" if frame.file and frame.line else None
     where = ", ".join(filter(None, [place, os.path.basename(frame.library or "")]))
     name = "A function with no symbol" if frame.function == UNKNOWN else f"`{frame.function}`"
@@ -104,8 +108,8 @@ def _allocator_of(stack: NativeStack) -> str:
 
 def _unowned(memory: LoopMemory, holdings: list[Holding], size: float) -> Finding:
     rate = size / max(1, memory.span)
-    types = ", ".join(dict.fromkeys(each.path[0].name for each in holdings if each.grown > size / 20))
-    graphs = [each for each in holdings if each.is_graph and each.grown > size / 20]
+    types = ", ".join(dict.fromkeys(holding.path[0].name for holding in holdings if holding.grown > size / 20))
+    graphs = [holding for holding in holdings if holding.is_graph and holding.grown > size / 20]
     what = "Autograd graphs" if graphs else f"{types} objects"
     summary = f"{what} that no variable holds pile up{memory.where}: {memory.growth_text(rate, size)}."
     finding = _at_its_line(memory, memory.finding("graph" if graphs else "objects", True, summary, size, rate))

@@ -50,7 +50,7 @@ _ADVICE = {
 
 def find_objects(attribution: Attribution) -> Iterator[Finding]:
     """Several holders can be a leak together. Then those count that have a good part of it."""
-    sizes = {each: attribution.grown([each]) + hidden_in(each, attribution) for each in attribution.objects}
+    sizes = {holding: attribution.grown([holding]) + hidden_in(holding, attribution) for holding in attribution.objects}
     if not attribution.memory.is_alarming(sum(sizes.values())):
         return
     smallest = min(thresholds.ALARM, max(sizes.values()) / 2)

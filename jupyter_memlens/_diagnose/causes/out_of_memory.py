@@ -27,8 +27,9 @@ _PHASES = {"forward": " in the forward pass", "backward": " in the backward pass
 
 def explain_shortage(report: ReportData, recording: Recording, shortage: Shortage) -> Finding:
     """Fills in `report.out_of_memory` too."""
-    refusal, device = shortage.refusal, shortage.refusal.device
-    leaks = [each for each in report.findings if each.leak and each.device == device]
+    refusal = shortage.refusal
+    device = shortage.refusal.device
+    leaks = [finding for finding in report.findings if finding.leak and finding.device == device]
     held = _holders(shortage, leaks)
     report.out_of_memory = OutOfMemory(device, refusal.requested, refusal.limit or shortage.capacity, held)
     finding = Finding("none", False, _summary(shortage), shortage.allocated, device=device)
@@ -56,13 +57,13 @@ def _described(part: Part) -> str:
 
 def _holders(shortage: Shortage, leaks: list[Finding]) -> list[Part]:
     device = shortage.refusal.device
-    leaked = min(shortage.allocated, sum(each.kept_bytes for each in leaks))
-    leaking = {match[0] for each in leaks if (match := re.match(r"\w+", each.holder or ""))}
-    variables = [each for each in shortage.variables if each.name not in leaking]
-    held = [Part("a leak", leaked, parts=[Part(each.holder, each.kept_bytes) for each in leaks if each.holder])]
+    leaked = min(shortage.allocated, sum(leak.kept_bytes for leak in leaks))
+    leaking = {match[0] for leak in leaks if (match := re.match(r"\w+", leak.holder or ""))}
+    variables = [variable for variable in shortage.variables if variable.name not in leaking]
+    held = [Part("a leak", leaked, parts=[Part(leak.holder, leak.kept_bytes) for leak in leaks if leak.holder])]
     left = shortage.allocated - leaked
     for origin, name in _ORIGINS.items():
-        own = [Part(each.name, each.size, device=device) for each in variables if each.origin == origin]
+        own = [Part(variable.name, variable.size, device=device) for variable in variables if variable.origin == origin]
         held.append(Part(name, min(left, sum(each.kept_bytes for each in own)), parts=own[:_MOST_NAMED]))
         left -= held[-1].kept_bytes
     held.append(Part("the step", min(left, shortage.step)))
@@ -76,7 +77,8 @@ def _holders(shortage: Shortage, leaks: list[Finding]) -> list[Part]:
 
 def _outside_torch(shortage: Shortage) -> list[Part]:
     """Only where the driver lists the card's processes can they be told from this one's context."""
-    refusal, reserved = shortage.refusal, shortage.allocated + shortage.cached
+    refusal = shortage.refusal
+    reserved = shortage.allocated + shortage.cached
     if refusal.total is None or refusal.free is None or refusal.is_capped:
         return []
     outside = max(0, refusal.total - refusal.free - reserved)
@@ -88,12 +90,13 @@ def _outside_torch(shortage: Shortage) -> list[Part]:
 
 def _next_step(shortage: Shortage, anatomy: Anatomy | None) -> str:
     """What costs nothing comes first, where it would be enough."""
-    missing, capacity = _missing(shortage, anatomy), shortage.refusal.limit or shortage.allocated
+    missing = _missing(shortage, anatomy)
+    capacity = shortage.refusal.limit or shortage.allocated
     considerable = max(missing, thresholds.A_GOOD_PART * capacity)
-    history = sum(each.size for each in shortage.variables if each.origin == "history")
+    history = sum(variable.size for variable in shortage.variables if variable.origin == "history")
     if history >= missing:
         return f"Run %memlens release, which frees the {format_bytes(history)} that IPython keeps, and try again."
-    unused = [each for each in shortage.variables if each.origin == "earlier"][:_MOST_DELETED]
+    unused = [variable for variable in shortage.variables if variable.origin == "earlier"][:_MOST_DELETED]
     if sum(each.size for each in unused) >= considerable:
         return _deleting(unused, considerable)
     others = next((each.kept_bytes for each in _outside_torch(shortage)), 0)
@@ -122,7 +125,8 @@ def _missing(shortage: Shortage, anatomy: Anatomy | None) -> int:
 
 
 def _deleting(variables: list[Variable], needed: float) -> str:
-    names, size = [], 0
+    names = []
+    size = 0
     for variable in variables:
         if size < needed:
             names.append(variable.name)
@@ -140,8 +144,8 @@ def advice_on_step(anatomy: Anatomy) -> str:
     if anatomy.largest_batch is None:
         return "Halve the batch until a step fits. One --peak step at that size gives the exact answer."
     missing = anatomy.peak_bytes - (anatomy.limit_bytes or 0)
-    enough = [each for each in anatomy.savings if each.saved_bytes >= missing]
-    leaner = [each for each in anatomy.savings if each.kind == "optimizer"]
+    enough = [saving for saving in anatomy.savings if saving.saved_bytes >= missing]
+    leaner = [saving for saving in anatomy.savings if saving.kind == "optimizer"]
     if enough or leaner:
         return (enough or leaner)[0].advice
     return "The weights are too large for any batch: load them in a narrower dtype, or freeze or offload some."

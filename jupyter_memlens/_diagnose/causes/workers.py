@@ -47,7 +47,8 @@ def _trend(memory: LoopMemory) -> Trend:
     fresh = [(row.x, row.reading.workers) for row in memory.rows if row.reading.workers]
     while len(fresh) > 1 and fresh[-1][1] < 0.7 * fresh[-2][1]:  # they were shutting down
         fresh.pop()
-    xs, sizes = [x for x, _ in fresh], [size for _, size in fresh]
+    xs = [x for x, _ in fresh]
+    sizes = [size for _, size in fresh]
     warm = sum(x <= xs[0] + _WARM_UP * (xs[-1] - xs[0]) for x in xs[1 : -_FEWEST_AFTER_WARM_UP + 1])
     return replace(find_trend(xs[warm:], sizes[warm:]), rise=find_trend(xs, sizes).rise)
 
@@ -69,7 +70,8 @@ def find_workers(attribution: Attribution) -> Iterator[Finding]:
     memory = attribution.memory
     if not (memory.is_host and memory.recording.workers):
         return
-    trend, piles = _trend(memory), _piles(memory.recording.inside_workers.looks)
+    trend = _trend(memory)
+    piles = _piles(memory.recording.inside_workers.looks)
     held = sum(pile.size for pile in piles)
     keeps_growing = trend.grown >= thresholds.ALARM
     size = max(trend.grown, trend.rise) if keeps_growing else 0
@@ -98,7 +100,8 @@ def _piles(looks: Sequence[WorkerLook]) -> list[_Pile]:
 
 
 def _held(memory: LoopMemory, pile: _Pile, trend: Trend) -> Finding:
-    holding, workers = pile.holding, plural(len(pile.sizes), "worker")
+    holding = pile.holding
+    workers = plural(len(pile.sizes), "worker")
     were_replaced = memory.recording.inside_workers.were_replaced
     has_room = holding.capacity is not None and _fits(memory, len(pile.sizes) * holding.capacity - pile.size)
     is_unseen_growth = pile.grew_lately and not were_replaced  # the timeline may have too few readings of workers
@@ -136,7 +139,7 @@ def _fits(memory: LoopMemory, size: float) -> bool:
 def _unheld(memory: LoopMemory, size: float, held: float) -> Finding:
     """The growth that no holder in a worker accounts for."""
     workers = sorted(memory.recording.workers, key=lambda each: -each.private)
-    growing = [each for each in workers if each.private > _WORTH_LISTING * workers[0].private]
+    growing = [worker for worker in workers if worker.private > _WORTH_LISTING * workers[0].private]
     rate = size / max(1, memory.span)
     summary = f"Worker processes keep growing: {memory.growth_text(rate, size)}."
     finding = memory.finding("workers", True, summary, size, rate)

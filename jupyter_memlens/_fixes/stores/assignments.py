@@ -70,7 +70,9 @@ def stored_values(
             return [(argument, ()) for argument in _operands_of_chain(call) if not isinstance(argument, ast.Constant)]
         left = _steps_left(call.func.value, path, steps, by_name, is_container=True)
         if left is None or not call.args:
-            return [(each.value, left[1:]) for each in call.keywords if left and left[0].name in (each.arg, "")]
+            return [
+                (keyword.value, left[1:]) for keyword in call.keywords if left and left[0].name in (keyword.arg, "")
+            ]
         return [(call.args[-1], left[1:] if call.func.attr in _ADDS_ONE else left)]
     value = getattr(statement, "value", None)
     if not isinstance(statement, ast.Assign | ast.AugAssign | ast.AnnAssign) or value is None:
@@ -87,7 +89,8 @@ def stored_values(
 
 def _steps_left(target: ast.expr, path: Path, steps: Path, by_name: bool, is_container: bool = False) -> Path | None:
     """None where the target is not on the way."""
-    whole, name = (*path, *steps), (variable_of(target) or "").lstrip(".")
+    whole = (*path, *steps)
+    name = (variable_of(target) or "").lstrip(".")
     subscripts = _subscripts(target)
     if any(step.name == "_mgr" for step in path):  # a cell of a pandas object
         return steps[1:]

@@ -86,15 +86,17 @@ class Place:
     def holders_served(self) -> set[Path]:
         """The watched holders that gained on its line."""
         gains = self.trace.gains.items() if self.trace and self.moment else ()
-        return {path for path, moments in gains if self.moment and self.moment.line in (each.line for each in moments)}
+        return {
+            path for path, moments in gains if self.moment and self.moment.line in (moment.line for moment in moments)
+        }
 
     @property
     def serves_unwatched(self) -> bool:
         """Its function was also called without any watched holder gaining."""
         if not (self.trace and self.moment and self.holders_served):
             return False
-        gains = (each for moments in self.trace.gains.values() for each in moments)
-        gainful = {each.activation for each in gains if each.line == self.moment.line}
+        gains = (moment for moments in self.trace.gains.values() for moment in moments)
+        gainful = {gain.activation for gain in gains if gain.line == self.moment.line}
         return self.trace.calls[self.moment.activation.definition] > len(gainful)
 
 

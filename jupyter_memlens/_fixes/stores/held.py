@@ -49,8 +49,8 @@ def find_store(holding: Holding, facts: SourceFacts) -> Site | None:
     if place is None:
         return seen_at(moment, facts)
     storing_lines = {each.line for each, _ in seen}
-    others = (_place_of(*each, holding, facts) for each in gains if each[0].line in storing_lines)
-    by_statement = {each.statement: each for each in others if each and each.statement is not place.statement}
+    others = (_place_of(*gain, holding, facts) for gain in gains if gain[0].line in storing_lines)
+    by_statement = {other.statement: other for other in others if other and other.statement is not place.statement}
     return replace(
         _site_at(_first_container(place, holding, facts), facts),
         place=place,
@@ -65,13 +65,15 @@ def seen_at(moment: Moment, facts: SourceFacts) -> Site:
 
 def _is_rewritten_by_library(holding: Holding, seen: list[_Seen], facts: SourceFacts) -> bool:
     """It changes on several lines, none of which names it. Then the line that fills its entry is the one to show."""
-    is_named = any(_mentions(each, holding) for moment, _ in seen for each in facts.statements_of(moment))
+    is_named = any(_mentions(statement, holding) for moment, _ in seen for statement in facts.statements_of(moment))
     return not is_named and len({moment.line for moment, _ in seen}) > 1
 
 
 def _place_of(moment: Moment, trace: Trace, holding: Holding, facts: SourceFacts) -> Place | None:
     statements = facts.statements_of(moment)
-    statement = next((each for each in statements if _mentions(each, holding)), statements[-1] if statements else None)
+    statement = next(
+        (statement for statement in statements if _mentions(statement, holding)), statements[-1] if statements else None
+    )
     return Place(moment.activation.filename, statement, moment, trace) if statement else None
 
 
@@ -95,7 +97,7 @@ def _site_at(place: Place, facts: SourceFacts) -> Site:
 
 
 def _stores_in_container(statement: ast.stmt) -> bool:
-    return isinstance(statement, ast.Expr) or any(not isinstance(each, ast.Name) for each in targets_of(statement))
+    return isinstance(statement, ast.Expr) or any(not isinstance(target, ast.Name) for target in targets_of(statement))
 
 
 def _mentions(statement: ast.stmt, holding: Holding) -> bool:
@@ -105,7 +107,8 @@ def _mentions(statement: ast.stmt, holding: Holding) -> bool:
 
 def _most_telling(seen: list[_Seen], gains: list[_Seen], facts: SourceFacts) -> _Seen:
     """A holder also changes when it is emptied or trimmed. The line that most often gives it something is the store."""
-    votes, gives_bulk = Counter(moment.line for moment, _ in seen), {moment.line for moment, _ in gains}
+    votes = Counter(moment.line for moment, _ in seen)
+    gives_bulk = {moment.line for moment, _ in gains}
 
     def weight(pair: _Seen) -> tuple[bool, bool, int]:
         moment = pair[0]
@@ -119,7 +122,7 @@ def _only_empties(statement: ast.stmt) -> bool:
     if isinstance(statement, ast.Expr) and isinstance(value, ast.Call):
         return called_name(value) in ("pop", "popleft", "popitem", "clear", "remove", "discard", "sort")
     if isinstance(statement, ast.Assign | ast.AnnAssign) and all(
-        isinstance(each, ast.Name | ast.Attribute) for each in targets_of(statement)
+        isinstance(target, ast.Name | ast.Attribute) for target in targets_of(statement)
     ):
         return value is None or not variables_in(value) - {"list", "dict", "set", "deque", "defaultdict"}
     return isinstance(statement, ast.Delete)
@@ -127,13 +130,13 @@ def _only_empties(statement: ast.stmt) -> bool:
 
 def _handoff(moment: Moment, seen: list[_Seen], holding: Holding, facts: SourceFacts) -> Moment | None:
     """A store made by another thread shows up on whichever line this one happens to be running."""
-    handoffs = [each for trace in facts.traces for each in trace.handoffs]
+    handoffs = [handoff for trace in facts.traces for handoff in trace.handoffs]
     statements = facts.statements_of(moment)
-    if not handoffs or any(_mentions(each, holding) for each in statements):
+    if not handoffs or any(_mentions(statement, holding) for statement in statements):
         return None
-    called = {called_name(call) for each in statements for call in calls_in(each)}
+    called = {called_name(call) for statement in statements for call in calls_in(statement)}
     is_scattered = len({each.ran.line for each, _ in seen}) > 1
-    is_submitted = any(_submits(each) for handoff in handoffs for each in facts.statements_of(handoff))
+    is_submitted = any(_submits(statement) for handoff in handoffs for statement in facts.statements_of(handoff))
     if not (is_scattered or is_submitted or called <= _WAITS):
         return None
     return max(handoffs, key=lambda handoff: any(map(_submits, facts.statements_of(handoff))))

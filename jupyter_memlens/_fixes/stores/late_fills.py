@@ -54,7 +54,8 @@ def is_named_by_a_function(container: ast.expr, store: ast.stmt, tree: ast.AST, 
 
 def _code_elsewhere(name: str, sources: Sources) -> Iterator[ast.stmt]:
     """The statements of the cells and modules that mention a name, less the definitions that were deleted since."""
-    cells, variables = set(sources.cells()), loaded_modules().get("__main__", {})
+    cells = set(sources.cells())
+    variables = loaded_modules().get("__main__", {})
     for filename in sources.users_files():
         for statement in sources[filename].tree.body if name in sources[filename].python else ():
             is_definition = isinstance(statement, (*FUNCTIONS, ast.ClassDef))
@@ -68,7 +69,8 @@ def _uses_outer(function: ast.AST, name: str) -> bool:
 
 
 def _own_variables(function: ast.AST) -> set[str]:
-    own, declared = set(), set()
+    own = set()
+    declared = set()
     for node in ast.walk(function):
         if isinstance(node, ast.arg):
             own.add(node.arg)
@@ -81,7 +83,9 @@ def _own_variables(function: ast.AST) -> set[str]:
 
 def _is_handed_on(container: ast.expr, statements: list[ast.stmt]) -> bool:
     name = _name_of(container)
-    accesses = (access for each in statements for access in accesses_in(each) if access.callee or access.is_named_anew)
+    accesses = (
+        access for statement in statements for access in accesses_in(statement) if access.callee or access.is_named_anew
+    )
     return name is not None and any(_name_of(access.expression) == name for access in accesses)
 
 

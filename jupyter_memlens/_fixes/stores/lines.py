@@ -54,7 +54,7 @@ def native_culprit(traces: list[Trace]) -> Moment | None:
     kept: Counter[LineKey] = Counter()
     moments = {}
     for trace in traces:
-        unseen = [each._replace(size=each.unseen) for each in trace.changes if abs(each.unseen) > _SMALLEST]
+        unseen = [change._replace(size=change.unseen) for change in trace.changes if abs(change.unseen) > _SMALLEST]
         for change in survivors(Trace(changes=unseen), ()):
             kept[change.moment.line] += change.size
             moments[change.moment.line] = change.moment
@@ -110,7 +110,8 @@ def _stretches(
     for (filename, number), function in ran.items():
         if not function.endswith(("comp>", "<genexpr>", "<lambda>")):
             functions.setdefault((filename, function), []).append(number)
-    most_kept, highest = max(kept.values(), default=0), max((size for size, _ in peaks.values()), default=0)
+    most_kept = max(kept.values(), default=0)
+    highest = max((size for size, _ in peaks.values()), default=0)
     for at, ((filename, function), numbers) in enumerate(functions.items()):
         lines = [(filename, number) for number in numbers]
         matters = any(line in guilty or kept[line] > most_kept / 10 or peaks[line][0] > highest / 4 for line in lines)

@@ -46,7 +46,8 @@ def _returns_to_backward(inner: Place, outer: Place) -> bool:
 
 def _parts(origin: Origin) -> list[Origin]:
     """Inside a display, a comprehension or a record's constructor."""
-    node, step = origin.expression, origin.steps[0]
+    node = origin.expression
+    step = origin.steps[0]
     if isinstance(node, ast.IfExp):
         return [
             replace(origin, expression=part) for part in (node.body, node.orelse) if not isinstance(part, ast.Constant)
@@ -79,7 +80,8 @@ def _select(node: ast.expr, step: Step) -> list[ast.expr]:
 
 
 def _elsewhere(origin: Origin, facts: SourceFacts) -> list[Origin]:
-    node, place = origin.expression, origin.place
+    node = origin.expression
+    place = origin.place
     if isinstance(node, ast.Name):
         earlier = _assigned(origin, node.id, facts) or passed_as(origin, node.id, facts)
         if later := _filled_later(origin, node.id, facts):
@@ -94,7 +96,7 @@ def _elsewhere(origin: Origin, facts: SourceFacts) -> list[Origin]:
         as_tuple = Origin(place, starred.value, (Step("index", position=step.position), *origin.steps[1:]))
         return _elsewhere(as_tuple, facts)
     lines = range(place.statement.lineno, (place.statement.end_lineno or 0) + 1)
-    callees = [each for each in place.moment.activation.callees if each.called_at.line in lines and each.ran]
+    callees = [callee for callee in place.moment.activation.callees if callee.called_at.line in lines and callee.ran]
     for callee in reversed(callees):
         name = callee.function.rpartition(".")[2]
         if name == "__init__" and step.kind == "attribute" and called_name(node)[:1].isupper():
@@ -131,7 +133,7 @@ def _assigned(origin: Origin, name: str, facts: SourceFacts) -> list[Origin]:
     for place in _earlier_places(origin.place, facts):
         if name not in written_by(place.statement):
             continue
-        makes_it = any(isinstance(each, ast.Name) for each in targets_of(place.statement))
+        makes_it = any(isinstance(target, ast.Name) for target in targets_of(place.statement))
         makes_it &= not isinstance(place.statement, ast.AugAssign)
         for value, left in stored_values(place.statement, root, origin.steps, by_name=True):
             if not (makes_it and (found or is_empty(value))):
@@ -143,7 +145,8 @@ def _assigned(origin: Origin, name: str, facts: SourceFacts) -> list[Origin]:
 
 def _filled(origin: Origin, attribute: str, facts: SourceFacts) -> list[Origin]:
     """The one statement of the file that filled a container in an attribute. Of several, any may be another class's."""
-    filename, trace = origin.place.filename, origin.place.trace
+    filename = origin.place.filename
+    trace = origin.place.trace
     moments = [moment for line, moment in trace.moments.items() if line[0] == filename] if trace else []
     found = {
         id(value): Origin(Place(filename, statement, moment, trace), value, left)
@@ -169,7 +172,8 @@ def _filled_later(origin: Origin, name: str, facts: SourceFacts) -> list[Origin]
 def _earlier_places(place: Place, facts: SourceFacts) -> list[Place]:
     if place.moment is None:
         return []
-    activation, order = place.moment.activation, place.moment.ran.order
+    activation = place.moment.activation
+    order = place.moment.ran.order
     runs = [ran for ran in reversed(activation.ran) if ran.order < order]
     return [
         Place(place.filename, statement, Moment(activation, ran), place.trace)

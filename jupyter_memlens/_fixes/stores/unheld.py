@@ -14,8 +14,8 @@ from jupyter_memlens._source.syntax import called_name, calls_in, targets_of, va
 
 def find_unheld_store(unowned: list[Holding], facts: SourceFacts) -> Site | None:
     """For memory that no variable holds: the line that ties the knot, or else the one whose memory stays."""
-    largest = max((each.grown for each in unowned), default=0)
-    large = [each for each in unowned if each.grown >= max(largest / 10, 100_000)]
+    largest = max((holding.grown for holding in unowned), default=0)
+    large = [holding for holding in unowned if holding.grown >= max(largest / 10, 100_000)]
     moment = (
         (_graph_knot(unowned, facts) if any(each.is_graph for each in large) else None)
         or (_escape(facts) if large else None)
@@ -28,9 +28,11 @@ def find_unheld_store(unowned: list[Holding], facts: SourceFacts) -> Site | None
 
 
 def _graph_knot(unowned: list[Holding], facts: SourceFacts) -> Moment | None:
-    attributes = {hop.step for each in unowned for hop in each.hops[1:2]}
+    attributes = {hop.step for holding in unowned for hop in holding.hops[1:2]}
     ran = [moment for trace in facts.traces for moment in trace.moments.values()]
-    ranked = [(_rank_as_knot(each, attributes), moment) for moment in ran for each in facts.statements_of(moment)]
+    ranked = [
+        (_rank_as_knot(statement, attributes), moment) for moment in ran for statement in facts.statements_of(moment)
+    ]
     rank, moment = max(ranked, key=lambda pair: pair[0], default=(0, None))
     return moment if rank else None
 
@@ -41,7 +43,8 @@ def _rank_as_knot(statement: ast.stmt, attributes: set[str]) -> int:
         return 3
     calls = [] if hasattr(statement, "body") else calls_in(statement)
     if any(
-        called_name(call) == "backward" and "create_graph" in {each.arg for each in call.keywords} for call in calls
+        called_name(call) == "backward" and "create_graph" in {keyword.arg for keyword in call.keywords}
+        for call in calls
     ):
         return 2
     return int(any(called_name(call) == "register_hook" for call in calls))
@@ -49,7 +52,7 @@ def _rank_as_knot(statement: ast.stmt, attributes: set[str]) -> int:
 
 def _escape(facts: SourceFacts) -> Moment | None:
     """A plain assignment makes a reference that Python can see. A call or an indexed store may hand it to C."""
-    for moment in (each for trace in facts.traces for each in trace.escapes):
+    for moment in (escape for trace in facts.traces for escape in trace.escapes):
         for statement in facts.statements_of(moment):
             is_indexed = any(isinstance(target, ast.Subscript) for target in targets_of(statement))
             is_simple = isinstance(statement, ast.Expr | ast.Assign)

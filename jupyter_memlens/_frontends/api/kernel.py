@@ -86,7 +86,8 @@ def _answer(
     namespace: Mapping[str, Any], frame: FrameType | None, asked: list[Root], report_on: Callable[[Regions], ReportData]
 ) -> Report:
     """The question is about the first of `asked`, if there is one."""
-    began, started = time.perf_counter(), datetime.datetime.now().astimezone().isoformat(timespec="seconds")
+    began = time.perf_counter()
+    started = datetime.datetime.now().astimezone().isoformat(timespec="seconds")
     if asked:
         gc.collect()  # garbage would count as a keeper of whatever it refers to
     roots = [*asked, *(locals_of(frame) if frame else ()), *Process.host.roots(namespace)]

@@ -50,7 +50,10 @@ class RecordedBlock:
         roots: Mapping[str, Any] | None = None,
         caller: FrameType | None = None,
     ) -> None:
-        self._options, self._save, self._quiet, self._roots = options, save, quiet, roots or {}
+        self._options = options
+        self._save = save
+        self._quiet = quiet
+        self._roots = roots or {}
         self._caller = caller
         self._session: Session | None = None
         self._report: Report | None = None
@@ -98,7 +101,8 @@ class RecordedBlock:
         self._end(error)
 
     def _begin(self, frame: FrameType) -> None:
-        code, host = frame.f_code, Process.host
+        code = frame.f_code
+        host = Process.host
         sources = host.sources()
         source = sources[code.co_filename]
         setting = Setting(

@@ -40,7 +40,8 @@ def scan(name: str | None = None) -> Report:
 
 
 def scan_scope(scope: Scope, name: str | None) -> Report:
-    began, started = time.perf_counter(), datetime.datetime.now().astimezone().isoformat(timespec="seconds")
+    began = time.perf_counter()
+    started = datetime.datetime.now().astimezone().isoformat(timespec="seconds")
     if name is not None:
         scope = Scope(scope.namespace, extra={name: _value_of(name, scope)}, only={name})
     faults = Faults()

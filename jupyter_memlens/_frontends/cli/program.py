@@ -27,7 +27,8 @@ class Program(NamedTuple):
 
 def replace_main_module() -> ModuleType:
     """A new `__main__`, as the interpreter makes it."""
-    launcher, main = sys.modules["__main__"], ModuleType("__main__")
+    launcher = sys.modules["__main__"]
+    main = ModuleType("__main__")
     mark_as_launcher(getattr(launcher, "__file__", ""))
     vars(main).update({name: {} for name in vars(launcher) if name == "__annotations__"}, __builtins__=builtins)
     sys.modules["__main__"] = main

@@ -78,7 +78,8 @@ class ProfiledScript:
 
     def run(self, program: Program) -> Report | None:
         """None in a copy that the script has forked, and that has run to the script's end."""
-        code, room = self._prepare(program), RecursionRoom()
+        code = self._prepare(program)
+        room = RecursionRoom()
         in_launcher = room.depth() + C_CALLS_COUNT_AS_RECURSION - program.depth
         try:
             with DeferredSignals(interrupts=True):

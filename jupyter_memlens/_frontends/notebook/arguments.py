@@ -28,7 +28,7 @@ class Arguments:
     native: bool
 
 
-class _Parser(argparse.ArgumentParser):
+class _MagicParser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message}. The cell was not run.\nUsage: {USAGE}")
 
@@ -46,7 +46,7 @@ def split_line(line: str) -> list[str]:
 
 
 def parse_arguments(line: str) -> Arguments:
-    parser = _Parser(add_help=False, allow_abbrev=False)
+    parser = _MagicParser(add_help=False, allow_abbrev=False)
     parser.add_argument("-o", dest="output", type=_name)
     parser.add_argument("--loop", type=_line_number)
     parser.add_argument("--watch", action="append", type=_expression, default=[])

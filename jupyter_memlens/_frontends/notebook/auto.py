@@ -53,7 +53,8 @@ class AutoWatcher:
     """A tiny cell costs a checkpoint and a journal entry. Only one that moves memory is looked at."""
 
     def __init__(self, host: NotebookHost) -> None:
-        self._host, self._shell = host, host.shell
+        self._host = host
+        self._shell = host.shell
         self._watch = CellWatch(self._setting, self._hook_errors)
         self._gauge = self._watch.gauge
         self._reader = CheckpointReader(self._gauge)

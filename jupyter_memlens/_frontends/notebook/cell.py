@@ -31,7 +31,8 @@ class ProfiledCell:
     """Making one raises UsageError for arguments that are no good. `tree` is rewritten in place."""
 
     def __init__(self, host: NotebookHost, line: str, tree: ast.Module, source: Source) -> None:
-        self._host, self._source = host, source
+        self._host = host
+        self._source = source
         self._arguments = arguments = parse_arguments(line)
         self._rewriter = Rewriter(arguments.loop)
         self.is_stacked = _is_only_a_cell_magic(tree)
@@ -69,7 +70,8 @@ class ProfiledCell:
         announce_beginning(tree, 2)
 
     def _begin(self, frame: FrameType) -> None:
-        filename, chosen = frame.f_code.co_filename, self._arguments.loop
+        filename = frame.f_code.co_filename
+        chosen = self._arguments.loop
         self._setting.sources.add(filename, self._source)
         self._host.remember(filename, self._source)
         self._setting.origin = filename, frame.f_code.co_name

@@ -9,7 +9,8 @@ from typing import Any
 
 class ErrorHook:
     def __init__(self, shell: Any, before_traceback: Callable[[], None]) -> None:
-        self._shell, self._before_traceback = shell, before_traceback
+        self._shell = shell
+        self._before_traceback = before_traceback
         self._was_replaced = "showtraceback" in vars(shell)
         self._show = shell.showtraceback
         shell.showtraceback = self._show_after_telling

@@ -14,7 +14,7 @@ from jupyter_memlens._views import wording
 def apply_last_fix(host: NotebookHost) -> str:
     """Returns what to tell the user. ValueError where there is an edit that cannot be made."""
     report = Process.scan_since_run or last()
-    offered = [each.fix for each in report.findings if each.fix]
+    offered = [finding.fix for finding in report.findings if finding.fix]
     if not offered:
         return _printable([_why_no_edit(report)])
     fixes = _made_together(offered)
@@ -59,7 +59,7 @@ def _apply(host: NotebookHost, report: ReportData, fixes: list[Fix]) -> str:
 
 
 def _why_no_edit(report: ReportData) -> str:
-    leak = next((each for each in report.findings if each.leak), None)
+    leak = next((finding for finding in report.findings if finding.leak), None)
     if leak is None:
         return f"There is no edit to make, since no leak was found. {report.summary}"
     if leak.cause != "graph":

@@ -64,7 +64,8 @@ class NotebookHost(Host):
 
     def _typed(self, label: str) -> TypedCell | None:
         """None where the history has other code under that number, as it has for code that was run silently."""
-        history, number = self.shell.history_manager, int(label[3:-1])
+        history = self.shell.history_manager
+        number = int(label[3:-1])
         if number >= len(history.input_hist_raw):
             return None
         filenames = [filename for filename, other in self._cells().items() if other == label]
@@ -116,7 +117,8 @@ class NotebookHost(Host):
 
     def release(self) -> None:
         """Drops outputs and the last error. A variable that the user has given one of their names stays."""
-        shell, hook = self.shell, self.shell.displayhook
+        shell = self.shell
+        hook = self.shell.displayhook
         results = {id(value) for value in (*shell.user_ns.get("_oh", {}).values(), hook._, hook.__, hook.___)}
         for name in list(filter(_RESULT.fullmatch, filter(lambda name: type(name) is str, shell.user_ns))):
             is_ipythons = name in shell.user_ns_hidden and shell.user_ns_hidden[name] is shell.user_ns[name]

@@ -36,7 +36,8 @@ For every kernel, put these lines in ~/.ipython/profile_default/startup/memlens.
 class MemlensMagics(Magics):
     def __init__(self, host: NotebookHost, run_cell: Callable[[str, str], Any]) -> None:
         super().__init__(host.shell)
-        self._host, self._run_cell = host, run_cell
+        self._host = host
+        self._run_cell = run_cell
         self._watcher: AutoWatcher | None = None
 
     def close(self) -> None:

@@ -26,9 +26,11 @@ class Outlet:
     """
 
     def __init__(self, publisher: Any, anchor: str) -> None:
-        self._publisher, self._session = publisher, publisher.session
+        self._publisher = publisher
+        self._session = publisher.session
         self._parent = dict(publisher.parent_header)
-        self._anchor, self._anchored = anchor, BLANK
+        self._anchor = anchor
+        self._anchored = BLANK
         self._lock = threading.RLock()
         self._pid = os.getpid()
         self._shown: set[str] = set()

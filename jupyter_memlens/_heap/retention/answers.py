@@ -26,12 +26,13 @@ _MOST_NAMED = 6
 
 def top_report(regions: Regions, totals: ProcessTotals) -> ReportData:
     ranking = Ranking(Owners(regions))
-    findings, held = list(ranking.findings()), ranking.totals()
+    findings = list(ranking.findings())
+    held = ranking.totals()
     rest = unlisted(held, _by_device(findings), "smaller variables") + remainder(totals, held, regions)
     summary = f"Variables hold {format_bytes(held[HOST])} of this process's {format_bytes(totals.resident)}"
     for device, (_, reserved) in totals.devices.items():
         summary += f", and {format_bytes(held[device])} of its {format_bytes(reserved)} on {device}"
-    summary = " ".join([f"{summary}.", *(each.summary for each in findings[:1])])
+    summary = " ".join([f"{summary}.", *(finding.summary for finding in findings[:1])])
     return ReportData(kind="top", summary=summary, findings=findings, remainder=rest)
 
 
@@ -41,8 +42,9 @@ def variable_report(regions: Regions, position: int) -> ReportData:
     if not regions.entries[position]:
         return ReportData(kind="top", summary=_holds_nothing(name))
     ranking = Ranking(Owners(regions), position)
-    findings, held = list(ranking.findings()), ranking.totals()
-    summary = " ".join([f"`{name}` leads to {_sizes_text(held)}.", *(each.summary for each in findings[:1])])
+    findings = list(ranking.findings())
+    held = ranking.totals()
+    summary = " ".join([f"`{name}` leads to {_sizes_text(held)}.", *(finding.summary for finding in findings[:1])])
     rest = unlisted(held, _by_device(findings), "smaller parts")
     return ReportData(kind="top", summary=summary, findings=findings, remainder=rest)
 
@@ -71,7 +73,9 @@ def why_report(regions: Regions, position: int) -> ReportData:
     report.notes += _note_on_what_is_left(keepers, regions)
     if len(keepers) > _MOST_KEEPERS:
         report.notes.append(f"{plural(len(keepers) - _MOST_KEEPERS, 'more path')} are only in the statements.")
-    if any(each.holder == OUTSIDE for each in findings) or any(keeper.root.kind == "library" for keeper in keepers):
+    if any(finding.holder == OUTSIDE for finding in findings) or any(
+        keeper.root.kind == "library" for keeper in keepers
+    ):
         report.notes.append("A library keeps it too, so look there for a way to close, clear or unregister it.")
     if any(device.startswith("cuda") for device in sizes):
         report.notes.append("torch keeps freed memory for later tensors. `torch.cuda.empty_cache()` returns it.")

@@ -40,7 +40,10 @@ class Contents:
     """The part of what `values` lead to that is kept by exactly the roots in `row`, on one device."""
 
     def __init__(self, owners: Owners, row: int, device: str) -> None:
-        self._owners, self._regions, self._row, self._device = owners, owners.regions, row, device
+        self._owners = owners
+        self._regions = owners.regions
+        self._row = row
+        self._device = device
         self._seen: dict[int, object] = {}  # the values keep their ids from being used again
         self._seen_blocks: set[int] = set()
         self._seen_regions: set[int] = set()
@@ -97,7 +100,8 @@ class Contents:
         return is_here and self._owners.of_region[region] == self._row
 
     def _graph_size(self, head: int) -> int:
-        size, pending = 0, [head]
+        size = 0
+        pending = [head]
         while pending:
             region = pending.pop()
             is_object = region < len(self._regions.heads)
@@ -120,7 +124,7 @@ class Contents:
 
 def _sampled_members(group: list[Any], layout: Layout) -> Iterator[tuple[str, list[Any], float]]:
     """With how many objects each one stands for."""
-    short = [each for each in group if item_count(each, layout) <= LONG]
+    short = [member for member in group if item_count(member, layout) <= LONG]
     if short:
         yield from ((name, members, 1) for name, members in members_of(short, layout))
     for container in group:
@@ -135,5 +139,6 @@ def _while_one_way(node: _Node) -> tuple[str, _Node]:
         largest = max(node.children.values(), key=lambda child: child.size, default=None)
         if largest is None or largest.size < _NEARLY_ALL * node.size:
             break
-        name, node = name + largest.name, largest
+        name = name + largest.name
+        node = largest
     return name, node

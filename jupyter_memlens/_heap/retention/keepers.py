@@ -59,7 +59,8 @@ class KeeperSearch:
     """It goes into containers as far as they are the user's to change, and cuts at the smallest entry."""
 
     def __init__(self, regions: Regions, target: Target) -> None:
-        self._regions, self._target = regions, target
+        self._regions = regions
+        self._target = target
         self._remedies = Remedies(regions, target)
         self._edited: set[int] = set()  # the regions of the shared containers that have been looked into
 
@@ -89,7 +90,8 @@ class KeeperSearch:
         return [_Cut([], list(root.values), statement)]
 
     def _cuts(self, value: Any, slot: Slot, depth: int) -> list[_Cut]:
-        region, layout = self._regions.region_of(value), self._regions.kinds.of(value).layout
+        region = self._regions.region_of(value)
+        layout = self._regions.kinds.of(value).layout
         if region is not None and (region in self._edited or not self._target.is_near(region)):
             return []
         if self._target.is_part(value) or depth > _DEEPEST or not is_editable(value, layout):
@@ -103,7 +105,9 @@ class KeeperSearch:
         return [replace(cut, containers=[value, *cut.containers]) for cut in self._cuts_inside(value, slot, depth)]
 
     def _cuts_inside(self, container: Any, holder: Slot, depth: int) -> list[_Cut]:
-        layout, entries, of_keys = self._regions.kinds.of(container).layout, [], []
+        layout = self._regions.kinds.of(container).layout
+        entries = []
+        of_keys = []
         may_delete = is_table(container) and has_writable_keys(container)
         for position, (key, member) in enumerate(entries_of(container, layout)):
             if is_table(container) and self._may_lead_there(key):

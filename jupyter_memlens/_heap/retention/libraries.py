@@ -28,9 +28,9 @@ def libraries_keeping(objects: list[Any]) -> frozenset[tuple[str, str]]:
 def _untracked_holders(wanted: set[int]) -> list[Any]:
     """The collector does not know a dict or a tuple of arrays as a referrer, so those are searched from above."""
     values = referents_of(*loaded_modules().values())
-    classes = [each for each in values if type(each) is type]
+    classes = [value for value in values if type(value) is type]
     values += referents_of(*referents_of(*map(class_variables, classes)))
-    tables = {id(each): each for each in values if id(type(each)) in _TABLES and len(each) < _LONGEST}
+    tables = {id(value): value for value in values if id(type(value)) in _TABLES and len(value) < _LONGEST}
     return [table for table in tables.values() if _leads_to(table, wanted)]
 
 

@@ -86,7 +86,7 @@ def step_between(parent: Any, child: object, layout: Layout) -> str:
                 return ".keys()"
     if item_count(parent, layout) > LONG:
         return "[*]"
-    named = (name for name, values in members_of([parent], layout) if any(_is(each, child) for each in values))
+    named = (name for name, values in members_of([parent], layout) if any(_is(value, child) for value in values))
     return next(named, ".__class__" if child is type(parent) else f".<{class_name(type(child))}>")
 
 

@@ -12,7 +12,8 @@ from jupyter_memlens._recording.readings import HOST
 
 class Owners:
     def __init__(self, regions: Regions) -> None:
-        self.regions, self.roots = regions, regions.roots
+        self.regions = regions
+        self.roots = regions.roots
         self.outside = 1 << len(self.roots)  # whatever the walk did not come through
         seeds = dict.fromkeys(regions.held_outside, self.outside)
         for position, entries in enumerate(regions.entries):
@@ -43,7 +44,8 @@ def spread(regions: Regions, seeds: Mapping[int, int], enters: Callable[[int], b
     distinct: dict[int, int] = {}  # one object for each set, however many regions have it
     for region, label in seeds.items():
         labels[region] = label
-    queue, is_queued = deque(_keepers_first(regions)), bytearray([True]) * len(labels)
+    queue = deque(_keepers_first(regions))
+    is_queued = bytearray([True]) * len(labels)
     while queue:
         region = queue.popleft()
         is_queued[region] = False

@@ -39,7 +39,8 @@ class Ranking:
     """With `opened`, the position of a variable's own member root, the rows are those inside that variable."""
 
     def __init__(self, owners: Owners, opened: int | None = None) -> None:
-        self._owners, self._opened = owners, opened
+        self._owners = owners
+        self._opened = opened
         self._sizes = owners.bytes_by_owners()
         if opened is not None:
             self._sizes = Counter({key: size for key, size in self._sizes.items() if key[0] >> opened & 1})
@@ -65,8 +66,10 @@ class Ranking:
 
     def _roots_of(self, row: int) -> list[Root]:
         """The most direct comes first, and then the oldest: a model, before its optimizer and a dict that has it."""
-        owners, positions = self._owners, self._positions(row)
-        roots, entries = owners.roots, owners.regions.entries
+        owners = self._owners
+        positions = self._positions(row)
+        roots = owners.roots
+        entries = owners.regions.entries
         keepers = {at: owners.of_region[entries[at][0]] for at in positions[:_MOST_COMPARED]}
 
         def is_indirect(at: int) -> bool:
@@ -82,7 +85,8 @@ class Ranking:
 
     def _positions(self, row: int) -> list[int]:
         """Deleting a member frees it whoever else has its container."""
-        owners, opened = self._owners, self._opened
+        owners = self._owners
+        opened = self._opened
         if opened is None:
             return list(owners.positions(row))
         (container,) = owners.regions.entries[opened]
@@ -125,7 +129,8 @@ class Ranking:
         if root.kind in ("traceback", "printed", "figure"):
             return f"`{root.statement}` lets go of it"
         value = root.values[0]
-        name, own = class_name(type(value)), self._data_bytes(value)
+        name = class_name(type(value))
+        own = self._data_bytes(value)
         if own is not None and own < size / 2:
             return f"{name} of {format_bytes(own)}, which keeps what it was {self._origin(value)}"
         return name

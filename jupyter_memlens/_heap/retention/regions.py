@@ -48,7 +48,9 @@ class Regions:
 
     def __init__(self, roots: Sequence[Root], namespaces: Sequence[object], most: int) -> None:
         modules = current_modules()
-        self.roots, self.kinds, self._most = roots, ObjectReader(modules), most
+        self.roots = roots
+        self.kinds = ObjectReader(modules)
+        self._most = most
         self._index = dict.fromkeys((*modules.ids_of_globals, *map(id, namespaces)), _NOWHERE)
         self.heads: list[Any] = []  # of the first regions; the rest are graph nodes and buffers
         self.sizes = array("q")
@@ -167,8 +169,12 @@ class Regions:
 
     def _walk(self, region: int, check: Callable[[], None]) -> None:
         """The inner loop runs once for every reference in the heap, so it calls as little as it can."""
-        index, kinds, found, last_source = self._index, self.kinds, self._found, self._last_source
-        first_edge, weight = len(self._targets), self._weights.get(region, 1)
+        index = self._index
+        kinds = self.kinds
+        found = self._found
+        last_source = self._last_source
+        first_edge = len(self._targets)
+        weight = self._weights.get(region, 1)
         owned: list[Any] = [self.heads[region]]
         unread: list[Iterator[Any]] = []  # the rest of huge containers
         size = small = objects = small_objects = 0
@@ -241,7 +247,8 @@ class Regions:
 
     def _add_graphs(self) -> None:
         tensors, self._with_history = self._with_history, []
-        graphs, first = map_graphs([tensor for tensor, _ in tensors]), len(self)
+        graphs = map_graphs([tensor for tensor, _ in tensors])
+        first = len(self)
         self.is_partial |= graphs.is_partial
         self.graph_nodes = range(first, first + graphs.nodes)
         self.sizes.extend([NODE_BYTES] * graphs.nodes)
@@ -259,9 +266,11 @@ class Regions:
 
     def _add_blocks(self) -> list[range]:
         """Returns the addresses of the blocks that several objects share."""
-        files, shared = FileRanges(), []
+        files = FileRanges()
+        shared = []
         for block in merged(self._claims):
-            size, device = block.resident_size(files), block.first.device
+            size = block.resident_size(files)
+            device = block.first.device
             size *= min(self._weights.get(claimant, 1) for claimant in block.claimants)
             claimants = set(block.claimants)
             if len(claimants) == 1 and device == HOST:

@@ -28,10 +28,8 @@ class ProcessTotals:
 def read_totals() -> ProcessTotals:
     memory = open_process_probe().read()
     found = read_devices()
-    memory, devices = (
-        without_devices(memory, found),
-        {name: (each.allocated, each.reserved) for name, each in found.items()},
-    )
+    memory = without_devices(memory, found)
+    devices = {name: (each.allocated, each.reserved) for name, each in found.items()}
     return ProcessTotals(memory.private + memory.shared, read_heap(), sys.getallocatedblocks(), devices)
 
 

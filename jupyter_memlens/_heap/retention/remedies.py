@@ -31,7 +31,8 @@ class Remedies:
     """Only what has no use without the object is dropped. Whatever is not known to be so is left."""
 
     def __init__(self, regions: Regions, target: Target) -> None:
-        self._regions, self._target = regions, target
+        self._regions = regions
+        self._target = target
         self._tensors = regions.kinds.tensors
         self._array: Any = loaded_class("numpy", "ndarray")
 
@@ -55,7 +56,8 @@ class Remedies:
         return None
 
     def _for_data(self, value: Any, *, is_entry: bool) -> Remedy:
-        target, is_tensor = self._target, is_a(value, self._tensors.cls)
+        target = self._target
+        is_tensor = is_a(value, self._tensors.cls)
         is_part = target.owns(self._regions.region_of(value))
         shares_memory = not is_part and self._shares_its_memory(value)
         has_graph = target.leads_to_own(self._regions.histories.get(id(value)))
@@ -100,7 +102,8 @@ class Remedies:
         """Whether it is a function or a generator that has nothing but the object and constants."""
         if id(type(value)) not in _CALLABLES:
             return False
-        pending, seen = [value], {id(value): value, id(self._target.value): self._target.value}
+        pending = [value]
+        seen = {id(value): value, id(self._target.value): self._target.value}
         while pending:
             parent = pending.pop()
             for child in self._regions.children(parent):

@@ -50,7 +50,7 @@ def locals_of(frame: FrameType) -> list[Root]:
 
 def last_error(others: Iterable[Any] = (), statement: str = "") -> Root:
     present = [name for name in _LAST_ERROR if getattr(sys, name, None) is not None]
-    values = [*(getattr(sys, name) for name in present), *(each for each in others if each is not None)]
+    values = [*(getattr(sys, name) for name in present), *(other for other in others if other is not None)]
     statement = statement or "import sys; " + " = ".join([*(f"sys.{name}" for name in present), "None"])
     return Root(LAST_TRACEBACK, "traceback", values, statement)
 

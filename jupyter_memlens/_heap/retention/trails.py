@@ -34,7 +34,8 @@ class _Exit(NamedTuple):
 
 class Target:
     def __init__(self, regions: Regions, region: int) -> None:
-        self._regions, self.region = regions, region
+        self._regions = regions
+        self.region = region
         self._is_inside = spread(regions, {region: 1}, self._may_be_part)
         self.size = sum(regions.sizes[each] for each in self.regions())
         sources = defaultdict(list)
@@ -70,7 +71,9 @@ class Target:
 
     def _bulk(self) -> list[int]:
         """The regions that make up nearly all of it. Whoever shares a setting with a model does not keep the model."""
-        sizes, covered, smallest = self._regions.sizes, 0, 0
+        sizes = self._regions.sizes
+        covered = 0
+        smallest = 0
         for smallest in sorted(map(sizes.__getitem__, self.regions()), reverse=True):
             covered += smallest
             if covered >= _NEARLY_ALL * self.size:

@@ -31,7 +31,8 @@ class Allocator(Protocol):
 def printed_by(write: Callable[[ctypes.c_void_p], object]) -> bytes:
     """What a C function writes to the stream that it is given."""
     libc = _process()
-    text, size = ctypes.c_char_p(), ctypes.c_size_t()
+    text = ctypes.c_char_p()
+    size = ctypes.c_size_t()
     stream = ctypes.c_void_p(libc.open_memstream(ctypes.byref(text), ctypes.byref(size)))
     if not stream:
         return b""

@@ -107,7 +107,8 @@ class _V2:
         ]
 
     def headroom(self, free_swap: int) -> int | None:
-        current, stat = read_status(self._current), read_status(self._stat)
+        current = read_status(self._current)
+        stat = read_status(self._stat)
         if not current or not stat:
             return None
         # "file" would include shared memory, which cannot be dropped.

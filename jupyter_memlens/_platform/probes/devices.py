@@ -62,7 +62,8 @@ def _read_cards(backend: Any, kind: str, is_open: Callable[[int], bool]) -> dict
     devices = {}
     for index in filter(is_open, range(backend.device_count())):
         stats = backend.memory_stats_as_nested_dict(index)
-        allocated, reserved = stats["allocated_bytes"]["all"], stats["reserved_bytes"]["all"]
+        allocated = stats["allocated_bytes"]["all"]
+        reserved = stats["reserved_bytes"]["all"]
         if reserved["peak"] or reserved["current"]:
             devices[f"{kind}:{index}"] = DeviceMemory(
                 allocated=allocated["current"],
@@ -75,7 +76,8 @@ def _read_cards(backend: Any, kind: str, is_open: Callable[[int], bool]) -> dict
 
 
 def _read_mps(torch: Any) -> dict[str, DeviceMemory]:
-    allocated, reserved = torch.mps.current_allocated_memory(), torch.mps.driver_allocated_memory()
+    allocated = torch.mps.current_allocated_memory()
+    reserved = torch.mps.driver_allocated_memory()
     if not allocated and reserved < _SMALLEST_MPS_HEAP:
         return {}
     peak = total = 0

@@ -46,7 +46,8 @@ def untouched_bytes(address: int, size: int) -> int:
     """How much of a buffer is not resident, such as the pages of `np.empty` that nobody has written."""
     if not linux_readers():
         return 0
-    first, end = -(-address // mmap.PAGESIZE), (address + size) // mmap.PAGESIZE
+    first = -(-address // mmap.PAGESIZE)
+    end = (address + size) // mmap.PAGESIZE
     absent = 0
     for page in range(first, end, _PAGES_A_CALL):
         residency = _residency(page, min(_PAGES_A_CALL, end - page))
@@ -58,7 +59,8 @@ def untouched_bytes(address: int, size: int) -> int:
 
 def _residency(first_page: int, pages: int) -> bytearray | None:
     vector = bytearray(pages)  # a ctypes array would leave a class behind for each length
-    start, length = ctypes.c_void_p(first_page * mmap.PAGESIZE), ctypes.c_size_t(pages * mmap.PAGESIZE)
+    start = ctypes.c_void_p(first_page * mmap.PAGESIZE)
+    length = ctypes.c_size_t(pages * mmap.PAGESIZE)
     return None if _libc().mincore(start, length, ctypes.byref(ctypes.c_char.from_buffer(vector))) else vector
 
 

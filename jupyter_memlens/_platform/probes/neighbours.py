@@ -19,7 +19,8 @@ class OtherProcess(NamedTuple):
 
 def largest_other_processes(*, same_cgroup: bool) -> list[OtherProcess]:
     """The largest first, by the memory that the system cannot take back. This one's workers are not among them."""
-    own, own_groups = {os.getpid(), *descendants()}, read_once("/proc/self/cgroup")
+    own = {os.getpid(), *descendants()}
+    own_groups = read_once("/proc/self/cgroup")
     others = []
     for folder in matching("/proc/[0-9]*"):
         pid = int(os.path.basename(folder))

@@ -110,7 +110,8 @@ class _SandboxProbe:
     )
 
     def __init__(self, folder: str) -> None:
-        self._status, self._smaps = f"{folder}/status", f"{folder}/smaps"
+        self._status = f"{folder}/status"
+        self._smaps = f"{folder}/smaps"
         self._split = 0, 0, False  # resident and anonymous bytes, and whether files had most of the last change
         self._due_at = 0.0
 

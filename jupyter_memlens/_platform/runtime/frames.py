@@ -6,8 +6,9 @@ import ctypes
 import dis
 import inspect
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from itertools import count
+from operator import attrgetter
 from types import CellType, CodeType, FrameType, TracebackType
 from typing import Any
 
@@ -30,6 +31,17 @@ def frames_from(frame: FrameType | None) -> Iterator[FrameType]:
     while frame is not None:
         yield frame
         frame = frame.f_back
+
+
+def without_recursion(frames: Sequence[FrameType], but: Container[int] = ()) -> list[FrameType]:
+    """Of each function, only its first and its last frame, and those whose ids are in `but`."""
+    codes = list(map(id, map(attrgetter("f_code"), frames)))
+    positions = range(len(frames))
+    ends = {
+        *dict(zip(codes, positions, strict=True)).values(),
+        *dict(zip(codes[::-1], positions[::-1], strict=True)).values(),
+    }
+    return [frame for position, frame in enumerate(frames) if position in ends or id(frame) in but]
 
 
 def frames_of(trace: TracebackType | None) -> list[FrameType]:

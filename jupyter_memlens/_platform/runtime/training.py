@@ -112,7 +112,7 @@ def checkpoint_of(saved: Any) -> Any:
 
 def inputs_of_checkpoint(checkpoint: Any) -> list[Any]:
     if hasattr(checkpoint, "saved_args"):
-        saved = [each for each in checkpoint.saved_args if type(each).__name__ == "SavedTensor"]
+        saved = [saved_arg for saved_arg in checkpoint.saved_args if type(saved_arg).__name__ == "SavedTensor"]
     else:  # older versions of torch keep them in a node
         saved = getattr(checkpoint.input_saver.grad_fn, "_raw_saved_tensors", [])
     return list(tensors_among(each.data for each in saved))

@@ -27,7 +27,8 @@ _NEARLY_ALL = 0.9
 
 def remark_on(record: CellRecord, used: int, headroom: Headroom) -> str:
     """Nothing, unless it matters."""
-    run, sentences = record.latest, []
+    run = record.latest
+    sentences = []
     kept = run.kept.total()
     if record.is_piling_up:
         sentences.append(f"running this cell again {_pile_text(record)}. See %memlens cells.")
@@ -78,7 +79,8 @@ def cells_report(records: Iterable[CellRecord], sources: Sources) -> ReportData:
         report.leak, report.cause, report.summary = top.leak or None, top.cause, top.summary
         report.bytes_per_iteration = top.bytes_per_iteration
         return report
-    runs, total = sum(record.runs for record in records), sum(record.kept.total() for record in records)
+    runs = sum(record.runs for record in records)
+    total = sum(record.kept.total() for record in records)
     report.leak = False
     report.summary = (
         f"Memory changed by {format_bytes(total, signed=True)} in {plural(runs, 'run')} of "
@@ -117,7 +119,8 @@ def _rows(record: CellRecord) -> Iterable[CellMemory]:
 
 
 def _pile_finding(record: CellRecord, sources: Sources) -> Finding:
-    streak, label = record.streak, record.latest.label
+    streak = record.streak
+    label = record.latest.label
     finding = Finding("none", False, f"Running {label} again {_pile_text(record)}.", streak.kept)
     finding.bytes_per_iteration = streak.kept / streak.runs
     if streak.holding is None:

@@ -59,7 +59,8 @@ class CellWatch:
     """
 
     def __init__(self, setting: Callable[[str], Setting], on_recording: Callable[[], None]) -> None:
-        self._setting, self._on_recording = setting, on_recording
+        self._setting = setting
+        self._on_recording = on_recording
         self.faults = Faults()
         self.gauge = Gauge()
         self.guard = Guard(self.gauge, None)
@@ -71,7 +72,8 @@ class CellWatch:
         self._thread = UnlistedThread(self._run)
 
     def begin(self, label: str, cell_id: str | None, first_line: str) -> None:
-        started, now = datetime.datetime.now().astimezone().isoformat(timespec="seconds"), perf_counter()
+        started = datetime.datetime.now().astimezone().isoformat(timespec="seconds")
+        now = perf_counter()
         window = self.gauge.open_window()
         self.cell = WatchedCell(
             label, cell_id, first_line, window, threading.get_ident(), now, started, self.gauge.used, (0, 0)
@@ -128,12 +130,13 @@ class CellWatch:
 
     def _record(self, frame: FrameType) -> None:
         """Not from Python's own modules or an import, which may hold a lock that starting a thread needs."""
-        cell, stack = self.cell, list(frames_from(frame))
-        users = [each for each in stack if is_users(each.f_code.co_filename)]
+        cell = self.cell
+        stack = list(frames_from(frame))
+        users = [caller for caller in stack if is_users(caller.f_code.co_filename)]
         is_safe = owner_of(frame.f_code.co_filename) in (Owner.USER, Owner.LIBRARY) and os.getpid() == self._pid
         if not (cell and cell.may_record and users and is_safe) or Recorder.current:
             return
-        if any(is_import(each.f_code) for each in stack):
+        if any(is_import(caller.f_code) for caller in stack):
             return
         cell.may_record = False
         with self.faults.noted("starting to record a cell"):
@@ -166,7 +169,8 @@ class CellWatch:
             self._journal.discard()
 
     def _outline(self, cell: WatchedCell) -> ReportData:
-        used, headroom = self.gauge.used, self.guard.headroom()
+        used = self.gauge.used
+        headroom = self.guard.headroom()
         left = f"with {format_bytes(max(0, headroom.size))} of {headroom.limit}'s memory left"
         if used - cell.held > MB:
             summary = f"In {cell.label}, memory rose from {format_bytes(cell.held)} to {format_bytes(used)}, {left}."

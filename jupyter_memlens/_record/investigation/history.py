@@ -1,4 +1,4 @@
-"""What successive looks at the heap have found growing."""
+"""What successive snapshots of the heap have found growing."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _Key = tuple[Path, bool]
 
 @dataclass(frozen=True)
 class LoopSnapshot:
-    snapshot: Snapshot
+    heap: Snapshot
     count: int
     reading: Reading
     reach: Reach
@@ -37,11 +37,11 @@ class LoopSnapshot:
 
 
 class GrowthHistory:
-    """A wide look also has the variables of libraries, and the unowned objects, that a survey has pointed to."""
+    """A wide snapshot also has the variables of libraries, and the unowned objects, that a survey has pointed to."""
 
     def __init__(self, first: LoopSnapshot) -> None:
         self.first = first
-        roots = first.snapshot.root.children.items()
+        roots = first.heap.root.children.items()
         self.held_in_locals = sum(node.total.everything for step, node in roots if step.kind == "local")
         self.first_wide: LoopSnapshot | None = None
         self.net_growth = 0  # of all the variables together
@@ -52,9 +52,10 @@ class GrowthHistory:
     def suspects(self) -> Suspects:
         return {holding.path: holding.container for holding in self.holdings.values() if holding.is_owned}
 
-    def new_and_sampled(self, look: LoopSnapshot) -> Suspects:
-        """Holders that a look is the first to see growing, and that it has therefore followed only in part."""
-        known, found = self.suspects(), (holding for holding, _ in self._grown_since(self.first, look).values())
+    def new_and_sampled(self, snapshot: LoopSnapshot) -> Suspects:
+        """Holders that a snapshot is the first to see growing, and that it has therefore followed only in part."""
+        known = self.suspects()
+        found = (holding for holding, _ in self._grown_since(self.first, snapshot).values())
         sampled = (each for each in found if each.is_owned and not (each.exact or each.is_graph))
         return {each.path: each.container for each in sampled if each.path not in known}
 
@@ -62,7 +63,7 @@ class GrowthHistory:
         return frozenset(holding.path[0].name for holding in self.holdings.values() if not holding.is_owned)
 
     def has_unmeasured_graph(self) -> bool:
-        """One that grows and is too large to walk whole. It explains any growth, and more looks would add nothing."""
+        """Whether a graph grows that is too large to walk whole. It explains any growth."""
         return any(each.is_graph and each.spans_passes and not each.exact for each in self.holdings.values())
 
     def explained(self) -> float:
@@ -72,34 +73,34 @@ class GrowthHistory:
             growing = [each for each in growing if not (each.temporary and each.new_items > 0)]
         return sum(each.rate for each in growing)
 
-    def update(self, look: LoopSnapshot) -> None:
-        self.net_growth = _in_variables(look) - _in_variables(self.first)
-        found = {} if look.snapshot.sampled else self._grown_since(self.first_wide, look)
-        found |= {key: pair for key, pair in self._grown_since(self.first, look).items() if not _is_far(key[0])}
+    def update(self, snapshot: LoopSnapshot) -> None:
+        self.net_growth = _in_variables(snapshot) - _in_variables(self.first)
+        found = {} if snapshot.heap.sampled else self._grown_since(self.first_wide, snapshot)
+        found |= {key: pair for key, pair in self._grown_since(self.first, snapshot).items() if not _is_far(key[0])}
         stopped = {
             key: replace(holding, progress=replace(holding.progress, pace=0))
             for key, holding in self.holdings.items()
-            if key not in found and look.covers(holding.path)
+            if key not in found and snapshot.covers(holding.path)
         }
-        # Unowned tensors claim what the graphs have saved, so a look that has them cannot size a variable's graphs.
+        # Unowned tensors claim what the graphs have saved, so a snapshot that has them cannot size a variable's graphs.
         unchanged = {key: each for key, each in self.holdings.items() if each.is_owned and each.is_graph}
-        unchanged = unchanged if look.reach.unowned_types else {}
-        noted = {key: self._noted(*pair, look.count) for key, pair in found.items() if key not in unchanged}
+        unchanged = unchanged if snapshot.reach.unowned_types else {}
+        noted = {key: self._noted(*pair, snapshot.count) for key, pair in found.items() if key not in unchanged}
         self.holdings = self.holdings | stopped | noted | unchanged
 
-    def update_unowned(self, look: LoopSnapshot) -> None:
-        """Replaces the unowned holdings by those of a look that was taken after a collection."""
-        found = self._grown_since(self.first_wide, look)
-        survivors = {key: self._noted(*pair, look.count) for key, pair in found.items() if not pair[0].is_owned}
+    def update_unowned(self, snapshot: LoopSnapshot) -> None:
+        """Replaces the unowned holdings by those of a snapshot that was taken after a collection."""
+        found = self._grown_since(self.first_wide, snapshot)
+        survivors = {key: self._noted(*pair, snapshot.count) for key, pair in found.items() if not pair[0].is_owned}
         self.holdings = {key: each for key, each in self.holdings.items() if each.is_owned} | survivors
 
-    def _grown_since(self, first: LoopSnapshot | None, look: LoopSnapshot) -> dict[_Key, tuple[Holding, int]]:
+    def _grown_since(self, first: LoopSnapshot | None, snapshot: LoopSnapshot) -> dict[_Key, tuple[Holding, int]]:
         if first is None:
             return {}
-        holdings = find_growth(first.snapshot, look.snapshot, self.suspects())
+        holdings = find_growth(first.heap, snapshot.heap, self.suspects())
         # The last traceback changes only as the run's own error ends it.
         holdings = [holding for holding in holdings if holding.path[0].name not in OF_LAST_ERROR]
-        wanted = (each for each in holdings if each.is_graph or each.grown >= thresholds.SMALLEST_HOLDING)
+        wanted = (holding for holding in holdings if holding.is_graph or holding.grown >= thresholds.SMALLEST_HOLDING)
         return {each.key: (each, first.count) for each in wanted}
 
     def _noted(self, holding: Holding, since: int, count: int) -> Holding:
@@ -117,8 +118,8 @@ class GrowthHistory:
         return holding
 
 
-def _in_variables(look: LoopSnapshot) -> int:
-    roots = look.snapshot.root.children.items()
+def _in_variables(snapshot: LoopSnapshot) -> int:
+    roots = snapshot.heap.root.children.items()
     return sum(node.total.everything for step, node in roots if not step.name.startswith(ITERATOR))
 
 

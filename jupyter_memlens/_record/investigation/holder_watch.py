@@ -24,13 +24,15 @@ class HolderWatch:
     """`carriers` are single tensors with history that an edit might have to detach along with a holder."""
 
     def __init__(self, holdings: list[Holding], carriers: list[Holding], loop: Loop, instruments: Instruments) -> None:
-        self._paths = list(dict.fromkeys(each.path for each in holdings))
-        self._graphs = [each for each in holdings if each.is_graph]
-        self._graphs += [each for each in carriers[:_MOST_CARRIERS] if each.path not in self._paths]
-        self._objects = [each for each in holdings if not each.is_graph]
+        self._paths = list(dict.fromkeys(holding.path for holding in holdings))
+        self._graphs = [holding for holding in holdings if holding.is_graph]
+        self._graphs += [carrier for carrier in carriers[:_MOST_CARRIERS] if carrier.path not in self._paths]
+        self._objects = [holding for holding in holdings if not holding.is_graph]
         self._bulk: dict[Path, set[int]] = {}  # ids
-        self._loop, self._backward = loop, instruments.backward
-        self._reader, self._reads = HolderReader(), HolderReads(instruments.sources)
+        self._loop = loop
+        self._backward = instruments.backward
+        self._reader = HolderReader()
+        self._reads = HolderReads(instruments.sources)
         self._fingerprints: dict[Path, Hashable] = {}
         self._tensors: dict[Path, dict[int, int]] = {}  # their versions, by id
         self._records: dict[Path, set[int]] = {}  # ids
@@ -42,19 +44,19 @@ class HolderWatch:
     def begin(self, scope: Scope) -> None:
         with plain_tensors():
             self._fingerprints = {path: self._reader.fingerprint(scope, path) for path in self._paths}
-            self._tensors = {each.path: _versions(self._reader.tensors_in(scope, each)) for each in self._graphs}
-            self._records = {each.path: set(map(id, self._records_in(scope, each))) for each in self._graphs}
-            self._bulk = {each.path: self._bulk_of(scope, each) for each in self._objects}
+            self._tensors = {graph.path: _versions(self._reader.tensors_in(scope, graph)) for graph in self._graphs}
+            self._records = {graph.path: set(map(id, self._records_in(scope, graph))) for graph in self._graphs}
+            self._bulk = {holding.path: self._bulk_of(scope, holding) for holding in self._objects}
 
     def changes(self, scope: Scope, frame: FrameType) -> tuple[list[Path], list[Path]]:
         """The holders that are not as they were, and those that have gained tensors or other bulk at any depth."""
         with plain_tensors():
             earlier = self._fingerprints
             self._fingerprints = {path: self._reader.fingerprint(scope, path) for path in self._paths}
-            gained = {each.path for each in self._graphs if self._watch_new_tensors(scope, each)}
+            gained = {graph.path for graph in self._graphs if self._watch_new_tensors(scope, graph)}
             for holding in self._graphs:
                 self._check_new_records(scope, holding, frame)
-            gained |= {each.path for each in self._objects if self._has_new_bulk(scope, each)}
+            gained |= {holding.path for holding in self._objects if self._has_new_bulk(scope, holding)}
         changed = [path for path in self._paths if self._fingerprints[path] != earlier[path]]
         return changed, list(gained)
 
@@ -66,7 +68,8 @@ class HolderWatch:
         return list(found.values())
 
     def _check_new_records(self, scope: Scope, holding: Holding, frame: FrameType) -> None:
-        records, earlier = self._records_in(scope, holding), self._records[holding.path]
+        records = self._records_in(scope, holding)
+        earlier = self._records[holding.path]
         self._records[holding.path] = set(map(id, records))
         records = [record for record in records if id(record) not in earlier]
         if records and has_shared_container(records, frame):
@@ -81,7 +84,8 @@ class HolderWatch:
 
     def _watch_new_tensors(self, scope: Scope, holding: Holding) -> bool:
         tensors = self._reader.tensors_in(scope, holding)
-        earlier, now = self._tensors[holding.path], _versions(tensors)
+        earlier = self._tensors[holding.path]
+        now = _versions(tensors)
         self._tensors[holding.path] = now
         tensors[:] = [tensor for tensor in tensors if earlier.get(id(tensor)) != now[id(tensor)]]
         if holding.new_items > 0 and any(id(tensor) in earlier for tensor in tensors):
@@ -93,7 +97,7 @@ class HolderWatch:
     def check_line(self, scope: Scope, frame: FrameType) -> None:
         """Before the frame's line runs."""
         variables = {**frame.f_globals, **frame_variables(frame)}
-        for holding in (each for each in self._graphs if each.new_items > 0):
+        for holding in (graph for graph in self._graphs if graph.new_items > 0):
             with plain_tensors():
                 containers = self._reader.containers_of(scope, holding)
                 holders = set(map(id, self._reader.values_at(scope, holding.path)))

@@ -19,7 +19,7 @@ from jupyter_memlens._platform.runtime import debug, interpreter
 from jupyter_memlens._platform.runtime.collector import collector_paused
 from jupyter_memlens._platform.runtime.events import Events
 from jupyter_memlens._platform.runtime.faults import Faults
-from jupyter_memlens._platform.runtime.frames import frames_from, is_top_level
+from jupyter_memlens._platform.runtime.frames import frames_from, is_top_level, without_recursion
 from jupyter_memlens._record.investigation.backward import BackwardObserver
 from jupyter_memlens._record.metering.checkpoints import CheckpointReader
 from jupyter_memlens._record.metering.gauge import Gauge
@@ -58,8 +58,11 @@ class HeapInspector:
         headroom: Callable[[], int],
         faults: Faults,
     ) -> None:
-        self._setting, self._reader, self._tracker = setting, reader, tracker
-        self._headroom, self._faults = headroom, faults
+        self._setting = setting
+        self._reader = reader
+        self._tracker = tracker
+        self._headroom = headroom
+        self._faults = faults
 
     @property
     def origin(self) -> str:
@@ -85,11 +88,11 @@ class HeapInspector:
 
     def _frames(self, loop: Loop, frame: FrameType | None) -> list[FrameType]:
         """Outermost first, from the run's own to the loop's."""
-        stack = list(frames_from(frame))
+        stack = without_recursion(list(frames_from(frame)))
         inner = next((at for at, each in enumerate(stack) if each.f_code is loop.code), 0)
         origins = [at for at, each in enumerate(stack) if self._setting.is_origin(each)]
         frames = reversed(stack[inner : origins[-1] + 1 if origins else None])
-        return [each for each in frames if owner_of(each.f_code.co_filename) in (Owner.USER, Owner.LIBRARY)]
+        return [frame for frame in frames if owner_of(frame.f_code.co_filename) in (Owner.USER, Owner.LIBRARY)]
 
     @contextlib.contextmanager
     def working(self, activity: str, *, follows_checkpoint: bool = False) -> Iterator[None]:

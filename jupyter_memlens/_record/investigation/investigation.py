@@ -36,10 +36,12 @@ _WORTH_A_TRACE = 0.02  # a holder's share of the growth
 
 
 class Investigation:
-    """It begins with a first look at the variables. `phases` has the steps that add to it."""
+    """It begins with a first snapshot of the variables. `phases` has the steps that add to it."""
 
     def __init__(self, loop: Loop, checkpoints: LoopCheckpoints, instruments: Instruments, frame: FrameType) -> None:
-        self.loop, self.checkpoints, self.instruments = loop, checkpoints, instruments
+        self.loop = loop
+        self.checkpoints = checkpoints
+        self.instruments = instruments
         self.traces: list[Trace] = []
         self.carriers: list[Holding] = []  # single tensors with history that outlive an iteration
         self.reach = USERS_ONLY
@@ -48,12 +50,12 @@ class Investigation:
         self.closed_at: int | None = None
         self.closing_work = 0
         self.grown_at_close = 0
-        self.highest_at_look = 0
+        self.highest_at_snapshot = 0
         self.collection: Collection | None = None  # the one that freed most
         self.collected_early: Counter[str] = Counter()  # of the loop's own garbage, as the search began
         self.uncounted_garbage: Counter[str] = Counter()  # collected by us, and left in the checkpoints
         self.awaits_collection = False  # the user has turned the collector off
-        self.history = GrowthHistory(self._take_look(frame, SHALLOW, USERS_ONLY, {}))
+        self.history = GrowthHistory(self._snapshot_with(frame, SHALLOW, USERS_ONLY, {}))
         self.latest = self.history.first.count, self.history.first.reading
 
     @property
@@ -62,37 +64,37 @@ class Investigation:
 
     @property
     def keeps_graphs(self) -> bool:
-        return any(each.is_graph and not (each.temporary or each.has_stopped) for each in self.holdings)
+        return any(holding.is_graph and not (holding.temporary or holding.has_stopped) for holding in self.holdings)
 
-    def look(self, frame: FrameType | None, limits: Limits, reach: Reach) -> LoopSnapshot:
-        look = self._take_look(frame, limits, reach, self.history.suspects())
-        self.latest = look.count, look.reading
-        self.highest_at_look = max(self.highest_at_look, self.since_first_look())
-        return look
+    def take_snapshot(self, frame: FrameType | None, limits: Limits, reach: Reach) -> LoopSnapshot:
+        snapshot = self._snapshot_with(frame, limits, reach, self.history.suspects())
+        self.latest = snapshot.count, snapshot.reading
+        self.highest_at_snapshot = max(self.highest_at_snapshot, self.since_first_snapshot())
+        return snapshot
 
-    def last_look(self, frame: FrameType | None, limits: Limits, reach: Reach) -> LoopSnapshot:
+    def take_last_snapshot(self, frame: FrameType | None, limits: Limits, reach: Reach) -> LoopSnapshot:
         """No later one will correct the size of a holder that is found only now."""
-        look = self.look(frame, limits, reach)
-        late = self.history.new_and_sampled(look)
-        return self._take_look(frame, limits, reach, {**self.history.suspects(), **late}) if late else look
+        snapshot = self.take_snapshot(frame, limits, reach)
+        late = self.history.new_and_sampled(snapshot)
+        return self._snapshot_with(frame, limits, reach, {**self.history.suspects(), **late}) if late else snapshot
 
-    def _take_look(self, frame: FrameType | None, limits: Limits, reach: Reach, last: Suspects) -> LoopSnapshot:
+    def _snapshot_with(self, frame: FrameType | None, limits: Limits, reach: Reach, last: Suspects) -> LoopSnapshot:
         inspector = self.instruments.inspector
-        snapshot = inspector.snapshot(inspector.scope(self.loop, frame), limits, reach, last)
-        lasting = (each for _, each in list_tensors(snapshot) if each.path[0] not in snapshot.temporaries)
+        heap = inspector.snapshot(inspector.scope(self.loop, frame), limits, reach, last)
+        lasting = (each for _, each in list_tensors(heap) if each.path[0] not in heap.temporaries)
         self.carriers = [each for each in lasting if not each.new_items]
-        return LoopSnapshot(snapshot, self.loop.count, self.checkpoints.latest, reach, has_locals=frame is not None)
+        return LoopSnapshot(heap, self.loop.count, self.checkpoints.latest, reach, has_locals=frame is not None)
 
-    def since_first_look(self, reading: Reading | None = None) -> int:
+    def since_first_snapshot(self, reading: Reading | None = None) -> int:
         return rise(self.history.first.reading, reading or self.checkpoints.latest)
 
-    def since_latest_look(self) -> tuple[int, int]:
+    def since_latest_snapshot(self) -> tuple[int, int]:
         """Iterations and bytes."""
         count, reading = self.latest
-        return self.loop.count - count, self.since_first_look() - self.since_first_look(reading)
+        return self.loop.count - count, self.since_first_snapshot() - self.since_first_snapshot(reading)
 
     def rate(self) -> float:
-        return self.since_first_look() / max(1, self.checkpoints.count - self.history.first.count)
+        return self.since_first_snapshot() / max(1, self.checkpoints.count - self.history.first.count)
 
     def _would_matter(self, rate: float) -> bool:
         """Evidence has to be in hand before the verdict needs it, so half of an alarming growth is enough."""
@@ -100,13 +102,14 @@ class Investigation:
         return is_alarming(2 * rate * length, 0)
 
     def is_growing(self) -> bool:
-        if self.since_first_look() < thresholds.MIN_GROWTH_TO_INSPECT or not self._would_matter(self.rate()):
+        if self.since_first_snapshot() < thresholds.MIN_GROWTH_TO_INSPECT or not self._would_matter(self.rate()):
             return False
         return is_growing(after_warm_up(self.checkpoints.rows))
 
     def is_unexplained(self) -> bool:
         """Explaining that takes a search of the whole heap, so warm-up has to be ruled out first."""
-        first, explained = self.history.first, self.history.explained()
+        first = self.history.first
+        explained = self.history.explained()
         iterations = max(1, self.checkpoints.count - first.count)
         missing = unexplained_part(self.rate(), self.rate() - explained)
         if not self._would_matter(missing) or self.history.has_unmeasured_graph():
@@ -126,7 +129,7 @@ class Investigation:
     def may_have_garbage(self) -> bool:
         """Whether memory has moved in a way that the variables do not explain."""
         seen = [holding for holding in self.holdings if holding.progress.seen_at == self.loop.count]
-        unheld = self.since_first_look() - sum(holding.grown for holding in seen if holding.is_owned)
+        unheld = self.since_first_snapshot() - sum(holding.grown for holding in seen if holding.is_owned)
         if unheld > thresholds.NOTABLE / 2 or self.history.unowned_types():
             return True
         return unheld > thresholds.NOISE and self.has_fallen_back()
@@ -138,9 +141,14 @@ class Investigation:
             self.collection = Collection(dict(freed), collection.types)
 
     def has_something_to_explain(self) -> bool:
-        if self.since_first_look() > thresholds.NOTABLE / (2 if self.loop.is_primary else 1) or self.has_fallen_back():
+        if (
+            self.since_first_snapshot() > thresholds.NOTABLE / (2 if self.loop.is_primary else 1)
+            or self.has_fallen_back()
+        ):
             return True
-        return any(each.is_graph or each.grown > thresholds.NOISE for each in self.holdings if not each.temporary)
+        return any(
+            holding.is_graph or holding.grown > thresholds.NOISE for holding in self.holdings if not holding.temporary
+        )
 
     def untraced_suspects(self) -> list[Holding]:
         """The holdings whose storing line is worth knowing, the largest first."""

@@ -14,7 +14,7 @@ from jupyter_memlens._record.investigation.phases import Phase, Tracing, baselin
 from jupyter_memlens._record.metering.loop_checkpoints import Checkpointer
 from jupyter_memlens._recording import thresholds
 
-_WARM_UP = 2  # iterations before the first look
+_WARM_UP = 2  # iterations before the first snapshot
 _INVESTIGATED_ANYWAY = 6  # loops; later ones have to grow first
 _MOST_INVESTIGATED = 24  # beyond those, only a loop that keeps much
 _CLOSED_ANYWAY = 2  # entries into a loop that end with a thorough snapshot; later ones only as it grows further
@@ -25,7 +25,9 @@ class Investigator(Subscriber):
     activity = "looking at the heap"
 
     def __init__(self, tracker: LoopTracker, checkpointer: Checkpointer, instruments: Instruments) -> None:
-        self._tracker, self._checkpoints, self._instruments = tracker, checkpointer.of_loop, instruments
+        self._tracker = tracker
+        self._checkpoints = checkpointer.of_loop
+        self._instruments = instruments
         self._phases: dict[Loop, Phase] = {}
         self._failed: set[Loop] = set()
         self._closings: Counter[Loop] = Counter()
@@ -40,7 +42,8 @@ class Investigator(Subscriber):
         self._instruments.backward.end_iteration(loop)
 
     def next_stride(self, loop: Loop, frame: FrameType) -> int:
-        phase, checkpoints = self._phases.get(loop), self._checkpoints[loop]
+        phase = self._phases.get(loop)
+        checkpoints = self._checkpoints[loop]
         if loop in self._failed or not (checkpoints.is_fresh or isinstance(phase, Tracing)):
             return LONGEST_STRIDE
         with self._instruments.faults.noted(self.activity, then=lambda: self._give_up(loop)):
@@ -91,7 +94,7 @@ class Investigator(Subscriber):
             return False
         if self._closings[loop] < _CLOSED_ANYWAY:
             return True
-        has_grown = investigation.since_first_look() > investigation.grown_at_close + thresholds.NOISE
+        has_grown = investigation.since_first_snapshot() > investigation.grown_at_close + thresholds.NOISE
         if self._is_inside_judged_loop(loop) or not (has_grown or investigation.keeps_graphs):
             return False
         return loop.count >= _CLOSED_AGAIN_AT * (investigation.closed_at or 0)

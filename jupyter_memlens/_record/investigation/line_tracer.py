@@ -67,8 +67,11 @@ class LineTracer:
     """It keeps no frame between events."""
 
     def __init__(self, questions: Questions, loop: Loop, instruments: Instruments) -> None:
-        self._questions, self._loop, self._instruments = questions, loop, instruments
-        self._gauge, self._events = instruments.gauge, instruments.events
+        self._questions = questions
+        self._loop = loop
+        self._instruments = instruments
+        self._gauge = instruments.gauge
+        self._events = instruments.events
         self._holders = HolderWatch(questions.holdings, questions.carriers, loop, instruments)
         self._stack: list[_Open] = []
         self._trace = Trace()
@@ -92,7 +95,7 @@ class LineTracer:
 
     def begin_iteration(self, frame: FrameType) -> bool:
         scope = self._scope(frame)
-        frames = [each for each in scope.frames if is_users(each.f_code.co_filename)]
+        frames = [frame for frame in scope.frames if is_users(frame.f_code.co_filename)]
         self._trace, self._runs, self._has_hidden_result = Trace(), Counter(), False
         self._holders.begin(scope)
         self._read_change()
@@ -129,7 +132,7 @@ class LineTracer:
         self._count_passed_event()
         if not is_users(code.co_filename):
             return CALLEES | self._note_library_call(code)
-        if any(each.frame == id(frame) for each in self._stack):  # it was running already, and has only awaited
+        if any(caller.frame == id(frame) for caller in self._stack):  # it was running already, and has only awaited
             return LINES
         self._runs[id(code)] += 1
         if self._runs[id(code)] > _HOT or not self._stack:
@@ -142,7 +145,8 @@ class LineTracer:
     def on_line(self, frame: FrameType) -> None:
         if not self._stack or self._stack[-1].frame != id(frame):
             return
-        top, key = self._stack[-1], (id(frame.f_code), frame.f_lineno)
+        top = self._stack[-1]
+        key = (id(frame.f_code), frame.f_lineno)
         self._runs[key] += 1
         if top.is_hot and self._runs[key] > _HOT:
             top.ran = Ran(top.ran.order, frame.f_lineno)
@@ -162,7 +166,7 @@ class LineTracer:
         with self._counting_line():
             changes_before = len(self._trace.changes)
             self._settle(frame, value)
-            if HIDES_RETURNED_VALUES and any(each.unseen > _NOISE for each in self._trace.changes[changes_before:]):
+            if HIDES_RETURNED_VALUES and any(change.unseen > _NOISE for change in self._trace.changes[changes_before:]):
                 self._has_hidden_result = True
             self._note_escapes(top, frame)
             if not (top.was_running and is_suspended):
@@ -248,7 +252,8 @@ class LineTracer:
             self._cost_left -= self._instruments.reader.cost_of_heap
         if not self.has_sizes:
             return 0
-        before, now = self._levels, self._gauge.read(with_malloc=self._questions.by_heap)
+        before = self._levels
+        now = self._gauge.read(with_malloc=self._questions.by_heap)
         self._levels = now
         by_heap = self._questions.by_heap and before.heap and now.heap
         on_host = now.heap - before.heap if by_heap else now.resident - before.resident
@@ -258,8 +263,9 @@ class LineTracer:
         """Returns how much of the change since the last sizing no object accounts for."""
         if not self._questions.sizes_objects:
             return 0
-        scope, traced = self._scope(frame), {each.frame for each in self._stack}
-        inner = [each for each in frames_from(frame) if id(each) in traced and each not in scope.frames]
+        scope = self._scope(frame)
+        traced = {caller.frame for caller in self._stack}
+        inner = [caller for caller in frames_from(frame) if id(caller) in traced and caller not in scope.frames]
         scope = replace(scope, frames=[*scope.frames, *reversed(inner)], strays=[returned])
         snapshot = self._instruments.inspector.snapshot(replace(scope, only=self._loop.site.mentioned), SHALLOW)
         visible = snapshot.root.total.everything
@@ -301,6 +307,7 @@ class LineTracer:
         }
 
     def _note_escapes(self, top: _Open, frame: FrameType) -> None:
-        before, after = top.references, self._count_references(frame)
+        before = top.references
+        after = self._count_references(frame)
         if before and after and any(count > before.get(key, count) for key, count in after.items()):
             self._trace.escapes.append(top.moment)

@@ -2,8 +2,8 @@
 
     baseline -> watch -> (search) -> (trace) -> watch -> ... -> close
 
-A healthy loop gets the baseline and one more glance. Growth earns further looks, a search of the libraries where the
-variables do not explain it, and a traced iteration or two.
+A healthy loop gets the baseline and one more shallow snapshot. Growth earns further ones, a search of the libraries
+where the variables do not explain it, and a traced iteration or two.
 """
 
 from __future__ import annotations
@@ -34,8 +34,8 @@ from jupyter_memlens._units import KB
 _BETWEEN_LOOKS = 3  # iterations
 _BETWEEN_WIDE_LOOKS = 2
 _BLIND_STRETCH = 0.25  # of the iterations so far
-_LEAST_SPACING = 0.1  # of the iterations so far, between looks that find memory no higher than it has been
-_UNSUSPECTED = 60_000  # objects; the first look was a sample, so more of them could not be compared with it
+_LEAST_SPACING = 0.1  # of the iterations so far, between snapshots that find memory no higher than it has been
+_UNSUSPECTED = 60_000  # objects; the first snapshot was a sample, so more of them could not be compared with it
 _THOROUGH = Limits(work=1_500_000, unsuspected=_UNSUSPECTED)
 _TRACES = 2
 _MOST_TRACED = 300
@@ -66,28 +66,28 @@ def baseline(loop: Loop, checkpoints: LoopCheckpoints, instruments: Instruments,
 
 
 class Watch(Phase):
-    """Glances at the user's variables, each time that the growth has doubled."""
+    """Shallow snapshots of the user's variables, each time that the growth has doubled."""
 
     def advance(self, frame: FrameType) -> Phase:
         investigation = self.investigation
-        if not self._is_look_due():
+        if not self._is_snapshot_due():
             return self
         survey = None
         may_collect = gc.isenabled()
         with self._working("shallow snapshot"):
-            investigation.history.update(investigation.look(frame, SHALLOW, USERS_ONLY))
+            investigation.history.update(investigation.take_snapshot(frame, SHALLOW, USERS_ONLY))
             if not investigation.has_surveyed and investigation.is_unexplained():
                 if may_collect:
                     _collect_earlier_garbage(investigation)
                 survey, investigation.has_surveyed = investigation.instruments.inspector.survey(), True
         return Search(investigation, survey) if survey else Tracing.begin(investigation, frame)
 
-    def _is_look_due(self) -> bool:
+    def _is_snapshot_due(self) -> bool:
         investigation = self.investigation
-        iterations, grown = investigation.since_latest_look()
+        iterations, grown = investigation.since_latest_snapshot()
         if iterations < _BETWEEN_LOOKS and not (iterations and is_hurried(investigation.loop, grown / iterations)):
             return False
-        if investigation.loop.is_in_library and not investigation.history.first.snapshot.meets_users_code:
+        if investigation.loop.is_in_library and not investigation.history.first.heap.meets_users_code:
             # With no hook or callback of the user's in it, only growth that would matter is of interest.
             if grown < thresholds.UNHELD_FLOOR or not investigation.is_growing():
                 return False
@@ -96,14 +96,14 @@ class Watch(Phase):
         elif investigation.latest[0] == investigation.history.first.count:
             return grown > thresholds.MIN_GROWTH_TO_INSPECT or not investigation.loop.is_long
         least = thresholds.MOVED if investigation.loop.is_in_library else thresholds.NOISE
-        has_doubled = grown > max(least, investigation.since_first_look() - grown)
+        has_doubled = grown > max(least, investigation.since_first_snapshot() - grown)
         if not has_doubled or investigation.history.has_unmeasured_graph():
             return False
-        is_record = investigation.since_first_look() > 2 * investigation.highest_at_look
+        is_record = investigation.since_first_snapshot() > 2 * investigation.highest_at_snapshot
         return is_record or iterations >= _LEAST_SPACING * investigation.loop.count
 
     def _may_be_growing_unseen(self, iterations: int, grown: int) -> bool:
-        """Without malloc's figures, a pile in memory that was freed earlier moves no reading. Looks go by the count."""
+        """Without malloc's figures, a pile in freed memory moves no reading, so snapshots go by the count."""
         loop = self.investigation.loop
         if self.investigation.checkpoints.latest.pools or not loop.is_primary or grown > thresholds.NOISE:
             return False
@@ -120,13 +120,13 @@ def _collect_earlier_garbage(investigation: Investigation) -> None:
 
 
 def is_hurried(loop: Loop, rate: float) -> bool:
-    """It grows fast, and will end before looks at the usual spacing have led to a trace."""
+    """It grows fast, and will end before snapshots at the usual spacing have led to a trace."""
     is_short = loop.total is not None and loop.total < thresholds.MIN_ITERATIONS + _BETWEEN_LOOKS
     return rate > (thresholds.MOVED if is_short else thresholds.ALARM)
 
 
 class Search(Phase):
-    """A second survey tells where else to look, and two looks there tell what grows."""
+    """A second survey tells where else to walk, and two snapshots there tell what grows."""
 
     def __init__(self, investigation: Investigation, survey: Survey) -> None:
         super().__init__(investigation)
@@ -134,25 +134,26 @@ class Search(Phase):
 
     def advance(self, frame: FrameType) -> Phase:
         investigation = self.investigation
-        iterations, grown = investigation.since_latest_look()
+        iterations, grown = investigation.since_latest_snapshot()
         if iterations < _BETWEEN_WIDE_LOOKS or grown <= investigation.rate() / 2:
             return self
         with self._working("search of the heap"):
             if self._survey:
-                self._take_first_wide_look(frame)
+                self._take_first_wide_snapshot(frame)
                 investigation.has_searched = investigation.reach == USERS_ONLY
             else:
-                investigation.history.update(investigation.look(frame, _THOROUGH, investigation.reach))
+                investigation.history.update(investigation.take_snapshot(frame, _THOROUGH, investigation.reach))
                 investigation.has_searched = True
         return Tracing.begin(investigation, frame) if investigation.has_searched else self
 
-    def _take_first_wide_look(self, frame: FrameType) -> None:
-        investigation, inspector = self.investigation, self.investigation.instruments.inspector
+    def _take_first_wide_snapshot(self, frame: FrameType) -> None:
+        investigation = self.investigation
+        inspector = self.investigation.instruments.inspector
         survey, self._survey = self._survey, None
         assert survey
         scope = inspector.scope(investigation.loop, frame)
         investigation.reach = inspector.reach_since(survey, scope, investigation.rate() / 10)
-        investigation.history.first_wide = investigation.look(frame, _THOROUGH, investigation.reach)
+        investigation.history.first_wide = investigation.take_snapshot(frame, _THOROUGH, investigation.reach)
 
 
 class Tracing(Phase):
@@ -172,13 +173,13 @@ class Tracing(Phase):
         is_unexplained = not investigation.has_traced_unexplained and investigation.is_unexplained()
         if not (suspects or is_unexplained):
             return Watch(investigation)
-        investigation.traced_paths.update(each.path for each in suspects)
+        investigation.traced_paths.update(suspect.path for suspect in suspects)
         investigation.has_traced_unexplained |= is_unexplained
         return cls(investigation, _questions(investigation, suspects, is_unexplained)).advance(frame)
 
     def advance(self, frame: FrameType) -> Phase:
         stored = self._stored_paths()
-        is_answered = self._kept >= _TRACES and all(each.path in stored for each in self._questions.holdings)
+        is_answered = self._kept >= _TRACES and all(holding.path in stored for holding in self._questions.holdings)
         is_answered |= not (self._tracer.has_sizes or self._questions.holdings)  # as far as it ever will be
         if is_answered or self._tracer.is_spent or self._traced >= _MOST_TRACED:
             return self.finish()
@@ -193,7 +194,7 @@ class Tracing(Phase):
         trace = self._tracer.end_iteration()
         self._traced += 1
         has_grown = sum(change.size for change in trace.changes) > self.investigation.rate() / 2
-        stored = {*trace.stores, *trace.gains} & {each.path for each in self._questions.holdings}
+        stored = {*trace.stores, *trace.gains} & {holding.path for holding in self._questions.holdings}
         is_news = bool(stored - self._stored_paths())
         if is_news or (self._kept < _TRACES and (stored or has_grown)):
             self.investigation.traces.append(trace)
@@ -218,7 +219,7 @@ def _questions(investigation: Investigation, suspects: list[Holding], is_unexpla
         in_malloc += last.pools[MALLOC].in_use - first.pools[MALLOC].in_use
     return Questions(
         holdings=suspects,
-        carriers=investigation.carriers if any(each.is_graph for each in suspects) else [],
+        carriers=investigation.carriers if any(suspect.is_graph for suspect in suspects) else [],
         unowned_types=investigation.reach.unowned_types if investigation.history.unowned_types() else frozenset(),
         by_heap=bool(last.pools) and 2 * in_malloc >= last.occupied - first.occupied,
         sizes_objects=is_unexplained,
@@ -252,7 +253,7 @@ def close(investigation: Investigation, frame: FrameType | None, *, follows_chec
     investigation.awaits_collection = has_garbage and not may_collect
     investigation.has_searched |= investigation.history.first_wide is not None
     investigation.closed_at = loop.count
-    investigation.grown_at_close = investigation.since_first_look()
+    investigation.grown_at_close = investigation.since_first_snapshot()
 
 
 def collect_for(investigation: Investigation) -> Counter[str]:
@@ -266,8 +267,8 @@ def _take_last_snapshots(investigation: Investigation, frame: FrameType | None) 
     # Once they are known, unowned objects wait for the snapshot after the collection.
     owned = Reach(investigation.reach.libraries)
     reach = owned if investigation.has_searched else investigation.reach
-    look = investigation.last_look(frame, _THOROUGH, reach)
-    investigation.history.update(look)
-    investigation.closing_work = look.snapshot.work
+    snapshot = investigation.take_last_snapshot(frame, _THOROUGH, reach)
+    investigation.history.update(snapshot)
+    investigation.closing_work = snapshot.heap.work
     if reach.unowned_types and investigation.keeps_graphs:
-        investigation.history.update(investigation.last_look(frame, _THOROUGH, owned))
+        investigation.history.update(investigation.take_last_snapshot(frame, _THOROUGH, owned))

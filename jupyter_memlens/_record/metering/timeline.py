@@ -33,6 +33,7 @@ class BoundedTimeline:
 
 
 def _merged(earlier: Row, later: Row) -> Row:
-    old, new = earlier.reading, later.reading
+    old = earlier.reading
+    new = later.reading
     devices = {name: each._replace(peak=max(each.peak, old.on(name).peak)) for name, each in new.devices.items()}
     return later._replace(reading=new._replace(peak=max(old.peak, new.peak), devices=devices))

@@ -29,7 +29,9 @@ class Window:
 
     def __init__(self, start: Levels) -> None:
         self.start = start
-        self.resident, self.heap, self.devices = start.resident, start.heap, dict(start.devices)
+        self.resident = start.resident
+        self.heap = start.heap
+        self.devices = dict(start.devices)
         self._exact: set[str] = set()
         self.stack: tuple[CodeLine, ...] = ()  # the user's frames at the highest reading
 

@@ -29,7 +29,8 @@ class _Life:
     is_paused: bool = False
 
     def growth(self) -> WorkerGrowth:
-        first, last = self.first, self.largest
+        first = self.first
+        last = self.largest
         return WorkerGrowth(last.pid, last.name, last.private - first.private, last.anonymous - first.anonymous)
 
     def took_turns_with(self, other: _Life) -> bool:

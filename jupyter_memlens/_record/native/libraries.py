@@ -18,14 +18,16 @@ class Libraries:
     def __init__(self, records: str) -> None:
         self._frames = [(0, 0)]  # by id: the address, and the caller's id
         self._by_start: dict[int, str] = {}
-        library, base = "", 0
+        library = ""
+        base = 0
         for record in _RECORD.finditer(records):
             if record["address"]:
                 self._frames.append((_pointer(record["address"]), int(record["caller"])))
             elif record["offset"]:
                 self._by_start[base + _pointer(record["offset"])] = library
             else:
-                library, base = record["library"], _pointer(record["base"])
+                library = record["library"]
+                base = _pointer(record["base"])
         self._starts = sorted(self._by_start)
 
     def along(self, frame_id: int) -> Iterator[str | None]:

@@ -113,7 +113,8 @@ class NativeStacks(RecorderPlugin):
             self._give_up("Another profiler was running, which memray would have displaced. Run without it.")
             return
         self._folder = self._folder or Path(tempfile.mkdtemp(prefix="memlens-"))
-        path, reading = self._folder / f"{len(self._done)}.bin", self._run.checkpointer.of_loop[loop].latest
+        path = self._folder / f"{len(self._done)}.bin"
+        reading = self._run.checkpointer.of_loop[loop].latest
         try:
             with self._run.instruments.reader.own_work():
                 self._running = Capture(self._memray, path), _Stretch(loop, path, loop.count, reading)

@@ -16,7 +16,8 @@ _DEEPEST = 24
 
 def _frames_by_address(record: Any) -> list[list[tuple[str, str, int]]]:
     """Inlined functions share an address. `max_stacks` counts addresses."""
-    groups, known = [], 0
+    groups = []
+    known = 0
     for depth in range(1, _DEEPEST + 1):
         frames = record.native_stack_trace(max_stacks=depth)
         groups.append(frames[known:])

@@ -28,7 +28,7 @@ from jupyter_memlens._report.storage.journal_folder import (
     write_record,
 )
 from jupyter_memlens._report.storage.migrations import claim_without_owner
-from jupyter_memlens._report.storage.owner import Claim, Owner, Reader
+from jupyter_memlens._report.storage.owner import Claim, JournalOwner, Reader
 from jupyter_memlens._source.identity import source_of, without_cell_texts
 
 _SILENCE_SECONDS = 30  # after which a run on another host, whose process cannot be looked up, counts as killed
@@ -43,11 +43,11 @@ class _Writer(NamedTuple):
     started: float
 
 
-class _Entry(NamedTuple):
+class _JournaledRun(NamedTuple):
     written: float
     writer: _Writer
     digest: str  # of the owner's name
-    owner: Owner | None
+    owner: JournalOwner | None
     data: ReportData
 
 
@@ -64,7 +64,7 @@ class _Unreadable(NamedTuple):
 class Journal:
     """One run. Writes take turns between two files, so a torn one leaves the one before it whole."""
 
-    def __init__(self, owner: Owner) -> None:
+    def __init__(self, owner: JournalOwner) -> None:
         # A name that its notebook has given up goes to the next one, whose runs must not push this one out.
         is_renamed = owner.notebook is not None and not owner.is_on_disk
         group = f"{owner.name} {owner.kernel}" if is_renamed else owner.name
@@ -109,7 +109,7 @@ class Journal:
         return json.dumps(entry, separators=(",", ":"), check_circular=False).encode()
 
 
-def latest(owner: Owner) -> ReportData | None:
+def latest(owner: JournalOwner) -> ReportData | None:
     """The owner's most recent run that has ended in any way; failing that, one that is still going.
 
     A journal of the owner's that cannot be read is never passed over in silence: a later one is told of in the run's
@@ -128,7 +128,7 @@ def latest(owner: Owner) -> ReportData | None:
     return _with_remark(entry.data, lost.describe("a later run"))
 
 
-def _latest_of(entries: list[_Entry], reader: Reader) -> _Entry | None:
+def _latest_of(entries: list[_JournaledRun], reader: Reader) -> _JournaledRun | None:
     """A later run that may be the owner's goes first if it was killed. Its ending then says whose it is."""
     claimed = [(entry, _claim_on(entry, reader)) for entry in entries]
     ended = [(entry, claim) for entry, claim in claimed if entry.data.status != "running"]
@@ -149,7 +149,7 @@ def find_run(title: str, started: str) -> ReportData | None:
     return next((entry.data for entry in entries if (entry.data.title, entry.data.started) == (title, started)), None)
 
 
-def _claim_on(entry: _Entry, reader: Reader) -> Claim:
+def _claim_on(entry: _JournaledRun, reader: Reader) -> Claim:
     if entry.owner:
         return reader.claim_on(entry.owner, _cell_id(entry.data))
     return claim_without_owner(lambda name: _digest(name) == entry.digest, reader.owner)
@@ -160,8 +160,9 @@ def _cell_id(data: ReportData) -> str | None:
     return source.cell_id if source else None
 
 
-def _with_its_owner(entry: _Entry, reader: Reader) -> ReportData:
-    data, named = entry.data, entry.owner and entry.owner.notebook
+def _with_its_owner(entry: _JournaledRun, reader: Reader) -> ReportData:
+    data = entry.data
+    named = entry.owner and entry.owner.notebook
     if saved_in := reader.notebook_with(_cell_id(data)):
         place = os.path.basename(saved_in)
     elif named:
@@ -182,9 +183,10 @@ def _digest(owner: str) -> str:
     return hashlib.sha256(owner.encode(errors="backslashreplace")).hexdigest()[:16]
 
 
-def _read_runs() -> tuple[list[_Entry], list[_Unreadable]]:
+def _read_runs() -> tuple[list[_JournaledRun], list[_Unreadable]]:
     """The runs, and the journals that cannot be read, each with the newest first."""
-    entries, unreadable = [], []
+    entries = []
+    unreadable = []
     paths = list_files(journal_folder())
     for stem in {path.with_suffix("") for path in paths}:
         try:
@@ -196,7 +198,7 @@ def _read_runs() -> tuple[list[_Entry], list[_Unreadable]]:
     return sorted(entries, key=by_time, reverse=True), sorted(unreadable, key=by_time, reverse=True)
 
 
-def _read_run(stem: Path) -> _Entry:
+def _read_run(stem: Path) -> _JournaledRun:
     """Raises ValueError with the reason. One torn file of the two is no fault: a kill can come in mid-write."""
     records = list(filter(None, (read_record(stem.with_suffix(suffix)) for suffix in (".0", ".1"))))
     if not records:
@@ -211,12 +213,12 @@ def _read_run(stem: Path) -> _Entry:
     return entry
 
 
-def _decode(record: dict[str, Any], digest: str) -> _Entry:
-    owner = Owner(**record["owner"]) if "owner" in record else None
-    return _Entry(record["written"], _Writer(*record["writer"]), digest, owner, from_dict(record["report"]))
+def _decode(record: dict[str, Any], digest: str) -> _JournaledRun:
+    owner = JournalOwner(**record["owner"]) if "owner" in record else None
+    return _JournaledRun(record["written"], _Writer(*record["writer"]), digest, owner, from_dict(record["report"]))
 
 
-def _still_running(entry: _Entry) -> bool:
+def _still_running(entry: _JournaledRun) -> bool:
     if entry.writer.host != platform.node():
         return time.time() - entry.written < _SILENCE_SECONDS
     started = _start_time(entry.writer.pid)

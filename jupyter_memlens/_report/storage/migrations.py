@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from jupyter_memlens._report.model import FORMAT
-from jupyter_memlens._report.storage.owner import Claim, Owner
+from jupyter_memlens._report.storage.owner import Claim, JournalOwner
 
 REMEDY = "Load a file written by --save or report.save(), as it was written."
 
@@ -27,7 +27,7 @@ def migrate_report(obj: object) -> dict[str, Any]:
     return obj
 
 
-def claim_without_owner(is_named: Callable[[str], bool], reader: Owner) -> Claim:
+def claim_without_owner(is_named: Callable[[str], bool], reader: JournalOwner) -> Claim:
     """For a journal of 0.1.0, which has only a digest of its owner's name. `is_named` tests a name against that."""
     if is_named(reader.name):
         return Claim.OWN

@@ -24,7 +24,7 @@ _remembered: dict[str, Any] = {}
 
 
 @dataclass(frozen=True)
-class Owner:
+class JournalOwner:
     folder: str  # in which the process began
     notebook: str | None = None  # its path, as the kernel was told it
     kernel: str | None = None
@@ -46,7 +46,7 @@ def remember_owner(namespace: Mapping[str, Any]) -> None:
         _remembered["name"] = namespace[_VS_CODE_NAME]
 
 
-def current_owner(namespace: Mapping[str, Any] | None = None) -> Owner:
+def current_owner(namespace: Mapping[str, Any] | None = None) -> JournalOwner:
     """`namespace` defaults to that of `__main__`."""
     if namespace is None:
         namespace = getattr(sys.modules.get("__main__"), "__dict__", {})
@@ -56,8 +56,8 @@ def current_owner(namespace: Mapping[str, Any] | None = None) -> Owner:
     for name in (*names, namespace.get("__session__")):
         if isinstance(name, str) and name:
             notebook = os.path.join(folder, name)
-            return Owner(folder, notebook, _kernel_id(), os.path.isfile(notebook))
-    return Owner(folder, None, _kernel_id())
+            return JournalOwner(folder, notebook, _kernel_id(), os.path.isfile(notebook))
+    return JournalOwner(folder, None, _kernel_id())
 
 
 def _starting_folder(namespace: Mapping[str, Any]) -> str:
@@ -91,11 +91,11 @@ class Claim(enum.Enum):
 class Reader:
     """The owner that is looking through the journals."""
 
-    def __init__(self, owner: Owner) -> None:
+    def __init__(self, owner: JournalOwner) -> None:
         self.owner = owner
         self._cell_ids: dict[str, frozenset[str]] = {}
 
-    def claim_on(self, writer: Owner, cell_id: str | None) -> Claim:
+    def claim_on(self, writer: JournalOwner, cell_id: str | None) -> Claim:
         reader = self.owner
         if writer.folder != reader.folder and writer.name != reader.name:
             return Claim.OTHERS
@@ -105,7 +105,7 @@ class Reader:
             return self._claim_by_cell(writer, cell_id)
         return self._claim_by_name(writer)
 
-    def _claim_by_cell(self, writer: Owner, cell_id: str) -> Claim:
+    def _claim_by_cell(self, writer: JournalOwner, cell_id: str) -> Claim:
         is_same_name = writer.notebook == self.owner.notebook
         if cell_id in self._cells_of(self.owner.notebook):
             is_a_copy = not is_same_name and cell_id in self._cells_of(writer.notebook)
@@ -114,7 +114,7 @@ class Reader:
             return Claim.OTHERS
         return Claim.SAME_NAME if is_same_name else self._claim_by_name(writer)  # the cell may never have been saved
 
-    def _claim_by_name(self, writer: Owner) -> Claim:
+    def _claim_by_name(self, writer: JournalOwner) -> Claim:
         reader = self.owner
         if writer.notebook == reader.notebook:
             was_name_free = reader.is_on_disk and not writer.is_on_disk

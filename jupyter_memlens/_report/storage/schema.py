@@ -34,7 +34,8 @@ def decode(hint: Any, value: Any, where: str) -> Any:
         return _decode_number(hint, value, where)
     if is_dataclass(hint):
         return _decode_record(hint, value, where)
-    origin, arguments = get_origin(hint), get_args(hint)
+    origin = get_origin(hint)
+    arguments = get_args(hint)
     if origin in (UnionType, Union):  # always `X | None`
         return None if value is None else decode(arguments[0], value, where)
     if origin is Literal:

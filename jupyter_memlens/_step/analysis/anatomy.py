@@ -19,7 +19,7 @@ _SLIGHT = 100 * KB  # beside a GPU, the host has a few scalars of the step
 def anatomies_of(recording: Recording) -> list[Anatomy]:
     """The one that ran out first, and then the fullest."""
     largest = max(map(_tensor_bytes, recording.step_parts), default=0)
-    shown = [each for each in recording.step_parts if _tensor_bytes(each) >= min(_SLIGHT, largest)]
+    shown = [parts for parts in recording.step_parts if _tensor_bytes(parts) >= min(_SLIGHT, largest)]
     anatomies = [(parts.ran_out, _anatomy(parts)) for parts in shown]
     return [each for _, each in sorted(anatomies, key=lambda pair: (not pair[0], -_fullness(pair[1])))]
 
@@ -36,7 +36,8 @@ def _fullness(anatomy: Anatomy) -> float:
 @lru_cache(maxsize=8)  # the live view asks again at each update
 def _anatomy(parts: StepParts) -> Anatomy:
     """On the host, the rest of the process is taken off the limit. On a GPU it is in the peak, as torch counts it."""
-    other, room = 0 if parts.device == HOST else parts.other, room_of(parts)
+    other = 0 if parts.device == HOST else parts.other
+    room = room_of(parts)
     is_per_sample_known = parts.batch_size and parts.basis != "partial"
     return Anatomy(
         device=parts.device,

@@ -44,14 +44,15 @@ def _saved_by(parts: StepParts, moments: list[StepMoment]) -> int:
 def _no_grad(parts: StepParts) -> Iterator[Saving]:
     """A layer's input and output are still there together."""
     working = 2 * max(parts.module_inputs.values(), default=0)
-    moments = [each._replace(fixed=0, saved=0, passing=max(each.passing, working)) for each in parts.moments]
+    moments = [moment._replace(fixed=0, saved=0, passing=max(moment.passing, working)) for moment in parts.moments]
     advice = "Run it under `torch.no_grad()`: no backward pass followed, and yet the activations were kept for one."
     yield Saving("no-grad", _saved_by(parts, moments), advice)
 
 
 def _smaller_batch(parts: StepParts) -> Iterator[Saving]:
     """Half, or as much smaller as it takes to fit."""
-    batch, moments = parts.batch_size, accumulating(parts)
+    batch = parts.batch_size
+    moments = accumulating(parts)
     if batch == 1:
         return
     if batch is None:
@@ -136,7 +137,8 @@ def _runs_of_layers(names: list[str], parts: StepParts, totals: Counter[str]) ->
 def _checkpointed(parts: StepParts, blocks: list[_Block]) -> list[StepMoment]:
     """A block's activations are gone until backward comes to it."""
     index_of = {name: at for at, block in enumerate(blocks) for name in block.names}
-    dropped, moments = dict(enumerate(block.dropped for block in blocks)), []
+    dropped = dict(enumerate(block.dropped for block in blocks))
+    moments = []
     for moment in parts.moments:
         for name in _lineage(moment.module or ""):
             dropped.pop(index_of.get(name, -1), None)
@@ -170,7 +172,7 @@ def _mixed_precision(parts: StepParts) -> Iterator[Saving]:
 def _leaner_optimizer(parts: StepParts) -> Iterator[Saving]:
     if not parts.optimizer:
         return
-    moments = [each._replace(fixed=0) if each.phase == "optimizer" else each for each in parts.moments]
+    moments = [moment._replace(fixed=0) if moment.phase == "optimizer" else moment for moment in parts.moments]
     saved = peak_of(parts) - peak_of(replace(parts, optimizer=0), moments)
     advice = (
         f"Replace {parts.optimizer_name}, which keeps {format_bytes(parts.optimizer)} of state, with "

@@ -28,20 +28,25 @@ def room_of(parts: StepParts) -> int | None:
 
 
 def with_batch_scaled(moments: Iterable[StepMoment], share: float) -> list[StepMoment]:
-    return [each._replace(saved=round(share * each.saved), passing=round(share * each.passing)) for each in moments]
+    return [
+        moment._replace(saved=round(share * moment.saved), passing=round(share * moment.passing)) for moment in moments
+    ]
 
 
 def accumulating(parts: StepParts) -> list[StepMoment]:
     """From its second part on, an accumulated batch has all the gradients throughout."""
-    return [each._replace(gradients=parts.gradients) for each in parts.moments]
+    return [moment._replace(gradients=parts.gradients) for moment in parts.moments]
 
 
 def largest_batch(parts: StepParts, moments: list[StepMoment] | None = None) -> int | None:
     """0 where no batch is small enough, which even a part of a step can show."""
-    room, moments = room_of(parts), moments or parts.moments
+    room = room_of(parts)
+    moments = moments or parts.moments
     if room is None:
         return None
-    rooms = [(room - parts.parameters - parts.optimizer - (each.size - each.for_batch), each) for each in moments]
+    rooms = [
+        (room - parts.parameters - parts.optimizer - (moment.size - moment.for_batch), moment) for moment in moments
+    ]
     if any(left < 0 for left, _ in rooms):
         return 0
     shares = [left / each.for_batch for left, each in rooms if each.for_batch]

@@ -12,7 +12,7 @@ from jupyter_memlens._step.capture.operations import Held, Operation
 
 
 @dataclass
-class Activation:
+class SavedActivation:
     """One storage, under the first operation that saved it. The backward of that one frees it."""
 
     device: str
@@ -25,16 +25,18 @@ class Activation:
 
 def parameters_of(operations: list[Operation], *, has_models: bool) -> Storages:
     """With no model, every tensor that gets a gradient counts as one."""
-    found = {held.storage.address: held.storage for each in operations for held in each.saved if held.is_parameter}
-    leaves = (leaf for each in operations for leaf in each.leaves if leaf.is_parameter or not has_models)
+    found = {
+        held.storage.address: held.storage for operation in operations for held in operation.saved if held.is_parameter
+    }
+    leaves = (leaf for operation in operations for leaf in operation.leaves if leaf.is_parameter or not has_models)
     return found | {leaf.storage.address: leaf.storage for leaf in leaves}
 
 
 def find_activations(
     operations: list[Operation], weights: Weights, log: CallLog, data: Collection[int]
-) -> dict[int, Activation]:
+) -> dict[int, SavedActivation]:
     """By address. `data` has the addresses of the step's inputs."""
-    found: dict[int, Activation] = {}
+    found: dict[int, SavedActivation] = {}
     uncopied = weights.shapes.copy()
     for operation in reversed(operations):
         module = log.name_at(operation.number)
@@ -47,7 +49,7 @@ def find_activations(
             shape = tuple(sorted(held.shape))
             is_copy = address not in data and _may_be_copy(held, operation) and uncopied[shape] > 0
             uncopied[shape] -= is_copy
-            found[address] = Activation(device, size, held.dtype, operation.key, module, is_copy)
+            found[address] = SavedActivation(device, size, held.dtype, operation.key, module, is_copy)
     return found
 
 

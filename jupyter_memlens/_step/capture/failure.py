@@ -36,7 +36,9 @@ class FailedStep:
     def __init__(
         self, steps: Steps, frames: list[FrameType], namespace: Mapping[str, Any], watched: Pass | None
     ) -> None:
-        self._steps, self._frames, self._watched = steps, frames, watched
+        self._steps = steps
+        self._frames = frames
+        self._watched = watched
         self._surroundings = Surroundings(frames, namespace)
         self._reader = TensorReader()
         phases = {phase_of(frame.f_code) for frame in frames}
@@ -67,14 +69,15 @@ class FailedStep:
     def _find_phase(self, phases: set[Phase | None]) -> Phase | None:
         if "backward" in phases:
             return "backward"
-        saving = [each for each in self._graph.operations if each.saved or each.was_freed]
+        saving = [operation for operation in self._graph.operations if operation.saved or operation.was_freed]
         is_unused = bool(saving) and sum(each.was_freed for each in saving) < len(saving) / 2
         if self._call_at is not None or is_unused:
             return "forward"
         return "optimizer" if "optimizer" in phases else None
 
     def _find_models(self) -> None:
-        steps, named = self._steps, self._surroundings.named
+        steps = self._steps
+        named = self._surroundings.named
         if self.phase is None:
             return
         if self._call_at is not None:
@@ -127,7 +130,8 @@ class FailedStep:
 
     def _with_forward_finished(self, seen: Pass) -> Pass:
         """It has failed inside the model. The calls that were running at least tell the batch size."""
-        running, first = [], len(seen.log.calls)
+        running = []
+        first = len(seen.log.calls)
         for frame in self._frames[self._call_at :]:
             if phase_of(frame.f_code) == "forward":
                 variables = frame_variables(frame)
@@ -142,7 +146,7 @@ class FailedStep:
     def _with_graph_finished(self, seen: Pass) -> Pass:
         """It has failed in the loss, or so early in backward that little of the graph is gone."""
         operations = seen.graph.operations
-        saving = [each for each in operations if each.saved or each.was_freed]
+        saving = [operation for operation in operations if operation.saved or operation.was_freed]
         if not saving or sum(not each.was_freed for each in saving) < _MOSTLY * len(saving):
             return seen
         outputs = storages_of(self._surroundings.made_since(operations[-1].number))

@@ -20,7 +20,7 @@ _POLL_SHARE = 0.1  # of a core, where a reading is slow
 
 
 @dataclass(frozen=True)
-class Rise:
+class PhaseRise:
     """Above the level at which a phase began."""
 
     highest: Counter[str] = field(default_factory=Counter)  # by device
@@ -50,9 +50,9 @@ class StepGauge:
         self.end()
         self._phase = _Phase(self._gauge.reads_malloc)
 
-    def end(self) -> Rise:
+    def end(self) -> PhaseRise:
         phase, self._phase = self._phase, None
-        return phase.end() if phase else Rise()
+        return phase.end() if phase else PhaseRise()
 
 
 class _Phase:
@@ -68,12 +68,12 @@ class _Phase:
         self._is_over = threading.Event()
         self._thread = UnlistedThread(self._poll)
 
-    def end(self) -> Rise:
+    def end(self) -> PhaseRise:
         self._is_over.set()
         self._thread.join(timeout=5)
         now = self._read()
         rises = Counter({name: self._highest[name] - level for name, level in self._start.items()})
-        return Rise(rises, now[HOST] - self._start[HOST], frozenset(self._exact_on))
+        return PhaseRise(rises, now[HOST] - self._start[HOST], frozenset(self._exact_on))
 
     def _poll(self) -> None:
         wait = _POLL_SECONDS

@@ -69,12 +69,14 @@ class Models:
 
     def add_owner_of(self, module: Any, variables: Mapping[str, Any], callers: Collection[Any]) -> None:
         """The model may be more than the module that was called: a variable, or the `self` of a caller."""
-        owner, size = module, len(all_tensors(module, "_parameters"))
+        owner = module
+        size = len(all_tensors(module, "_parameters"))
         for candidate in filter(is_module, (*variables.values(), *callers)):
             if id(owner) in named_modules(candidate):
                 count = len(all_tensors(candidate, "_parameters"))
-                if count > size or any(candidate is each for each in callers):
-                    owner, size = candidate, count
+                if count > size or any(candidate is caller for caller in callers):
+                    owner = candidate
+                    size = count
         if size:
             self._add(owner, variables)
 
@@ -103,7 +105,8 @@ class Models:
                 yield from all_tensors(model, table)
 
     def weights(self) -> Weights:
-        reader, weights = TensorReader(), Weights(buffers=storages_of(self.tensors("_buffers")))
+        reader = TensorReader()
+        weights = Weights(buffers=storages_of(self.tensors("_buffers")))
         for parameter in {id(each): each for each in self.tensors("_parameters")}.values():
             storages = storages_of([parameter])
             weights.parameters |= storages

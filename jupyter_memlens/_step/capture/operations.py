@@ -117,14 +117,16 @@ class _GraphReader:
             base = reader.field(tensor, "_base")
             whole = tensor if base is None else base
             is_slice = base is not None and not reader.field(base, "requires_grad")
-            shape, dtype = tuple(reader.shape(tensor) or ()), str(reader.field(tensor, "dtype"))
+            shape = tuple(reader.shape(tensor) or ())
+            dtype = str(reader.field(tensor, "dtype"))
             for storage in reader.storages(tensor):
                 yield Held(storage, shape, dtype, reader.own_bytes(tensor), is_parameter(whole), is_slice)
 
 
 def _output(metadata: Any) -> Output:
     try:
-        shape, item = tuple(map(int, metadata.shape)), metadata.dtype.itemsize
+        shape = tuple(map(int, metadata.shape))
+        item = metadata.dtype.itemsize
     except (RuntimeError, TypeError):  # a nested tensor, or an output that takes no gradient
         return Output((), 0)
     return Output(shape, math.prod(shape) * item)

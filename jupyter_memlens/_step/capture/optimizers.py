@@ -45,7 +45,8 @@ class Optimizers:
 
     def find(self, parameters: Collection[int], variables: Mapping[str, Any]) -> None:
         """Where none was seen at work. Of several for the same parameters, one that a variable has is preferred."""
-        named, unclaimed = set(map(id, variables.values())), set(parameters)
+        named = set(map(id, variables.values()))
+        unclaimed = set(parameters)
         for optimizer in sorted(all_optimizers(), key=lambda each: id(each) not in named):
             trained = storages_of(parameter for _, parameter in _trained_by(optimizer))
             if not unclaimed.isdisjoint(trained):
@@ -54,7 +55,8 @@ class Optimizers:
 
     def sizes(self) -> OptimizerSizes:
         """Of them all."""
-        total, names = OptimizerSizes(), list[str]()
+        total = OptimizerSizes()
+        names = list[str]()
         for at, (reference, sizes) in enumerate(self._known):
             if (optimizer := reference()) is not None:
                 sizes = _sizes_of(optimizer)
@@ -83,14 +85,16 @@ def _state_of(optimizer: Any) -> Iterator[Any]:
 
 
 def _sizes_of(optimizer: Any) -> OptimizerSizes:
-    reader, state = TensorReader(), instance_variables(optimizer).get("state", {})
+    reader = TensorReader()
+    state = instance_variables(optimizer).get("state", {})
     with_state = {id(parameter) for parameter, entry in state.items() if entry}
     sizes = OptimizerSizes(class_name(type(optimizer)), by_device(storages_of(_state_of(optimizer)).values()))
     sizes.state += sizes.held
     for group, parameter in _trained_by(optimizer):
         storages = storages_of([parameter])
         sizes.trained |= storages.keys()
-        copies, size = _copies(optimizer, group), reader.own_bytes(parameter)
+        copies = _copies(optimizer, group)
+        size = reader.own_bytes(parameter)
         # One that has no gradient while others have state takes no part in training.
         is_due = not with_state or reader.field(parameter, "grad") is not None
         for device in by_device(storages.values()):

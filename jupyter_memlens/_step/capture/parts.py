@@ -11,9 +11,9 @@ from operator import attrgetter
 from jupyter_memlens._recording.readings import HOST
 from jupyter_memlens._recording.steps import Basis, StepMoment, StepParts
 from jupyter_memlens._report.model import Phase
-from jupyter_memlens._step.capture.activations import Activation, find_activations, parameters_of
+from jupyter_memlens._step.capture.activations import SavedActivation, find_activations, parameters_of
 from jupyter_memlens._step.capture.calls import CallLog
-from jupyter_memlens._step.capture.gauge import Rise
+from jupyter_memlens._step.capture.gauge import PhaseRise
 from jupyter_memlens._step.capture.models import Models, Storages, Weights, by_device
 from jupyter_memlens._step.capture.operations import Operation, StepGraph
 from jupyter_memlens._step.capture.optimizers import OptimizerSizes
@@ -35,7 +35,7 @@ class Pass:
     weights: Weights = field(default_factory=Weights)  # after it
     outputs: Storages = field(default_factory=dict)  # with history, that variables have as backward begins
     leading_sizes: set[int] = field(default_factory=set)  # of the tensors without history that variables have
-    rises: dict[Phase, Rise] = field(default_factory=dict)
+    rises: dict[Phase, PhaseRise] = field(default_factory=dict)
     has_backward: bool = False
     keeps_gradients: bool = False  # those of the step before, through its forward pass
     accumulates: bool = False  # through its backward pass too
@@ -44,7 +44,8 @@ class Pass:
 
 class PassAnalysis:
     def __init__(self, seen: Pass, models: Models) -> None:
-        self.seen, self._models = seen, models
+        self.seen = seen
+        self._models = models
         self._operations = operations = seen.graph.operations
         self._calls = seen.log.since(operations[-1].number) if operations else list(seen.log.calls)
         self._data = {address: each for call in self._calls for address, each in call.data.items()}
@@ -60,7 +61,7 @@ class PassAnalysis:
     def _find_gradients(self) -> Storages:
         if not self.seen.has_backward:
             return {}
-        leaves = {leaf.storage.address for each in self._operations for leaf in each.leaves}
+        leaves = {leaf.storage.address for operation in self._operations for leaf in operation.leaves}
         due = {address: each for address, each in self.parameters.items() if address in leaves}
         return due | self.seen.weights.gradients
 
@@ -83,14 +84,16 @@ class PassAnalysis:
             gradients=by_device(self.gradients.values())[device],
             optimizer=optimizers.state[device],
             optimizer_name=optimizers.name,
-            activations=sum(each.size for each in activations),
-            weight_copies=sum(each.size for each in activations if each.is_weight_copy),
+            activations=sum(activation.size for activation in activations),
+            weight_copies=sum(activation.size for activation in activations if activation.is_weight_copy),
             single_precision=self._single_precision(activations),
             small_block=_small_block(activations),
             modules=self._by_module(activations),
             module_inputs=self._module_inputs(),
             module_types={self._models.path_of(call.name): call.name.type for call in self._calls if call.name},
-            is_checkpointed=any(each.checkpoint or each.is_reentrant_checkpoint for each in self._operations),
+            is_checkpointed=any(
+                operation.checkpoint or operation.is_reentrant_checkpoint for operation in self._operations
+            ),
             hides_peak=self._hides_peak(device),
             lacks_backward=bool(self._operations) and not self.seen.has_backward,
             batch_size=self._batch_size(),
@@ -99,8 +102,10 @@ class PassAnalysis:
 
     def _hides_peak(self, device: str) -> bool:
         """A batch on a device is planned with little margin, and polling may miss the top of a recomputation."""
-        is_exact = device in self.seen.rises.get("backward", Rise()).exact_on
-        return device != HOST and not is_exact and any(each.is_reentrant_checkpoint for each in self._operations)
+        is_exact = device in self.seen.rises.get("backward", PhaseRise()).exact_on
+        return (
+            device != HOST and not is_exact and any(operation.is_reentrant_checkpoint for operation in self._operations)
+        )
 
     def _held_at_backward(self, device: str) -> int:
         saved = (each for address, each in self._activations.items() if address not in self._lasting)
@@ -116,7 +121,8 @@ class PassAnalysis:
         return min(levels, default=0)
 
     def _moments(self, device: str) -> Iterator[StepMoment]:
-        seen, lasting = self.seen, by_device(self._lasting.values())[device]
+        seen = self.seen
+        lasting = by_device(self._lasting.values())[device]
         if device != HOST and device in seen.at_backward:  # the host's level also has the libraries' warm-up
             lasting += seen.at_backward[device] - self._held_at_backward(device) - self._level_without_step(device)
         gradients = by_device(self.gradients.values())[device]
@@ -135,22 +141,22 @@ class PassAnalysis:
     def _as_measured(self, device: str, moments: list[StepMoment], at_start: int) -> list[StepMoment]:
         """Where a phase was seen to rise further than its replay, the difference is temporaries."""
         fullest = max(moments, key=attrgetter("size"))
-        rise = self.seen.rises.get(fullest.phase, Rise())
+        rise = self.seen.rises.get(fullest.phase, PhaseRise())
         missing = at_start + rise.highest[device] - fullest.size
         if device == HOST:  # what it kept beyond its replay is the libraries' warm-up, or a compiler's work
             missing -= max(0, at_start + rise.kept_on_host - moments[-1].size)
         if missing <= 0:
             return moments
         # Temporaries are of the order of the tensors around them, so they are the batch's only as far as those are.
-        of_batch = missing if not self._operations else min(missing, max(each.for_batch for each in moments))
+        of_batch = missing if not self._operations else min(missing, max(moment.for_batch for moment in moments))
         raised = fullest._replace(fixed=fullest.fixed + missing - of_batch, passing=fullest.passing + of_batch)
-        return [raised if each is fullest else each for each in moments]
+        return [raised if moment is fullest else moment for moment in moments]
 
     def _module_of(self, operation: Operation) -> str | None:
         name = self.seen.log.name_at(operation.number)
         return None if name is None else self._models.path_of(name)
 
-    def _by_module(self, activations: list[Activation]) -> dict[str, int]:
+    def _by_module(self, activations: list[SavedActivation]) -> dict[str, int]:
         sizes: Counter[str] = Counter()
         for each in activations:
             if each.module is not None:
@@ -164,26 +170,26 @@ class PassAnalysis:
                 sizes[self._models.path_of(call.name)] += call.input_bytes
         return dict(sizes)
 
-    def _single_precision(self, activations: list[Activation]) -> int:
+    def _single_precision(self, activations: list[SavedActivation]) -> int:
         """A loss stays in float32."""
-        if any(each.dtype in _HALF_PRECISION for each in activations):
+        if any(activation.dtype in _HALF_PRECISION for activation in activations):
             return 0
-        inside = [each for each in activations if each.module is not None] or activations
+        inside = [activation for activation in activations if activation.module is not None] or activations
         return sum(each.size for each in inside if each.dtype == "torch.float32")
 
     def _batch_size(self) -> int | None:
         """The leading size of the model's input, or else of a variable, provided that the graph bears it out."""
         given = next((call.batch_size for call in self._calls if call.batch_size), None)
-        shapes = [held.shape for each in self._operations for held in each.saved if not held.is_parameter]
-        shapes += [output.shape for each in self._operations if each.saved for output in each.outputs]
+        shapes = [held.shape for operation in self._operations for held in operation.saved if not held.is_parameter]
+        shapes += [output.shape for operation in self._operations if operation.saved for output in operation.outputs]
         if given:
             return given if _is_borne_out(given, shapes) else None
         votes = Counter(shape[0] for shape in shapes if len(shape) > 1 and shape[0] in self.seen.leading_sizes)
         return next((size for size, _ in votes.most_common(1)), None)
 
 
-def _small_block(activations: list[Activation]) -> int:
-    sizes = sorted(each.size for each in activations if not each.is_weight_copy)
+def _small_block(activations: list[SavedActivation]) -> int:
+    sizes = sorted(activation.size for activation in activations if not activation.is_weight_copy)
     quarter = sum(sizes) / 4
     return next((size for size, so_far in zip(sizes, accumulate(sizes), strict=True) if so_far >= quarter), 0)
 

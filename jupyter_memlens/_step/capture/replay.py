@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from jupyter_memlens._recording.readings import HOST
 from jupyter_memlens._recording.steps import StepMoment
-from jupyter_memlens._step.capture.activations import Activation, weight_operations
+from jupyter_memlens._step.capture.activations import SavedActivation, weight_operations
 from jupyter_memlens._step.capture.models import Storages
 from jupyter_memlens._step.capture.operations import Operation
 
@@ -37,15 +37,17 @@ class BackwardReplay:
         self,
         device: str,
         operations: list[Operation],
-        activations: Mapping[int, Activation],
+        activations: Mapping[int, SavedActivation],
         gradients: Storages,
         lasting: Collection[int],
     ) -> None:
-        self._device, self._operations, self._gradients = device, operations, gradients
-        self._by_key = {each.key: each for each in operations}
+        self._device = device
+        self._operations = operations
+        self._gradients = gradients
+        self._by_key = {operation.key: operation for operation in operations}
         self._devices = devices_of(operations)
         self._of_weights = weight_operations(operations, gradients)
-        self._freed_by: defaultdict[int, list[Activation]] = defaultdict(list)
+        self._freed_by: defaultdict[int, list[SavedActivation]] = defaultdict(list)
         self._fixed = self._saved = self._passing = 0
         for address, each in activations.items():
             if each.device == device and address not in lasting:
@@ -61,7 +63,7 @@ class BackwardReplay:
         """First the end of the forward pass, then each operation at its fullest."""
         yield StepMoment("forward", None, 0, self._fixed, self._saved, 0)
         total = sum(each.size for each in self._gradients.values() if each.device == self._device)
-        reached = {leaf.storage.address for each in self._operations for leaf in each.leaves}
+        reached = {leaf.storage.address for operation in self._operations for leaf in operation.leaves}
         # A reentrant checkpoint hides its parameters, whose gradients are taken to arrive evenly.
         hidden = total - sum(map(self._gradient_size, reached))
         finished = 0
@@ -86,7 +88,8 @@ class BackwardReplay:
 
     def _pass_on(self, operation: Operation, incoming: list[_Gradient]) -> tuple[list[_Gradient], int]:
         """Returns the gradients that are added to others and dropped, and the bytes that parameters gain."""
-        spent, arrived = [], 0
+        spent = []
+        arrived = 0
         for place in operation.inputs:
             if place[0] in self._by_key:
                 gradient = self._outgoing(operation, incoming, self._gradient_for(*place))
@@ -117,7 +120,7 @@ class BackwardReplay:
         return gradient.size if gradient and gradient.device == self._device else 0
 
     def _output_size(self, operation: Operation) -> int:
-        return sum(each.size for each in operation.outputs) if self._devices[operation.key] == self._device else 0
+        return sum(output.size for output in operation.outputs) if self._devices[operation.key] == self._device else 0
 
     def _recomputed_for(self, operation: Operation) -> int:
         """What it saves is not there to be seen. Most operations save about as much as they put out."""
@@ -145,7 +148,7 @@ class BackwardReplay:
             self._passing += change
         return gradient
 
-    def _count(self, activation: Activation, sign: int) -> None:
+    def _count(self, activation: SavedActivation, sign: int) -> None:
         if activation.is_weight_copy:
             self._fixed += sign * activation.size
         else:

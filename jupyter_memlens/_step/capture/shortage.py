@@ -37,7 +37,9 @@ def measure_shortage(
     refusal: Refusal, step: FailedStep, frames: list[FrameType], earlier: Mapping[str, int], instruments: Instruments
 ) -> Shortage:
     """`earlier` has the identities of the variables as the run began."""
-    device, gauge, scope = refusal.device, instruments.gauge, instruments.inspector.scope()
+    device = refusal.device
+    gauge = instruments.gauge
+    scope = instruments.inspector.scope()
     users = [frame for frame in frames if is_users(frame.f_code.co_filename)]
     # Roots claim memory in their order, so that a variable is charged only with what is no part of the step.
     of_step = {f"{_OF_STEP}{at}": tensor for at, tensor in enumerate(step.tensors())}
@@ -56,7 +58,7 @@ def measure_shortage(
         if size and not root.name.startswith(_OF_STEP)
     ]
     reading = gauge.devices.get(device)
-    in_sight = in_step + sum(each.size for each in variables)
+    in_sight = in_step + sum(variable.size for variable in variables)
     now = gauge.used if device == HOST else reading.allocated if reading else in_sight
     allocated = max(refusal.allocated or 0, now)
     cached = reading.reserved - allocated if refusal.cached is None and reading else refusal.cached

@@ -16,7 +16,8 @@ from jupyter_memlens._step.capture.parts import Pass, PassAnalysis
 
 class Steps:
     def __init__(self) -> None:
-        self.models, self.optimizers = Models(), Optimizers()
+        self.models = Models()
+        self.optimizers = Optimizers()
         self.passes: list[PassAnalysis] = []
         self.state_made: Counter[str] = Counter()  # by the updates that were seen
         self.state_before: Counter[str] | None = None  # that the optimizers had before those
@@ -28,7 +29,7 @@ class Steps:
         return self.passes[-1]
 
     def with_backward(self) -> list[PassAnalysis]:
-        return [each for each in self.passes if each.seen.has_backward]
+        return [step_pass for step_pass in self.passes if step_pass.seen.has_backward]
 
     def parameters(self) -> Storages:
         return {address: each for analysis in self.passes for address, each in analysis.parameters.items()}
@@ -41,7 +42,8 @@ class Steps:
             self.state_before = self.optimizers.sizes().held - self.state_made
 
     def parts(self, passes: Iterable[PassAnalysis]) -> list[StepParts]:
-        optimizers, fullest = self._optimizer_sizes(), dict[str, StepParts]()
+        optimizers = self._optimizer_sizes()
+        fullest = dict[str, StepParts]()
         parameters = by_device(self.parameters().values())
         for analysis in passes:
             state = (self.state_before or Counter()) + analysis.seen.state_made

@@ -48,7 +48,9 @@ _MOST_MODELS = 16  # only so many outermost calls of a pass are asked whose they
 
 class StepWatcher:
     def __init__(self, steps: Steps, instruments: Instruments, namespace: Mapping[str, Any]) -> None:
-        self._steps, self._instruments, self._namespace = steps, instruments, namespace
+        self._steps = steps
+        self._instruments = instruments
+        self._namespace = namespace
         self._gauge = StepGauge(instruments.reader, instruments.gauge)
         self._pid = os.getpid()
         self._open: list[tuple[int, Phase]] = []  # frames, by id
@@ -124,7 +126,8 @@ class StepWatcher:
 
     def _levels_less_gradients(self) -> tuple[Counter[str], bool]:
         """Also tells whether there are any."""
-        levels, gradients = self._gauge.levels(), by_device(self._steps.models.weights().gradients.values())
+        levels = self._gauge.levels()
+        gradients = by_device(self._steps.models.weights().gradients.values())
         return Counter({device: level - gradients[device] for device, level in levels.items()}), bool(gradients)
 
     def _enter(self, phase: Phase, frame: FrameType) -> None:
@@ -147,7 +150,8 @@ class StepWatcher:
             self._leave_update(frame)
 
     def _enter_module(self, frame: FrameType, module: Any, inputs: list[Any]) -> None:
-        models, reader = self._steps.models, TensorReader()
+        models = self._steps.models
+        reader = TensorReader()
         is_outermost = self.current is None or not self.current.log.depth
         with_history = list(filter(reader.has_history, inputs))
         if is_outermost and models.name_of(module) is None and self._model_calls < _MOST_MODELS:
@@ -228,7 +232,8 @@ class StepWatcher:
         self._gauge.begin()
 
     def _leave_update(self, frame: FrameType) -> None:
-        steps, rise = self._steps, self._gauge.end()
+        steps = self._steps
+        rise = self._gauge.end()
         made = steps.optimizers.sizes().held - self._state_at_update
         steps.state_made = steps.state_made + made
         steps.update_rise = rise.highest - (made | Counter({HOST: rise.kept_on_host}))
