@@ -115,7 +115,8 @@ def _rise_in_loop(attribution: Attribution) -> int:
     if memory.loop.location is None:
         return 0
     rise = rise_by_device(memory.loop.rows[0].reading, memory.last)[memory.device]
-    explained = attribution.grown([*attribution.graphs, *attribution.objects]) + attribution.unexplained
+    explained = sum(size for *_, size in _lasting_growth([attribution])) + attribution.unexplained
+    explained += memory.recording.garbage.get(memory.device, 0)
     in_first_iteration = rise - rise_by_device(memory.first, memory.last)[memory.device]
     return max(0, in_first_iteration, round(rise - explained))
 

@@ -90,7 +90,8 @@ class Gatherer:
             close(investigation, None)
         if investigation.awaits_collection:
             with collector_paused():
-                investigation.uncounted_garbage += collect_for(investigation)
+                freed = collect_for(investigation)
+            investigation.uncounted_garbage += freed
 
     def _finished_loop(self, choice: Choice) -> tuple[LoopRecording, Snapshot | None]:
         """Unowned objects count only if they have outlived the collection. Others may have been let go by now."""

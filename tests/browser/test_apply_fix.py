@@ -53,9 +53,15 @@ def cell_with_fix(fix, source="pass", number=3, sources=()):
     return nbformat.v4.new_code_cell(source, execution_count=number, outputs=[output])
 
 
+def identity_of(file, folder, server):
+    """The server knows its root only as a folder below the home one."""
+    path = folder / file
+    return SourceFile(file, str(path), [f"~/{path.relative_to(server.root.parent).as_posix()}"])
+
+
 def open_with_fix_in_file(open_notebook, server, fix, **options):
     folder = server.new_folder()
-    cell = cell_with_fix(fix, sources=[SourceFile(fix.file, str(folder / fix.file))])
+    cell = cell_with_fix(fix, sources=[identity_of(fix.file, folder, server)])
     return open_notebook(server, cell, folder=folder, **options)
 
 
@@ -194,7 +200,7 @@ def test_a_fix_edits_nothing_but_what_it_shows(server, open_notebook):
     source = "a = 1\nb = 2\na = 1"
     folder = server.new_folder()
     identities = [SourceFile("lib.py", "/elsewhere/lib.py"), SourceFile("In[3]", cell_id="deleted", text="a = 1")]
-    identities += [SourceFile(file, str(folder / file)) for file in ("../../lib.py", "notes.txt", "absent.py")]
+    identities += [identity_of(file, folder, server) for file in ("../../lib.py", "notes.txt", "absent.py")]
     refusals = [
         (Fix("In[1]", 2, "a = 1", "a = 9"), "line 2 of In[1] has changed"),
         (Fix("In[1]", 1, "a =", "a = 9 +"), "has changed"),
@@ -230,5 +236,5 @@ def test_an_output_saved_by_the_first_release_is_shown_from_its_own_html(server,
     output = notebook.cell(0).locator(".jp-OutputArea-output")
     expect(output.locator('img[src^="data:image/svg"]').first).to_be_visible()
     for text in [saved["summary"], finding["holder"], finding["advice"], *finding["evidence"]]:
-        expect(output).to_contain_text(text.replace("`", ""))
+        expect(output).to_contain_text(text.replace("`", "").rstrip("."))
     expect(output.locator("[onerror]")).to_have_count(0)

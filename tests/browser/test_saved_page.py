@@ -184,7 +184,7 @@ def test_a_report_that_the_first_release_saved_draws(show, name, charts):
     open_everything(view)
     for finding in data.findings:
         for text in finding.evidence:
-            expect(view).to_contain_text(text.replace("`", ""))
+            expect(view).to_contain_text(text.replace("`", "").rstrip("."))
 
 
 def test_the_view_writes_numbers_as_python_does(page):

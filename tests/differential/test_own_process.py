@@ -189,7 +189,7 @@ ONLY_IN = {  # names that lead into the process, and the one module that may use
     **dict.fromkeys(["Thread", "Timer", "ThreadPoolExecutor", "ProcessPoolExecutor", "pthread_create", "to_thread"]),
     **dict.fromkeys(["FakeTensorMode", "run_in_executor", "start_new", "start_joinable_thread"]),
     "start_new_thread": "_platform/runtime/threads.py",
-    "subprocess": "_native/stacks.py",
+    "subprocess": "_record/native/stacks.py",
     "next_functions": "_platform/runtime/graph_links.py",
 }
 

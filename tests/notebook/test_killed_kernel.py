@@ -58,7 +58,8 @@ def test_another_notebook_does_not_see_the_run(killed, start_kernel):
 def test_reset_does_not_lose_the_name_that_vs_code_gave(start_kernel):
     kernel = start_kernel()
     kernel.run("__vsc_ipynb_file__ = '/project/a.ipynb'\n%reload_ext jupyter_memlens\n%reset -f")
-    assert kernel.value("__import__('jupyter_memlens')._storage.owner.current_owner().notebook").endswith("a.ipynb")
+    kernel.run("from jupyter_memlens._report.storage.owner import current_owner")
+    assert kernel.value("current_owner().notebook").endswith("a.ipynb")
 
 
 @pytest.mark.skipif(os.name != "posix", reason="POSIX permissions")

@@ -142,7 +142,7 @@ RECORDED = "import jupyter_memlens\nwith jupyter_memlens.record():\n    pass"
 
 
 @pytest.mark.parametrize("cell", [profiled(HEALTHY), RECORDED], ids=["magic", "record"])
-@pytest.mark.parametrize("part", ["_recording.recorder.Guard", "_recording.recorder.CalledLoops"])
+@pytest.mark.parametrize("part", ["_record.recorder.Guard", "_record.recorder.CalledLoops"])
 def test_interrupt_while_a_run_is_set_up(unloaded, cell, part):
     unloaded.run("%load_ext jupyter_memlens")
     before = unloaded.value(STATE)

@@ -1,7 +1,7 @@
 """A cell with no loop is told what it kept, under which names and lines, and where it peaked."""
 
 import pytest
-from support.cells import MB, TORCH_SETUP
+from support.cells import MB
 
 pytestmark = pytest.mark.linux_probes
 
@@ -45,18 +45,15 @@ def test_shown_value_is_kept_by_out(kernel):
     assert kept(kernel.profile("np.ones(5_000_000)")) == {"Out": (40, 2)}
 
 
-def test_graph_behind_a_result_is_counted_without_the_parameters(kernel):
-    pytest.importorskip("torch")
-    kernel.run(TORCH_SETUP + "net(x).mean();")
-    report = kernel.profile("loss = net(torch.ones(10_000, 16)).mean()")
+def test_graph_behind_a_result_is_counted_without_the_parameters(torch_kernel):
+    torch_kernel.run("net(x).mean();")
+    report = torch_kernel.profile("loss = net(torch.ones(10_000, 16)).mean()")
     assert report["findings"][0]["kept_bytes"] == pytest.approx(10_000 * 1024 * 4, rel=0.1)
     assert "autograd graph" in report["findings"][0]["evidence"][0]
 
 
-def test_parameters_are_the_models_and_not_its_optimizers(kernel):
-    pytest.importorskip("torch")
-    kernel.run(TORCH_SETUP)
-    report = kernel.profile("""
+def test_parameters_are_the_models_and_not_its_optimizers(torch_kernel):
+    report = torch_kernel.profile("""
         model = nn.Sequential(nn.Sequential(nn.Linear(2000, 2000)))
         adam = torch.optim.Adam(model.parameters())
     """)

@@ -49,5 +49,5 @@ def test_debug_mode_says_why(fresh_kernel):
     assert fresh_kernel.run(profiled(LEAK)).stream("stderr") == ""
     fresh_kernel.run("%env MEMLENS_DEBUG=1")
     written = fresh_kernel.run(profiled(LEAK)).stream("stderr")
-    for reason in ("judged: loop in <module>", "traced 2 iterations", "find_workers on cpu: ruled out", "spent on"):
+    for reason in ("judged: loop in <module>", "traced 2 iterations", "objects on cpu: `kept[*]`", "recording is in"):
         assert reason in written

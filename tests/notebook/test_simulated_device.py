@@ -18,7 +18,8 @@ DEVICE = """
             return {"cuda:0": DeviceMemory(self.allocated, self.reserved, self.peak, 0, 2_000_000_000)}
 
     device = Device()
-    mock.patch("jupyter_memlens._record.metering.meter.read_devices", device.read).start();
+    for module in ("gauge", "checkpoints"):
+        mock.patch(f"jupyter_memlens._record.metering.{module}.read_devices", device.read).start()
 """
 
 

@@ -24,7 +24,7 @@ def store_in(cell, usage=UNUSED, filename="cell.py"):
     net = torch.nn.Sequential(torch.nn.Linear(4, 512), torch.nn.Tanh(), torch.nn.Linear(512, 1))
     variables = {"torch": torch, "net": net, "x": torch.ones(64, 4)}
     exec(cell, variables)
-    snapshot = take_snapshot(Scope(variables, only={"kept"}), Limits(10), Faults())
+    snapshot = take_snapshot(Scope(variables, only={"kept"}), Limits(10**7), Faults())
     _, holding = list_tensors(snapshot)[0]
     sources = Sources()
     sources.add(filename, Source("In[1]", ["%%memlens", *cell.splitlines()], f"\n{cell}"))

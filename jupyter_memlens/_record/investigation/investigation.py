@@ -52,7 +52,8 @@ class Investigation:
         self.grown_at_close = 0
         self.highest_at_snapshot = 0
         self.collection: Collection | None = None  # the one that freed most
-        self.collected_early: Counter[str] = Counter()  # of the loop's own garbage, as the search began
+        self._collected_early: Counter[str] = Counter()  # as the search began, earlier cells' garbage included
+        self._collected_early_at = 0
         self.uncounted_garbage: Counter[str] = Counter()  # collected by us, and left in the checkpoints
         self.awaits_collection = False  # the user has turned the collector off
         self.history = GrowthHistory(self._snapshot_with(frame, SHALLOW, USERS_ONLY, {}))
@@ -134,9 +135,18 @@ class Investigation:
             return True
         return unheld > thresholds.NOISE and self.has_fallen_back()
 
+    def note_early_collection(self, collection: Collection) -> None:
+        self._collected_early = Counter(collection.freed)
+        self._collected_early_at = self.loop.count
+
     def note_collection(self, collection: Collection) -> None:
-        freed = Counter(collection.freed) + self.collected_early
-        self.collected_early = Counter()
+        """Of the early one, only as much is the loop's own garbage as it has gone on making."""
+        early_share = self._collected_early_at / max(1, self.loop.count - self._collected_early_at)
+        expected = Counter({device: round(early_share * size) for device, size in collection.freed.items()})
+        own_early = self._collected_early & expected
+        self._collected_early = Counter()
+        self.uncounted_garbage += own_early
+        freed = Counter(collection.freed) + own_early
         if self.collection is None or freed.total() > sum(self.collection.freed.values()):
             self.collection = Collection(dict(freed), collection.types)
 

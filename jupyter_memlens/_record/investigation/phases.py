@@ -13,7 +13,7 @@ import gc
 from collections import Counter
 from types import FrameType
 
-from jupyter_memlens._diagnose.growth import after_warm_up, rise_by_device
+from jupyter_memlens._diagnose.growth import after_warm_up
 from jupyter_memlens._heap.roots import USERS_ONLY, Reach
 from jupyter_memlens._heap.snapshot import Limits
 from jupyter_memlens._heap.survey import Survey
@@ -77,8 +77,8 @@ class Watch(Phase):
         with self._working("shallow snapshot"):
             investigation.history.update(investigation.take_snapshot(frame, SHALLOW, USERS_ONLY))
             if not investigation.has_surveyed and investigation.is_unexplained():
-                if may_collect:
-                    _collect_earlier_garbage(investigation)
+                if may_collect:  # or earlier cells' garbage would pass for this loop's, and hide a leak of its size
+                    investigation.note_early_collection(collect_garbage(investigation.instruments.reader))
                 survey, investigation.has_surveyed = investigation.instruments.inspector.survey(), True
         return Search(investigation, survey) if survey else Tracing.begin(investigation, frame)
 
@@ -108,15 +108,6 @@ class Watch(Phase):
         if self.investigation.checkpoints.latest.pools or not loop.is_primary or grown > thresholds.NOISE:
             return False
         return iterations >= _BLIND_STRETCH * loop.count
-
-
-def _collect_earlier_garbage(investigation: Investigation) -> None:
-    """What earlier cells have left would pass for this loop's garbage at its end, and hide a leak of that size."""
-    checkpoints = investigation.checkpoints
-    grown = rise_by_device(checkpoints.rows[0].reading, checkpoints.latest)
-    freed = Counter(collect_garbage(investigation.instruments.reader).freed)
-    investigation.collected_early = freed & grown
-    investigation.uncounted_garbage += investigation.collected_early
 
 
 def is_hurried(loop: Loop, rate: float) -> bool:
@@ -247,7 +238,8 @@ def close(investigation: Investigation, frame: FrameType | None, *, follows_chec
             _take_last_snapshots(investigation, frame)
             has_garbage = investigation.may_have_garbage()
             if has_garbage and may_collect and is_last_entry:
-                investigation.uncounted_garbage += collect_for(investigation)
+                freed = collect_for(investigation)
+                investigation.uncounted_garbage += freed
         if has_garbage and may_collect and not is_last_entry:
             collect_for(investigation)
     investigation.awaits_collection = has_garbage and not may_collect

@@ -28,7 +28,7 @@ export const lost = (report, loss) => ({ ...report, ...WORDS[loss], status: "los
 export async function fetchReport(kernel, { title, started }) {
   if (!kernel) throw new Error("This notebook has no kernel. Start one and try again.");
   const run = [title, started].map((text) => JSON.stringify(text)).join(", ");
-  const report = `__import__("importlib").import_module("jupyter_memlens._api.reports").recover(${run})`;
+  const report = `__import__("importlib").import_module("jupyter_memlens._frontends.api.reports").recover(${run})`;
   const request = { code: "", silent: true, store_history: false, stop_on_error: false, user_expressions: { report } };
   const { content } = await kernel.requestExecute(request).done;
   const answer = Object(content).user_expressions?.report;
