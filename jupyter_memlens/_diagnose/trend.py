@@ -9,6 +9,8 @@ from itertools import accumulate, pairwise
 from operator import sub
 from statistics import linear_regression
 
+from jupyter_memlens._recording import thresholds
+
 _FEWEST_POINTS = 3
 _LEVEL = 0.97  # of the whole climb
 _SHORTEST_PLATEAU = 0.12  # of the run
@@ -55,9 +57,21 @@ def _shape(xs: Sequence[float], ys: Sequence[float]) -> Trend:
         return replace(rest, swing=swing, levels_off_at=xs[level], may_step_again=flat < longest_pause)
     gain = ys[-1] - ys[0]
     if gain > 3 * swing:
-        return _steady(xs, ys, swing, steps=len(tenths))
+        return _beside_one_step(xs, ys, swing) or _steady(xs, ys, swing, steps=len(tenths))
     rate = _rate_of_floor(xs, ys, swing)
     return Trend(swing=swing, grown=rate * span, rate=rate)
+
+
+def _beside_one_step(xs: Sequence[float], ys: Sequence[float], swing: float) -> Trend | None:
+    """The trend without a sudden step that is most of the gain. Drift around the step would make it look steady."""
+    after = max(range(1, len(ys)), key=lambda index: ys[index] - ys[index - 1])
+    step = ys[after] - ys[after - 1]
+    is_sudden = xs[after] - xs[after - 1] <= thresholds.A_GOOD_PART * (xs[-1] - xs[0])
+    if not is_sudden or step < (1 - thresholds.A_GOOD_PART) * (ys[-1] - ys[0]):
+        return None
+    rest = _shape(xs, [*ys[:after], *(y - step for y in ys[after:])])
+    may_step_again = xs[-1] - xs[after] < xs[after] - xs[0]
+    return replace(rest, swing=swing, levels_off_at=xs[after], may_step_again=may_step_again)
 
 
 def _steady(xs: Sequence[float], ys: Sequence[float], swing: float, steps: int) -> Trend:

@@ -10,7 +10,7 @@ from typing import Any
 
 from jupyter_memlens._heap.layouts import LRU_CACHE, Layout, layout_of
 from jupyter_memlens._heap.references import references_of
-from jupyter_memlens._heap.roots import Scope
+from jupyter_memlens._heap.scope import Scope
 from jupyter_memlens._platform.runtime import interpreter
 from jupyter_memlens._platform.runtime.frames import frame_variables, frames_from
 from jupyter_memlens._platform.runtime.objects import class_name, is_a

@@ -10,7 +10,7 @@ from itertools import chain, repeat
 from typing import Any
 
 from jupyter_memlens._heap.layouts import Layout, layout_of
-from jupyter_memlens._heap.roots import Modules
+from jupyter_memlens._heap.modules import Modules
 from jupyter_memlens._libraries.library import Buffer, Insides
 from jupyter_memlens._libraries.registry import reader_for
 from jupyter_memlens._platform.runtime.arrays import referents_of

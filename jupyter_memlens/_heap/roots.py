@@ -1,171 +1,121 @@
-"""Where reference paths start, in the order in which they get to claim objects."""
+"""The roots of the heap: the names that keep memory alive. Snapshots, `top` and `why` all start from these."""
 
 from __future__ import annotations
 
-import functools
-import re
 import sys
-import types
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass
 from types import FrameType
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
-from jupyter_memlens._platform.runtime.arrays import items_of
-from jupyter_memlens._platform.runtime.collector import all_classes, tracked_objects
+from jupyter_memlens._heap.modules import current_modules
+from jupyter_memlens._platform.runtime.arrays import items_of, listed
 from jupyter_memlens._platform.runtime.frames import frame_variables, function_of, is_top_level
-from jupyter_memlens._platform.runtime.objects import class_module, class_name, instance_variables, is_a
-from jupyter_memlens._platform.runtime.tensors import tensor_class
-from jupyter_memlens._recording.paths import Step
-from jupyter_memlens._source.files import loaded_modules
-from jupyter_memlens._source.ownership import is_users, is_users_module
+from jupyter_memlens._platform.runtime.objects import instance_variables, loaded_class
+from jupyter_memlens._recording.paths import FIGURES, LAST_TRACEBACK, Step
 
-Named = dict[Step, list[Any]]
+RootKind = Literal["variable", "local", "module", "result", "traceback", "printed", "figure", "library", "member"]
 
-_HISTORY = re.compile(r"_{1,3}|_\d+|_oh|Out")
-_INPUT_HISTORY = re.compile(r"_i{1,3}|_i\d+|_ih|_dh|In|exit|quit|get_ipython|__\w+__")
+OUTSIDE = "a library or a running thread"
+_LAST_ERROR = ("last_value", "last_traceback", "last_exc")
 
 
-@dataclass(frozen=True)
-class Reach:
-    """How far beyond the user's variables a snapshot goes."""
+class Table(NamedTuple):
+    """A container of roots, such as `Out`. A snapshot starts there, so that it sees the table gain entries."""
 
-    libraries: frozenset[tuple[str, str]] = frozenset()  # modules and their variables
-    unowned_types: frozenset[str] = frozenset()
-
-
-USERS_ONLY = Reach()
+    name: str
+    container: Any
 
 
 @dataclass
-class Scope:
-    """The variables that the user knows. It holds frames, so it is never kept beyond their running."""
+class Root:
+    """A name, with one entry in `values` for each reference that goes when `statement` is run.
 
-    namespace: Mapping[str, Any]
-    frames: list[FrameType] = field(default_factory=list)  # outermost first; the last one runs the loop
-    temporaries: Collection[str] = ()  # of that last frame
-    extra: Mapping[str, Any] = field(default_factory=dict)
-    scripts: Sequence[Mapping[str, Any]] = ()  # the globals of running scripts, which hide those of `namespace`
-    iterators: Mapping[str, Any] = field(default_factory=dict)  # charged only with what no variable holds
-    history: Callable[[], Mapping[str, Any]] = dict  # what the notebook keeps outside the namespace
-    only: Collection[str] | None = None  # the globals to look at
-    newest: Sequence[str] = ()  # globals that are charged in this order, each with what no earlier one keeps
-    strays: Sequence[Any] = ()  # objects to be sized after the lasting variables, each under its position
+    A "member" is inside a variable, and makes no reference of its own.
+    """
 
-    def is_temporary(self, root: Step) -> bool:
-        if root.name not in self.temporaries or root.name in self.extra:
-            return False
-        runs_in_function = bool(self.frames) and not is_top_level(self.frames[-1].f_code)
-        if runs_in_function:
-            return root.kind == "local" and root.scope == function_of(self.frames[-1].f_code)
-        return root.kind == "global"
+    name: str
+    kind: RootKind
+    values: list[Any]
+    statement: str = ""
+    passing: int = 0  # references that only the call which is asking has
+    expression: str = ""  # of a variable, as it is written where its statement is run
+    function: str = ""  # of a local
+    table: Table | None = None
 
-    def value_of(self, root: Step) -> Any:
-        if root.kind == "local":
-            frames = (frame for frame in self.frames if function_of(frame.f_code) == root.scope)
-            return next((frame_variables(frame).get(root.name) for frame in frames), None)
-        if root.kind == "module":
-            return sys.modules.get(root.name)
-        if not root.name.isidentifier() and root.name not in self.extra:
-            return {**self.history(), **self.iterators}.get(root.name)
-        return next((each[root.name] for each in reversed(self.namespaces()) if root.name in each), None)
-
-    def namespaces(self) -> list[Mapping[str, Any]]:
-        return [self.namespace, *self.scripts, self.extra]
-
-    def globals(self) -> Named:
-        variables: dict[str, Any] = {}
-        for namespace in self.namespaces():
-            variables.update(items_of(namespace))
-        return {
-            Step("global", name): [value]
-            for name, value in variables.items()
-            if type(name) is str and self._is_wanted(name)
-        }
-
-    def _is_wanted(self, name: str) -> bool:
-        if self.only is not None:
-            return name in self.only
-        return not _HISTORY.fullmatch(name) and not _INPUT_HISTORY.fullmatch(name)
-
-    def locals(self) -> Named:
-        roots: Named = {}
-        for frame in self.frames:
-            for name, value in frame_variables(frame).items():
-                if type(name) is str and name.isidentifier():
-                    roots.setdefault(Step("local", name, scope=function_of(frame.f_code)), [value])
-        return roots
-
-    def kept_by_notebook(self) -> Named:
-        if self.only is not None:
-            return {}
-        variables = {name: self.namespace[name] for name in ("Out", "_", "__", "___") if name in self.namespace}
-        results = variables.get("Out")
-        in_results = set(map(id, list(results.values()))) if type(results) is dict else set()
-        variables = {name: value for name, value in variables.items() if id(value) not in in_results}
-        return {Step("global", name): [value] for name, value in {**variables, **self.history()}.items()}
+    def start_of_paths(self) -> tuple[Step, list[Any]]:
+        """The first step of its paths in a snapshot, and the objects there."""
+        if self.table:
+            return Step("global", self.table.name), [self.table.container]
+        if self.kind == "local":
+            return Step("local", self.expression, scope=self.function), self.values
+        return Step("global", self.name), self.values
 
 
-def globals_of_scripts(frames: Sequence[FrameType], namespace: Mapping[str, Any]) -> list[Mapping[str, Any]]:
-    """`%run` and `runpy` give a script globals of its own, which no module's name leads to while it runs."""
-    found: dict[int, Mapping[str, Any]] = {}
-    for frame in frames:
-        variables = frame.f_globals
-        name = variables.get("__name__")
-        is_imported = (
-            name != "__main__" and type(name) is str and instance_variables(sys.modules.get(name)) is variables
-        )
-        if variables is not namespace and is_users(frame.f_code.co_filename) and not is_imported:
-            found[id(variables)] = variables
-    return list(found.values())
+ListRoots = Callable[[Mapping[str, Any]], list[Root]]
 
 
-class Modules:
-    """The loaded modules, told apart into the user's and the libraries'. It keeps none of them alive."""
-
-    def __init__(self) -> None:
-        loaded = loaded_modules()
-        self.users = {name for name, variables in loaded.items() if is_users_module(variables)}
-        self.ids_of_globals = set(map(id, loaded.values()))
-
-    def of_user(self) -> Named:
-        names = sorted(self.users - {"__main__", "__mp_main__"})
-        return {Step("module", name): [module] for name in names if (module := sys.modules.get(name)) is not None}
-
-    def variables(self, names: Collection[tuple[str, str]]) -> dict[tuple[str, str], Any]:
-        loaded = loaded_modules() if names else {}
-        return {(module, name): loaded.get(module, {}).get(name) for module, name in sorted(names)}
-
-    def is_users_class(self, cls: type) -> bool:
-        module = class_module(cls)
-        return module == "__main__" or module in self.users
-
-    def is_users_module(self, module: object) -> bool:
-        name = instance_variables(module).get("__name__")
-        return type(name) is str and name in self.users and name != "__main__"
+def interpreter_roots(namespace: Mapping[str, Any]) -> list[Root]:
+    """The variables of a plain script, and the last error."""
+    return [*variables(namespace), last_error()]
 
 
-def current_modules() -> Modules:
-    return _modules_while(tuple(map(id, sys.modules.copy().values())))
+def variables(namespace: Mapping[str, Any], but: Collection[str] = ()) -> list[Root]:
+    named = _by_name(namespace)
+    return [Root(name, "variable", [value], f"del {name}", expression=name) for name, value in named if name not in but]
 
 
-@functools.lru_cache(maxsize=1)
-def _modules_while(loaded: tuple[int, ...]) -> Modules:
-    """Sorting thousands of modules costs more than a glance at the user's variables."""
-    return Modules()
+def locals_of(frame: FrameType) -> list[Root]:
+    if is_top_level(frame.f_code):
+        return []
+    function = function_of(frame.f_code)
+    named = _by_name(frame_variables(frame))
+    return [
+        Root(f"{name} in {function}()", "local", [value], f"del {name}", expression=name, function=function)
+        for name, value in named
+    ]
 
 
-def unowned(seen: set[int], modules: Modules, names: Collection[str]) -> Iterator[Named]:
-    """The objects of the named types that no path has reached: the user's classes, then tensors, then the rest."""
-    if not names:
-        return
-    wanted = {kind for kind, cls in all_classes().items() if class_name(cls) in names}
-    groups: dict[tuple[int, str], list[Any]] = {}
-    for value in tracked_objects(wanted):
-        cls = type(value)
-        is_wanted = cls is not types.FunctionType or (value.__closure__ and is_users(value.__code__.co_filename))
-        if is_wanted and id(value) not in seen:
-            rank = 0 if modules.is_users_class(cls) else 1 if is_a(value, tensor_class()) else 2
-            groups.setdefault((rank, class_name(cls)), []).append(value)
-    for key in sorted(groups):
-        yield {Step("unowned", key[1]): groups.pop(key)}
+def last_error(others: Iterable[Any] = (), statement: str = "") -> Root:
+    present = [name for name in _LAST_ERROR if getattr(sys, name, None) is not None]
+    values = [*(getattr(sys, name) for name in present), *(other for other in others if other is not None)]
+    statement = statement or "import sys; " + " = ".join([*(f"sys.{name}" for name in present), "None"])
+    return Root(LAST_TRACEBACK, "traceback", values, statement)
+
+
+def users_modules(namespace: Mapping[str, Any]) -> list[Root]:
+    roots = []
+    for module_name, module in current_modules().of_user().items():
+        if instance_variables(module) is not namespace:
+            roots += [_in_module(module_name, name, "module") for name, _ in _by_name(instance_variables(module))]
+    return roots
+
+
+def libraries_variables(names: Iterable[tuple[str, str]]) -> list[Root]:
+    """What a library keeps is not ours to delete, so these have no statement."""
+    return [_in_module(module, name, "library") for module, name in sorted(names)]
+
+
+def open_figures() -> list[Root]:
+    registry = getattr(loaded_class("matplotlib._pylab_helpers", "Gcf"), "figs", {})
+    roots = []
+    for number, manager in list(registry.items()):
+        if type(number) is int:
+            statement = f"import matplotlib.pyplot as plt; plt.close({number})"
+            roots.append(Root(f"open figure {number}", "figure", [manager], statement, table=Table(FIGURES, registry)))
+    return roots
+
+
+def _in_module(module: str, name: str, kind: RootKind) -> Root:
+    [value] = listed(map(instance_variables(sys.modules.get(module)).get, [name]))
+    statement = f"import {module}; {module}.{name} = None" if kind == "module" else ""
+    return Root(f"{module}.{name}", kind, [value], statement, expression=f"{module}.{name}")
+
+
+def _by_name(namespace: Mapping[str, Any]) -> list[tuple[str, Any]]:
+    items = items_of(namespace)
+    return [(name, value) for name, value in items if type(name) is str and not _is_special(name)]
+
+
+def _is_special(name: str) -> bool:
+    return not name.isidentifier() or (name.startswith("__") and name.endswith("__") and len(name) > 4)

@@ -11,10 +11,11 @@ from typing import Any
 
 from jupyter_memlens._heap.graphs import Graph, GraphWalk
 from jupyter_memlens._heap.layouts import Layout
+from jupyter_memlens._heap.modules import current_modules
 from jupyter_memlens._heap.reader import ObjectReader
 from jupyter_memlens._heap.references import references_of
-from jupyter_memlens._heap.roots import USERS_ONLY, Named, Reach, Scope, current_modules, unowned
 from jupyter_memlens._heap.samples import item_count, sample_of
+from jupyter_memlens._heap.scope import USERS_ONLY, Named, Reach, Scope, unowned
 from jupyter_memlens._heap.sizes import ObjectSizer
 from jupyter_memlens._heap.suspects import HeldBack, Suspects
 from jupyter_memlens._heap.tree import Node, Tensors
@@ -172,7 +173,7 @@ class _Walk:
 
     def _walk_all(self) -> None:
         temporaries: Named = {}
-        variables = self._scope.globals()
+        variables, of_host = self._scope.globals()
         steps = [Step("global", name) for name in self._scope.newest]
         newest = [{step: variables.pop(step)} for step in steps if step in variables]
         for roots in (variables, *newest, self._scope.locals()):
@@ -180,8 +181,8 @@ class _Walk:
             self._walk(roots)
         self._temporaries = set(temporaries)
         if self._scope.only is None:
-            self._walk(self._modules.of_user())
-        self._walk(self._scope.kept_by_notebook())
+            self._walk({Step("module", name): [module] for name, module in self._modules.of_user().items()})
+        self._walk(of_host)
         self._walk({Step("global", name): [value] for name, value in self._scope.iterators.items()})
         self._spare = None
         self._release_held_back()

@@ -18,7 +18,8 @@ from itertools import compress
 from operator import not_
 from typing import Any
 
-from jupyter_memlens._heap.roots import Modules, Reach
+from jupyter_memlens._heap.modules import Modules
+from jupyter_memlens._heap.scope import Reach
 from jupyter_memlens._platform.runtime.arrays import referents_of
 from jupyter_memlens._platform.runtime.collector import all_classes, is_whole, population, referrers_of, tracked_objects
 from jupyter_memlens._platform.runtime.objects import class_module, class_name, class_variables, has_gc

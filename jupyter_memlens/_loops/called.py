@@ -86,6 +86,7 @@ class CalledLoops:
         if self._open.by_frame:
             self._open.close_ended(_by_id(frames_from(calling_frame())))
         self._changes += 1
+        self._is_searching |= self._allowance().spare() > 0
         self._listen_if_needed()
 
     def stop(self, error: BaseException | None) -> None:

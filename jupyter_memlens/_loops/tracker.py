@@ -39,7 +39,7 @@ class LoopObserver(Protocol):
     """Finds loops in its own way, and counts each entry into one with an `IterationCounter`."""
 
     def review(self) -> None:
-        """`wants_inner_loops` has changed, or an outer loop has gone on while an inner one seemed to be running."""
+        """Called when `wants_inner_loops` changes, an outermost loop begins, or an inner loop may have ended unseen."""
 
     def stop(self, error: BaseException | None) -> None:
         """Leaves the loops that are still open, and finds no more."""
@@ -76,6 +76,8 @@ class LoopTracker:
         self.unnamed[loop] = unnamed
         self._tell(lambda subscriber: subscriber.on_enter(loop))
         self._review_depth()
+        if loop.parent is None and not loop.is_called:
+            self._review()
 
     def tick(self, loop: Loop, count: int, frame: FrameType) -> int:
         """Returns the number of iterations until the next tick is due."""

@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import replace
 
 from jupyter_memlens._heap.merging import merged_by_line
-from jupyter_memlens._heap.roots import USERS_ONLY
+from jupyter_memlens._heap.scope import USERS_ONLY
 from jupyter_memlens._heap.snapshot import Limits, Snapshot
 from jupyter_memlens._loops.choice import Choice
 from jupyter_memlens._platform.probes.procfs import linux_readers

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from typing import Literal, NamedTuple
 
+# Names of roots that are no variable
 PRINTED = "get_ipython().history_manager.outputs"  # where IPython 9 keeps all that cells have printed
-OF_LAST_ERROR = ("sys.last_value", "sys.last_traceback", "the last traceback")  # names of roots
+LAST_TRACEBACK = "the last traceback"
+FIGURES = "open figures"  # pyplot's registry
 ITERATOR = "iter("  # how the name of a root begins that is a loop's own, and that no variable has
 
 StepKind = Literal["global", "local", "module", "unowned", "attribute", "key", "index", "item", "keys", "inner"]

@@ -14,8 +14,8 @@ from typing import Any
 from jupyter_memlens._heap.holders import HolderReader
 from jupyter_memlens._heap.layouts import layout_of
 from jupyter_memlens._heap.paths import path_text
-from jupyter_memlens._heap.roots import Scope
 from jupyter_memlens._heap.samples import item_count, sample_of
+from jupyter_memlens._heap.scope import Scope
 from jupyter_memlens._heap.snapshot import Snapshot
 from jupyter_memlens._heap.tree import Node
 from jupyter_memlens._platform.probes.pages import PageMap

@@ -8,7 +8,7 @@ from types import FrameType
 from typing import Any
 
 from jupyter_memlens._heap.holders import HolderReader
-from jupyter_memlens._heap.roots import Scope
+from jupyter_memlens._heap.scope import Scope
 from jupyter_memlens._platform.runtime.event_sources import open_events
 from jupyter_memlens._platform.runtime.events import CALLEES, LINES, NOTHING, Events
 from jupyter_memlens._platform.runtime.signals import DeferredSignals

@@ -1,4 +1,4 @@
-"""A report as static HTML.
+"""A report's layout drawn as static HTML.
 
 It keeps to what Jupyter's sanitiser lets through in an untrusted notebook: tables, details, literal inline styles and
 an image as a data URI. Text takes the page's colour and fills are translucent, so it suits any theme.
@@ -12,17 +12,16 @@ from collections.abc import Iterable, Iterator
 from html import escape
 from itertools import groupby
 
-from jupyter_memlens._report.model import Finding, Fix, ReportData, TensorGroup
+from jupyter_memlens._report.model import Fix, ReportData
 from jupyter_memlens._units import format_bytes
 from jupyter_memlens._views import wording
 from jupyter_memlens._views.breakdown import Breakdown, Segment
 from jupyter_memlens._views.charts import charts_of
-from jupyter_memlens._views.kernel import KeeperChain, keepers_of
-from jupyter_memlens._views.native import frame_row
-from jupyter_memlens._views.presentation import breakdowns_of
+from jupyter_memlens._views.layout import lay_out
+from jupyter_memlens._views.sections import GRIDS, Excerpt, Fact, Section, Span, Table, Verdict
 from jupyter_memlens._views.svg import WIDTH, render_svg
 
-_MAX_TENSORS = 100
+_MAX_ROWS = 100
 _TONES = {"leak": "#c62f2f", "fine": "#1a7f45", "unknown": "#69707a", "info": "#1f6fd0"}
 _HUES = ("#1f6fd0", "#b86200", "#0f836c", "#9546c2", "#c2417f", "#737d10", "#0b7f9e", "#96603a")
 _GREYS = ("rgba(128,136,144,0.45)", "rgba(128,136,144,0.28)")
@@ -34,26 +33,18 @@ _BACKTICKS = re.compile("`([^`]+)`")
 
 
 def render_html(data: ReportData) -> str:
-    explained, remarks = wording.split_findings(data)
-    rows = [row for finding in explained for row in _finding(finding, data)]
-    rows += [(_text(keeper.size), _hops(keeper)) for keeper in keepers_of(data)]
-    rows += [("to free it", "<br>".join(map(_code, data.statements)))] if data.statements else []
-    rows += [("also", _prose(finding.summary)) for finding in remarks]
-    rows += [(_text(wording.run_name(run, index)), _verdict(run)) for index, run in enumerate(data.runs)]
-    rows += [("note", _prose(note)) for note in data.notes]
-    breakdowns = list(map(_breakdown, breakdowns_of(data)))
+    layout = lay_out(data)
     parts = [
-        _verdict(data),
-        f'<div style="{_MUTED}">{_text(" · ".join(map(" ".join, wording.figures(data))))}</div>',
-        *([_labelled(rows), *breakdowns] if data.leak else [*breakdowns, _labelled(rows)]),
+        _verdict(layout.verdict),
+        f'<div style="{_MUTED}">{_text(" · ".join(map(" ".join, layout.verdict.figures)))}</div>',
+        *_sections([*layout.answer, Section(layout.notes)]),
         *_charts(data),
-        _lines(data),
-        _tensors(data),
+        *_sections(layout.evidence),
     ]
     # The classes keep MathJax from reading the text between two dollar signs as a formula.
     return (
         f'<div class="tex2jax_ignore mathjax_ignore" data-memlens-iterations="{data.iterations:d}" '
-        f'style="border-left:4px solid {_tone(data)};padding:4px 12px;font-size:13px;line-height:1.5">'
+        f'style="border-left:4px solid {_TONES[layout.verdict.tone]};padding:4px 12px;font-size:13px;line-height:1.5">'
         f"{''.join(parts)}</div>"
     )
 
@@ -74,14 +65,27 @@ def _prose(text: str) -> str:
     return _BACKTICKS.sub(rf'<span style="{_MONO}">\1</span>', "<br>".join(map(_text, text.split("\n"))))
 
 
-def _tone(data: ReportData) -> str:
-    return _TONES[wording.tone(data)]
+def _verdict(verdict: Verdict) -> str:
+    badge = f"background-color:{_TONES[verdict.tone]};color:#fff;padding:2px 7px;border-radius:4px;font-size:11px"
+    below = "".join(f"<div>{_prose(text)}</div>" for text in (verdict.outlook, verdict.ending) if text)
+    return f'<div><b style="{badge}">{verdict.label}</b> &nbsp;<b>{_prose(verdict.summary)}</b></div>{below}'
 
 
-def _verdict(data: ReportData) -> str:
-    badge = f"background-color:{_tone(data)};color:#fff;padding:2px 7px;border-radius:4px;font-size:11px"
-    below = "".join(f"<div>{_prose(text)}</div>" for text in (wording.outlook(data), wording.ending(data)) if text)
-    return f'<div><b style="{badge}">{wording.label(data)}</b> &nbsp;<b>{_prose(data.summary)}</b></div>{below}'
+def _span(span: Span) -> str:
+    match span.style:
+        case "prose":
+            return _prose(span.text)
+        case "strong":
+            return f"<b>{_prose(span.text)}</b>"
+        case "muted":
+            return f'<span style="{_MUTED}">{_text(span.text)}</span>'
+        case "code":
+            return _code("  " * span.indent + span.text)
+        case "holder":
+            return f"<b>{_code(span.text)}</b> &nbsp; "
+        case "source":
+            return _source(span.text)
+    return _text(span.text)
 
 
 def _table(rows: Iterable[str], margin: int = 6) -> str:
@@ -108,49 +112,52 @@ def _details(summary: str, body: str, is_open: bool = False) -> str:
     return f"<details{' open' * is_open}><summary>{summary}</summary>{body}</details>"
 
 
-def _finding(finding: Finding, data: ReportData) -> Iterator[tuple[str, str]]:
-    if finding is not data.findings[0]:
-        yield "and", f"<b>{_prose(finding.summary)}</b>"
-    if finding.holder:
-        yield "held by", f"<b>{_code(finding.holder)}</b> &nbsp; {_text(wording.held(finding, data))}"
-    if at := finding.location:
-        source = "" if finding.fix and at.source.strip() in finding.fix.old else f"<br>{_source(at.source.strip())}"
-        yield wording.place_label(finding), _text(wording.origin(at, finding.calls, data)) + source
-    if reasons := wording.reasons(finding, data):
-        yield "why", "<br>".join(map(_prose, reasons))
-    if finding.native_stack:
-        yield "C stack", _table(_row(map(_code, frame_row(frame))) for frame in finding.native_stack)
-    if finding.outliers:
-        yield "worst", _table(_row(map(_text, wording.outlier_row(o, finding)), (1,)) for o in finding.outliers)
-    if finding.fix and finding.fix.condition:
-        yield "caution", f"<b>{_prose(finding.fix.condition)}</b>"
-    if finding.fix:
-        yield "fix", _diff(finding.fix, data)
-    if finding.advice:
-        yield "advice", _prose(finding.advice)
-    if finding.path or finding.saved:
-        yield "", _details("Path to the memory", _path(finding))
+def _sections(sections: list[Section]) -> Iterator[str]:
+    """Facts that follow each other share one table, so that their labels line up."""
+    shown = (section for section in sections if not section.only_rearranges)
+    for has_facts, group in groupby(shown, key=lambda section: bool(section.facts)):
+        if has_facts:
+            yield _labelled(row for section in group for row in _facts(section.facts))
+        else:
+            yield from map(_section, group)
 
 
-def _diff(fix: Fix, data: ReportData) -> str:
+def _section(section: Section) -> str:
+    body = ""
+    if section.runs:
+        body = _labelled((_text(name), _verdict(verdict)) for name, verdict in section.runs)
+    elif section.breakdown:
+        body = _breakdown(section.breakdown)
+    elif section.excerpts:
+        body = _listing(section.excerpts)
+    elif section.table:
+        body = _grid(section.table)
+    return _details(section.title, body, section.is_open) if section.title else body
+
+
+def _facts(facts: list[Fact]) -> Iterator[tuple[str, str]]:
+    yield from ((_text(fact.label), _fact(fact)) for fact in facts if not fact.is_detail)
+    if details := [(_text(fact.label), _fact(fact)) for fact in facts if fact.is_detail]:
+        yield "", _details("Path to the memory", _labelled(details))
+
+
+def _fact(fact: Fact) -> str:
+    if fact.kind in GRIDS:
+        return _table(map(_row_of_spans, fact.rows), margin=0)
+    lines = ["".join(_span(span) for span in row if not span.is_detail) for row in fact.rows]
+    return "<br>".join(lines) + (_diff(fact.fix) if fact.fix else "")
+
+
+def _row_of_spans(spans: list[Span]) -> str:
+    return _row(map(_span, spans), tuple(index for index, span in enumerate(spans) if span.style == "number"))
+
+
+def _diff(fix: Fix) -> str:
     fills = {"-": "rgba(230,70,70,0.16)", "+": "rgba(40,170,90,0.18)"}
-    return _muted(_text(wording.place(fix, data))) + "".join(
+    return "".join(
         f'<div style="{_WRAPPED};padding:1px 6px;background-color:{fills[line[0]]}">{_text(line)}</div>'
         for line in wording.diff(fix)
     )
-
-
-def _path(item: Finding | TensorGroup) -> str:
-    hops = [[_code(hop.step), _text(hop.type), f"{hop.count:,}", format_bytes(hop.kept_bytes)] for hop in item.path]
-    saved = [[_code(s.operation), "saved for backward", f"{s.count:,}", format_bytes(s.kept_bytes)] for s in item.saved]
-    return _table(_row(cells, (2, 3)) for cells in hops + saved)
-
-
-def _hops(keeper: KeeperChain) -> str:
-    cells = (
-        [_code(hop.step), f'<span style="{_MUTED}">{_text(hop.type)}</span>', _prose(hop.reason)] for hop in keeper.hops
-    )
-    return _table(map(_row, cells), margin=0)
 
 
 def _breakdown(breakdown: Breakdown) -> str:
@@ -198,27 +205,20 @@ def _image(svg: str, description: str) -> str:
     return f'<div><img src="{source}" alt="{_text(description)}" width="{WIDTH}" style="{style}"></div>'
 
 
-def _lines(data: ReportData) -> str:
-    if not data.lines or data.status == "running":
-        return ""
+def _listing(excerpts: list[Excerpt]) -> str:
     rows = []
-    for scope, lines in groupby(data.lines, wording.scope):
-        rows.append(_row([_muted("kept"), _muted("peak"), "", f"<b>{_text(scope)}</b>"], (0, 1)))
-        for line in lines:
-            marked = wording.stores(line, data)
-            cells = [*wording.line_sizes(line), _muted(f"{'▶ ' * marked}{line.line:d}"), _source(line.source)]
-            rows.append(_row(cells, (0, 1, 2), "rgba(230,150,30,0.2)" if marked else "transparent"))
-    return _details("Memory by line", _table(rows), is_open=data.cause == "native" or data.loop is None)
+    for excerpt in excerpts:
+        rows.append(_row([_muted("kept"), _muted("peak"), "", f"<b>{_text(excerpt.title)}</b>"], (0, 1)))
+        for line in excerpt.lines:
+            number = f"▶ {line.number.text}" if line.mark else line.number.text
+            cells = [line.kept.text, line.peak.text, _muted(number), _source(line.source)]
+            rows.append(_row(cells, (0, 1, 2), "rgba(230,150,30,0.2)" if line.mark else "transparent"))
+    return _table(rows)
 
 
-def _tensors(data: ReportData) -> str:
-    if not data.tensors:
-        return ""
-    numbers = wording.TENSOR_NUMBERS
-    rows = [_row(map(_muted, wording.TENSOR_COLUMNS), numbers)]
-    for group in data.tensors[:_MAX_TENSORS]:
-        holder, *cells = wording.tensor_row(group)
-        rows.append(_row([_code(holder), *map(_text, cells)], numbers))
-    more = len(data.tensors) - _MAX_TENSORS
-    rest = f"<div>and {more:,} more in the report's tensors</div>" if more > 0 else ""
-    return _details("Tensors with grad history", _table(rows) + rest, is_open=data.kind == "scan")
+def _grid(table: Table) -> str:
+    numbers = tuple(index for index, column in enumerate(table.columns) if column.is_number)
+    rows = [_row((_muted(column.name.lower()) for column in table.columns), numbers)]
+    rows += [_row_of_spans(row.cells) for row in table.rows[:_MAX_ROWS]]
+    more = len(table.rows) - _MAX_ROWS
+    return _table(rows) + (f"<div>and {more:,} more in the report's {table.name}</div>" if more > 0 else "")

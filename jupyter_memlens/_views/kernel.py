@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
-from jupyter_memlens._report.model import CellMemory, Finding, Hop, Part, ReportData
+from jupyter_memlens._report.model import CellMemory, Finding, Part, ReportData
 from jupyter_memlens._units import MB, format_bytes, plural
 from jupyter_memlens._views.breakdown import Breakdown, Segment
 
@@ -13,18 +12,6 @@ _HOST = "cpu"
 _A_SPIKE = 1.2  # times what a cell kept
 _MOST_NAMES = 4
 _SHARED = "A row with several names is freed only when all of them go."
-
-
-@dataclass
-class KeeperChain:
-    size: str
-    hops: list[Hop]
-
-
-def keepers_of(data: ReportData) -> list[KeeperChain]:
-    if data.kind != "why":
-        return []
-    return [KeeperChain(format_bytes(finding.kept_bytes), finding.path) for finding in data.findings]
 
 
 def kernel_breakdowns(data: ReportData) -> list[Breakdown]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import textwrap
 
-from jupyter_memlens._report.model import Finding, Fix, Line, Location, Outlier, ReportData, TensorGroup
+from jupyter_memlens._report.model import Finding, Fix, Line, Location, ReportData
 from jupyter_memlens._units import format_bytes, format_seconds, plural
 
 # Controls, lone surrogates, and the invisible characters that can reorder or hide source text.
@@ -135,12 +135,6 @@ def place(where: Location | Fix | Line, data: ReportData) -> str:
     return f"{where.file}:{where.line}"
 
 
-def origin(location: Location, calls: list[Location], data: ReportData) -> str:
-    """experiment.py:38 in Test.run, called from cell line 5"""
-    text = place(location, data) + (f" in {location.function}" if location.function else "")
-    return f"{text}, called from {place(calls[0], data)}" if calls else text
-
-
 def diff(fix: Fix) -> list[str]:
     """The edit as lines marked - and +, less the indentation that they all share."""
     old, new = (text.removesuffix("\n").split("\n") if text else [] for text in (fix.old, fix.new))
@@ -166,36 +160,3 @@ def reasons(finding: Finding, data: ReportData) -> list[str]:
     """The evidence, less what already stands beside the holder."""
     said = held(finding, data) if finding.holder else ""
     return [text for text in finding.evidence if text.removesuffix(".") != said]
-
-
-def outlier_row(outlier: Outlier, finding: Finding) -> list[str]:
-    value = "" if outlier.value is None else f"{finding.quantity or 'size'} = {outlier.value:,.10g}"
-    return [f"iteration {outlier.iteration:,}", size(outlier.peak_bytes, outlier.exact), value, outlier.sample or ""]
-
-
-def line_sizes(line: Line) -> list[str]:
-    """Kept and peak, blank where there is nothing to read."""
-    kept = format_bytes(line.kept_bytes, signed=True) if line.kept_bytes else ""
-    return [kept, size(line.peak_bytes, line.exact) if line.peak_bytes else ""]
-
-
-def stores(line: Line, data: ReportData) -> bool:
-    """Whether a finding points at this line."""
-    locations = (finding.location for finding in split_findings(data)[0])
-    return any(at and (at.file, at.line) == (line.file, line.line) for at in locations)
-
-
-def scope(line: Line) -> str:
-    return f"{line.file}, {line.function}" if line.function else line.file
-
-
-# Sizes come first, since a narrow page cuts off the right side.
-TENSOR_COLUMNS = ["holder", "pinned", "own", "count", "graphs", "shape", "dtype", "device", "grad_fn"]
-TENSOR_NUMBERS = tuple(map(TENSOR_COLUMNS.index, ("count", "own", "pinned")))
-
-
-def tensor_row(group: TensorGroup) -> list[str]:
-    shape = "mixed" if group.shape is None else "x".join(map(str, group.shape)) or "scalar"
-    sizes = [size(group.pinned_bytes, group.exact), format_bytes(group.own_bytes)]
-    verdict = "pile up" if group.piles_up else "one step"
-    return [group.holder, *sizes, f"{group.count:,}", verdict, shape, group.dtype, group.device, group.grad_fn]

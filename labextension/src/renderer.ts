@@ -22,7 +22,7 @@ export class ReportRenderer extends Widget implements IRenderMime.IRenderer {
   async renderModel(model: IRenderMime.IMimeModel): Promise<void> {
     const report: Record<string, unknown> = Object(model.data[MIME_TYPE]);
     if (Object.keys(report).length === 0) return;
-    if (!report.view) return this.renderStoredHtml(model);
+    if (!report.layout) return this.renderStoredHtml(model);
     if (!this.parent) await Promise.resolve(); // an output is put into its area just after this call
     if (this.isDisposed) return;
     this.shown ??= ShownReport.of(report, this.outputArea(), this.workspace);
@@ -35,7 +35,7 @@ export class ReportRenderer extends Widget implements IRenderMime.IRenderer {
     super.dispose();
   }
 
-  /** For an output that has no wording and charts of this view's, as earlier releases saved them. */
+  /** For an output that has no layout, as earlier releases saved them. */
   private renderStoredHtml({ data }: IRenderMime.IMimeModel): Promise<void> {
     const source = [data["text/html"] ?? ""].flat().join("");
     this.addClass("jp-RenderedHTMLCommon");

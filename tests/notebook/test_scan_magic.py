@@ -26,6 +26,21 @@ def test_scan_suggests_the_detach_point(torch_kernel):
     assert (fix["line"], fix["new"].strip()) == (3, "scores.append(net(x).mean().detach())")
 
 
+def test_store_in_a_global_is_not_taken_from_a_local_of_the_same_name(torch_kernel):
+    torch_kernel.run("""
+        weight = torch.ones(100, requires_grad=True)
+        def penalty():
+            total = weight.sum()
+            total += weight.mean()
+            return total
+        total = 0
+        for step in range(30):
+            total = total + (weight * step).sum()
+    """)
+    finding = torch_kernel.report('jupyter_memlens.scan("total")')["findings"][0]
+    assert finding["location"]["source"] == "total = total + (weight * step).sum()"
+
+
 def test_scan_tells_the_last_loss_from_a_pile(torch_kernel):
     torch_kernel.run(GRAPH_LEAK + "loss = net(x).mean()")
     piles_up = {group["holder"]: group["piles_up"] for group in torch_kernel.scan()["tensors"]}

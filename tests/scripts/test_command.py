@@ -69,6 +69,27 @@ def test_leak_is_reported_saved_shown_and_compared(memlens, tmp_path):
     assert memlens("compare", "before.json", "after.html").stdout == f"{comparison}\n"
 
 
+def test_inner_loop_is_counted_from_its_start_after_set_up_that_made_many_calls(memlens, tmp_path):
+    script = """
+        def numbers():
+            yield from range(100_000)
+
+        def train():
+            for step in range(20):
+                kept.append(b"x" * (1_000_000 + step))
+
+        kept = []
+        total = max(numbers())
+        for epoch in range(3):
+            train()
+    """
+    write_files(tmp_path, {"train.py": script})
+    memlens("run", "--save", "run.json", "train.py")
+    report = jupyter_memlens.load(tmp_path / "run.json")
+    assert report.leak
+    assert [note for note in report.notes if "the 60 steps" in note] == report.notes != []
+
+
 def test_neither_ipython_nor_bokeh_is_imported_for_the_report(memlens, tmp_path):
     at_exit = "    import atexit, sys; atexit.register(lambda: print({'IPython', 'bokeh'} & set(sys.modules)))\n"
     write_files(tmp_path, {"train.py": f"{LEAKING}{at_exit}"})

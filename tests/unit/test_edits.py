@@ -9,7 +9,7 @@ from support.kernel import source
 from jupyter_memlens._fixes.fixing import store_of
 from jupyter_memlens._fixes.stores.facts import SourceFacts
 from jupyter_memlens._heap.listing import list_tensors
-from jupyter_memlens._heap.roots import Scope
+from jupyter_memlens._heap.scope import Scope
 from jupyter_memlens._heap.snapshot import Limits, take_snapshot
 from jupyter_memlens._platform.runtime.faults import Faults
 from jupyter_memlens._recording.holdings import BackwardUse, Usage

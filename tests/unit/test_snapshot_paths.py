@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jupyter_memlens._heap.difference import find_growth
-from jupyter_memlens._heap.roots import USERS_ONLY, Scope
+from jupyter_memlens._heap.scope import USERS_ONLY, Scope
 from jupyter_memlens._heap.snapshot import Limits, take_snapshot
 from jupyter_memlens._platform.runtime.faults import Faults
 from jupyter_memlens._record.investigation.history import GrowthHistory, LoopSnapshot

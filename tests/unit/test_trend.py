@@ -44,6 +44,13 @@ def test_what_only_looks_like_growth_is_not(level):
     assert not trend_of(level).is_growing
 
 
+@pytest.mark.parametrize("step_at", [20, 50, 75, 90])
+def test_one_step_is_no_part_of_the_drift_around_it(step_at):
+    trend = trend_of(lambda x: 0.07 * x + 38 * (x >= step_at))
+    assert trend.grown <= 7
+    assert trend.levels_off_at >= step_at
+
+
 def test_a_plateau_says_where_it_begins():
     assert trend_of(lambda x: min(x, 60)).levels_off_at == pytest.approx(60, abs=2)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from jupyter_memlens._diagnose.causes.input_size import as_outlier, worst_peaks
 from jupyter_memlens._diagnose.loop_memory import LoopMemory, place_at
 from jupyter_memlens._recording import thresholds
-from jupyter_memlens._recording.paths import OF_LAST_ERROR
+from jupyter_memlens._recording.paths import LAST_TRACEBACK
 from jupyter_memlens._report.model import Finding
 from jupyter_memlens._units import format_bytes
 
@@ -62,7 +62,7 @@ def ran_out_finding(memory: LoopMemory) -> Finding:
     place_at(finding, recording.error_stack)
     largest = ((name, size) for name, size in recording.largest if size > thresholds.NOTABLE)
     for name, size in largest:
-        who = "The traceback of this error" if name in OF_LAST_ERROR else f"`{name}`"
+        who = "The traceback of this error" if name == LAST_TRACEBACK else f"`{name}`"
         finding.evidence.append(f"{who} holds {format_bytes(size)}.")
     finding.advice = "Make that step smaller (batches, chunks, a narrower dtype), or free what is no longer needed."
     return finding

@@ -24,6 +24,7 @@ from jupyter_memlens._source.syntax import (
     function_at,
     targets_of,
     variables_in,
+    walk_scope,
 )
 
 _WAITS = {"sleep", "result", "join", "wait", "get", "as_completed", "acquire", "shutdown"}
@@ -155,17 +156,31 @@ def _search_source(holding: Holding, facts: SourceFacts) -> Place | None:
         source = facts.sources[filename]
         if not any(name.lstrip(".") in source.python for name in names):
             continue
+        runs_again = facts.runs_again and filename == facts.filename
         candidates = [
             (is_repeated, statement)
-            for statement, is_repeated in _simple_statements(
-                source.tree, facts.runs_again and filename == facts.filename
-            )
+            for statement, is_repeated in _simple_statements(source.tree, runs_again)
             if written_by(statement) & names and not _only_empties(statement)
+            if _is_in_scope(statement, holding, source.tree)
         ]
         repeated = [each for is_repeated, each in candidates if is_repeated or _has_loop_expression(each)]
         if repeated:
             return Place(filename, max(repeated, key=lambda each: _fits(each, holding)))
     return None
+
+
+def _is_in_scope(statement: ast.stmt, holding: Holding, tree: ast.AST) -> bool:
+    """False where the statement assigns to another variable that only has the holder's name."""
+    root = holding.path[0]
+    if not any(isinstance(target, ast.Name) and target.id == root.name for target in targets_of(statement)):
+        return True
+    function = function_at(tree, statement.lineno)
+    if function is None:
+        return root.kind != "local"
+    declaration = ast.Nonlocal if root.kind == "local" else ast.Global
+    if any(isinstance(node, declaration) and root.name in node.names for node in walk_scope(function)):
+        return True
+    return root.kind == "local" and root.scope.rpartition(".")[2] == function.name
 
 
 def _fits(statement: ast.stmt, holding: Holding) -> tuple[bool, bool, bool]:

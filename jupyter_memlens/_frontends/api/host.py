@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Protocol
 
 from jupyter_memlens._frontends.api.report import Report
-from jupyter_memlens._heap.retention.roots import Root, last_error, variables
+from jupyter_memlens._heap.roots import Root, interpreter_roots
 from jupyter_memlens._recording.holdings import Holding
 from jupyter_memlens._report.model import ReportData
 from jupyter_memlens._source.files import Sources
@@ -66,13 +66,9 @@ class Host:
     def sources(self) -> Sources:
         return Sources()
 
-    def history(self) -> Mapping[str, Any]:
-        """What the interpreter keeps alive outside the user's namespace."""
-        return {f"sys.{name}": getattr(sys, name) for name in ("last_value", "last_traceback") if hasattr(sys, name)}
-
     def roots(self, namespace: Mapping[str, Any]) -> list[Root]:
         """The variables, and what the interpreter keeps beside them."""
-        return [*variables(namespace), last_error()]
+        return interpreter_roots(namespace)
 
     def display(self) -> Display:
         return TerminalDisplay()

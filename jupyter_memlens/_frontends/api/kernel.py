@@ -13,6 +13,7 @@ from typing import Any
 
 from jupyter_memlens._frontends.api.host import Process, ScanProgress
 from jupyter_memlens._frontends.api.report import Report, as_report
+from jupyter_memlens._heap.modules import current_modules
 from jupyter_memlens._heap.reader import ObjectReader
 from jupyter_memlens._heap.retention.answers import top_report, variable_report, why_report
 from jupyter_memlens._heap.retention.expressions import evaluate, spelled
@@ -20,8 +21,7 @@ from jupyter_memlens._heap.retention.query import RetentionQuery
 from jupyter_memlens._heap.retention.ranking import member_roots
 from jupyter_memlens._heap.retention.regions import Regions
 from jupyter_memlens._heap.retention.remainder import read_totals
-from jupyter_memlens._heap.retention.roots import Root, locals_of, open_figures, users_modules
-from jupyter_memlens._heap.roots import current_modules
+from jupyter_memlens._heap.roots import Root, locals_of, open_figures, users_modules
 from jupyter_memlens._platform.probes.limits import LimitProbe
 from jupyter_memlens._platform.runtime.arrays import items_of, listed, sparing_arrays
 from jupyter_memlens._platform.runtime.frames import frame_variables

@@ -106,7 +106,7 @@ class RecordedBlock:
         sources = host.sources()
         source = sources[code.co_filename]
         setting = Setting(
-            source.label, frame.f_globals, sources, (code.co_filename, code.co_name), self._roots, host.history
+            source.label, frame.f_globals, sources, (code.co_filename, code.co_name), self._roots, host.roots
         )
         self._session = session = Session(setting, self._options, save=self._save, quiet=self._quiet)
         self._report = self._marked = None

@@ -15,7 +15,7 @@ from jupyter_memlens._fixes.stores.facts import SourceFacts
 from jupyter_memlens._frontends.api.host import Process, ScanProgress
 from jupyter_memlens._frontends.api.report import Report, as_report
 from jupyter_memlens._heap.listing import list_tensors
-from jupyter_memlens._heap.roots import Scope
+from jupyter_memlens._heap.scope import Scope
 from jupyter_memlens._heap.snapshot import Limits, Snapshot, take_snapshot
 from jupyter_memlens._platform.probes.heap import trim_heap
 from jupyter_memlens._platform.probes.limits import LimitProbe
@@ -36,7 +36,7 @@ def scan(name: str | None = None) -> Report:
     It runs none of your code, changes no tensor and keeps nothing alive.
     """
     frame = sys._getframe(1)
-    return scan_scope(Scope(frame.f_globals, [frame], history=Process.host.history), name)
+    return scan_scope(Scope(frame.f_globals, [frame], list_roots=Process.host.roots), name)
 
 
 def scan_scope(scope: Scope, name: str | None) -> Report:
@@ -46,8 +46,8 @@ def scan_scope(scope: Scope, name: str | None) -> Report:
         scope = Scope(scope.namespace, extra={name: _value_of(name, scope)}, only={name})
     faults = Faults()
     snapshot = _take(scope, faults)
-    history = scope.kept_by_notebook()
-    pinned = {step.name: node.total.everything for step, node in snapshot.root.children.items() if step in history}
+    of_host = scope.kept_by_host()
+    pinned = {step.name: node.total.everything for step, node in snapshot.root.children.items() if step in of_host}
     facts = SourceFacts(Process.host.sources(), _filename(scope.frames))
     found = [
         (group, _explained(holding, facts) if group.piles_up else holding) for group, holding in list_tensors(snapshot)

@@ -63,7 +63,7 @@ class ProfiledScript:
     def __init__(self, main: ModuleType, arguments: argparse.Namespace) -> None:
         self._namespace = vars(main)
         host = Process.host
-        self._setting = Setting(arguments.program[0], self._namespace, host.sources(), history=host.history)
+        self._setting = Setting(arguments.program[0], self._namespace, host.sources(), list_roots=host.roots)
         options = Options(arguments.limit, peak=arguments.peak, native=arguments.native)
         try:
             self._session = Session(self._setting, options, save=arguments.save, quiet=arguments.quiet)

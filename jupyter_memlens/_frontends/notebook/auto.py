@@ -17,11 +17,11 @@ from jupyter_memlens._frontends.api.host import Process
 from jupyter_memlens._frontends.api.report import as_report
 from jupyter_memlens._frontends.notebook.error_hook import ErrorHook
 from jupyter_memlens._frontends.notebook.host import NotebookHost
-from jupyter_memlens._heap.retention.roots import figure_registry
-from jupyter_memlens._heap.roots import Scope
+from jupyter_memlens._heap.roots import open_figures
+from jupyter_memlens._heap.scope import Scope
 from jupyter_memlens._heap.snapshot import Snapshot, take_snapshot
 from jupyter_memlens._record.cells.history import CellHistory, CellRun
-from jupyter_memlens._record.cells.report import FIGURES, cells_report, remark_on
+from jupyter_memlens._record.cells.report import cells_report, remark_on
 from jupyter_memlens._record.cells.watch import CellWatch
 from jupyter_memlens._record.investigation.inspector import SHALLOW, Setting
 from jupyter_memlens._record.metering.checkpoints import CheckpointReader
@@ -80,7 +80,7 @@ class AutoWatcher:
         return identified(report, sources)
 
     def _setting(self, label: str) -> Setting:
-        return Setting(label, self._shell.user_ns, self._host.sources(), history=self._host.history)
+        return Setting(label, self._shell.user_ns, self._host.sources(), list_roots=self._host.roots)
 
     def _on_start(self, info: Any) -> None:
         with self._watch.faults.noted("watching a cell"):
@@ -148,7 +148,7 @@ class AutoWatcher:
         return replace(run, names=names, snapshot=snapshot)
 
     def _snapshot(self, newest: list[str]) -> Snapshot:
-        scope = Scope(self._shell.user_ns, history=lambda: {**self._host.history(), FIGURES: figure_registry()})
+        scope = Scope(self._shell.user_ns, list_roots=lambda namespace: self._host.roots(namespace) + open_figures())
         scope.newest = newest
         limits = SHALLOW.within(self._watch.guard.headroom().size)
         with self._reader.own_work(follows_checkpoint=True):

@@ -45,7 +45,7 @@ class ProfiledCell:
         if arguments.loop is not None and not (self._rewriter.loops or self.is_stacked or arguments.loop in lines):
             hint = f"Loops begin on line {', '.join(map(str, lines))}" if lines else "This cell has no loop statement"
             raise UsageError(f"--loop: no loop begins on line {arguments.loop}. {hint}; %%memlens is line 1.")
-        self._setting = Setting(source.label, host.shell.user_ns, host.sources(), history=host.history)
+        self._setting = Setting(source.label, host.shell.user_ns, host.sources(), list_roots=host.roots)
         try:
             options = Options(arguments.limit, arguments.watches, arguments.peak, arguments.native)
             self._session = Session(self._setting, options, save=arguments.save, quiet=arguments.quiet)

@@ -15,11 +15,10 @@ from IPython.display import DisplayHandle, Pretty
 
 from jupyter_memlens._frontends.api.host import Display, Host
 from jupyter_memlens._frontends.notebook.display import CellDisplay
-from jupyter_memlens._frontends.notebook.roots import notebook_roots
-from jupyter_memlens._heap.retention.roots import Root
+from jupyter_memlens._frontends.notebook.roots import notebook_roots, printed_by_cell
+from jupyter_memlens._heap.roots import Root
 from jupyter_memlens._platform.probes.heap import trim_heap
 from jupyter_memlens._platform.runtime.frames import frames_from
-from jupyter_memlens._recording.paths import PRINTED
 from jupyter_memlens._source.files import Source, Sources, TypedCell
 from jupyter_memlens._source.identity import digest_of
 
@@ -105,15 +104,8 @@ class NotebookHost(Host):
         if not text:
             self._progress = None
 
-    def history(self) -> Mapping[str, Any]:
-        traceback = getattr(self.shell.InteractiveTB, "tb", None)
-        return {**super().history(), "the last traceback": traceback, PRINTED: self._printed()}
-
     def roots(self, namespace: Mapping[str, Any]) -> list[Root]:
         return notebook_roots(self.shell, namespace)
-
-    def _printed(self) -> dict[int, Any]:
-        return getattr(self.shell.history_manager, "outputs", {})
 
     def release(self) -> None:
         """Drops outputs and the last error. A variable that the user has given one of their names stays."""
@@ -128,7 +120,7 @@ class NotebookHost(Host):
             del shell.user_ns_hidden[name]
         hook._ = hook.__ = hook.___ = ""
         shell.user_ns.get("_oh", {}).clear()
-        self._printed().clear()
+        printed_by_cell(shell).clear()
         self._release_error()
         gc.collect()
         trim_heap()

@@ -19,7 +19,7 @@ from jupyter_memlens._frontends.notebook.arguments import split_line
 from jupyter_memlens._frontends.notebook.auto import AutoWatcher
 from jupyter_memlens._frontends.notebook.fixing import apply_last_fix
 from jupyter_memlens._frontends.notebook.host import NotebookHost
-from jupyter_memlens._heap.roots import Scope
+from jupyter_memlens._heap.scope import Scope
 from jupyter_memlens._record.metering.checkpoints import CheckpointReader
 from jupyter_memlens._record.metering.gauge import Gauge
 from jupyter_memlens._units import format_bytes
@@ -118,7 +118,7 @@ class MemlensMagics(Magics):
     def _carry_out(self, words: list[str]) -> Any:
         match words:
             case ["scan", *name] if len(name) < 2:
-                return scan_scope(Scope(self._host.shell.user_ns, history=self._host.history), next(iter(name), None))
+                return scan_scope(Scope(self._host.shell.user_ns, list_roots=self._host.roots), next(iter(name), None))
             case ["last"]:
                 return last()
             case ["compare", *runs]:

@@ -12,8 +12,8 @@ from jupyter_memlens._heap.retention.ranking import Ranking
 from jupyter_memlens._heap.retention.reasons import hops_of
 from jupyter_memlens._heap.retention.regions import Regions
 from jupyter_memlens._heap.retention.remainder import ProcessTotals, remainder, unlisted
-from jupyter_memlens._heap.retention.roots import OUTSIDE
 from jupyter_memlens._heap.retention.trails import Target
+from jupyter_memlens._heap.roots import OUTSIDE
 from jupyter_memlens._recording.readings import HOST
 from jupyter_memlens._report.model import Finding, Hop, ReportData
 from jupyter_memlens._units import format_bytes, plural

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from jupyter_memlens._heap.retention.keepers import LOOP_VARIABLE, Keeper
-from jupyter_memlens._heap.retention.roots import LAST_TRACEBACK, Root
+from jupyter_memlens._heap.roots import Root
+from jupyter_memlens._recording.paths import LAST_TRACEBACK
 
 _COLLECT = "import gc; gc.collect()"
 

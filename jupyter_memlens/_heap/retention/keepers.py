@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 from jupyter_memlens._heap.retention.regions import Regions
 from jupyter_memlens._heap.retention.remedies import Remedies, Remedy
-from jupyter_memlens._heap.retention.roots import Root
 from jupyter_memlens._heap.retention.slots import (
     Slot,
     entries_of,
@@ -22,6 +21,7 @@ from jupyter_memlens._heap.retention.slots import (
     slot_in,
 )
 from jupyter_memlens._heap.retention.trails import Target, Trail
+from jupyter_memlens._heap.roots import Root
 from jupyter_memlens._units import KB
 
 LOOP_VARIABLE = "_memlens_key"

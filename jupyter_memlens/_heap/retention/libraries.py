@@ -6,7 +6,7 @@ import gc
 from itertools import filterfalse
 from typing import Any
 
-from jupyter_memlens._heap.roots import current_modules
+from jupyter_memlens._heap.modules import current_modules
 from jupyter_memlens._heap.survey import reach_for
 from jupyter_memlens._platform.runtime.arrays import referents_of
 from jupyter_memlens._platform.runtime.objects import class_variables

@@ -11,7 +11,7 @@ from typing import Any
 from jupyter_memlens._heap.retention.libraries import libraries_keeping
 from jupyter_memlens._heap.retention.owners import spread
 from jupyter_memlens._heap.retention.regions import REGION_BYTES, Regions
-from jupyter_memlens._heap.retention.roots import Root, libraries_variables
+from jupyter_memlens._heap.roots import Root, libraries_variables
 from jupyter_memlens._platform.probes.heap import trim_heap
 from jupyter_memlens._platform.runtime.collector import collector_paused
 from jupyter_memlens._platform.runtime.tensors import plain_tensors

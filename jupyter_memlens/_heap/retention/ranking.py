@@ -10,7 +10,7 @@ from jupyter_memlens._heap.reader import ObjectReader
 from jupyter_memlens._heap.retention.contents import Contents
 from jupyter_memlens._heap.retention.members import LONG, members_of
 from jupyter_memlens._heap.retention.owners import Owners
-from jupyter_memlens._heap.retention.roots import OUTSIDE, Root
+from jupyter_memlens._heap.roots import OUTSIDE, Root
 from jupyter_memlens._heap.samples import item_count
 from jupyter_memlens._platform.runtime.objects import class_name, is_a, loaded_class
 from jupyter_memlens._report.model import Finding

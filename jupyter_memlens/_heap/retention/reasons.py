@@ -12,7 +12,7 @@ from jupyter_memlens._heap.layouts import LRU_CACHE
 from jupyter_memlens._heap.reader import ObjectReader
 from jupyter_memlens._heap.retention.keepers import Keeper
 from jupyter_memlens._heap.retention.members import step_between
-from jupyter_memlens._heap.retention.roots import RootKind
+from jupyter_memlens._heap.roots import RootKind
 from jupyter_memlens._platform.runtime.frames import function_of
 from jupyter_memlens._platform.runtime.objects import class_name, instance_variables, is_a, loaded_class
 from jupyter_memlens._platform.runtime.tensors import MODULE_TABLES

@@ -12,11 +12,11 @@ from itertools import compress, islice
 from typing import Any, NamedTuple
 
 from jupyter_memlens._heap.graphs import NODE_BYTES
+from jupyter_memlens._heap.modules import current_modules
 from jupyter_memlens._heap.reader import MAY_BE_UNTOUCHED, Kind, ObjectReader, address_of
 from jupyter_memlens._heap.retention.autograd import map_graphs
 from jupyter_memlens._heap.retention.buffers import merged
-from jupyter_memlens._heap.retention.roots import Root
-from jupyter_memlens._heap.roots import current_modules
+from jupyter_memlens._heap.roots import Root
 from jupyter_memlens._libraries.library import Buffer, Insides
 from jupyter_memlens._platform.probes.file_ranges import FileRanges
 from jupyter_memlens._platform.probes.heap import untouched_bytes

@@ -141,7 +141,7 @@ def ends_handler(code: CodeType, offset: int) -> bool:
 
 
 def frame_variables(frame: FrameType) -> dict[str, Any]:
-    """A copy of a function's locals. The frame must be on this thread's stack, or have ended."""
+    """A copy of a function's locals. The frame must be on this thread's stack, or not be running."""
     if not interpreter.IS_KNOWN:
         return {}
     if not interpreter.HAS_LOCALS_PROXY:

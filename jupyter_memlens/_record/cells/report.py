@@ -10,12 +10,12 @@ from jupyter_memlens._fixes.fixing import store_of
 from jupyter_memlens._fixes.stores.facts import SourceFacts
 from jupyter_memlens._record.cells.history import CellRecord
 from jupyter_memlens._recording.holdings import Holding
+from jupyter_memlens._recording.paths import FIGURES
 from jupyter_memlens._recording.readings import HOST, Headroom
 from jupyter_memlens._report.model import Balance, CellMemory, Finding, Part, ReportData
 from jupyter_memlens._source.files import Sources
 from jupyter_memlens._units import MB, format_bytes, plural
 
-FIGURES = "open figures"  # the name of pyplot's registry in a snapshot
 _A_LOT = 100 * MB
 _A_LOT_OF_THE_KERNEL = 0.05
 _NEAR = 0.1  # of the limit, left

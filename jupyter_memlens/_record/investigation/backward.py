@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from jupyter_memlens._heap.holders import HolderReader
-from jupyter_memlens._heap.roots import Scope
+from jupyter_memlens._heap.scope import Scope
 from jupyter_memlens._loops.loop import Loop
 from jupyter_memlens._platform.runtime.autograd import BackwardHook
 from jupyter_memlens._platform.runtime.objects import ONE_OWNER, reference_counts

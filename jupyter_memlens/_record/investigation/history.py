@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 
 from jupyter_memlens._diagnose.growth import pace_of
 from jupyter_memlens._heap.difference import find_growth
-from jupyter_memlens._heap.roots import Reach
+from jupyter_memlens._heap.scope import Reach
 from jupyter_memlens._heap.snapshot import Snapshot
 from jupyter_memlens._heap.suspects import Suspects
 from jupyter_memlens._platform.runtime.objects import instance_variables
 from jupyter_memlens._recording import thresholds
 from jupyter_memlens._recording.holdings import Holding, Progress
-from jupyter_memlens._recording.paths import ITERATOR, OF_LAST_ERROR, Path
+from jupyter_memlens._recording.paths import ITERATOR, LAST_TRACEBACK, Path
 from jupyter_memlens._recording.readings import Reading
 from jupyter_memlens._source.ownership import is_users_module
 
@@ -99,7 +99,7 @@ class GrowthHistory:
             return {}
         holdings = find_growth(first.heap, snapshot.heap, self.suspects())
         # The last traceback changes only as the run's own error ends it.
-        holdings = [holding for holding in holdings if holding.path[0].name not in OF_LAST_ERROR]
+        holdings = [holding for holding in holdings if holding.path[0].name != LAST_TRACEBACK]
         wanted = (holding for holding in holdings if holding.is_graph or holding.grown >= thresholds.SMALLEST_HOLDING)
         return {each.key: (each, first.count) for each in wanted}
 

@@ -7,7 +7,7 @@ from types import FrameType
 from typing import Any
 
 from jupyter_memlens._heap.holders import HolderReader
-from jupyter_memlens._heap.roots import Scope
+from jupyter_memlens._heap.scope import Scope
 from jupyter_memlens._loops.loop import Loop
 from jupyter_memlens._platform.runtime.frames import frame_variables
 from jupyter_memlens._platform.runtime.tensors import TensorReader, plain_tensors

@@ -9,7 +9,9 @@ from dataclasses import dataclass, field, replace
 from types import FrameType
 from typing import Any
 
-from jupyter_memlens._heap.roots import USERS_ONLY, Reach, Scope, current_modules, globals_of_scripts
+from jupyter_memlens._heap.modules import current_modules
+from jupyter_memlens._heap.roots import ListRoots, interpreter_roots
+from jupyter_memlens._heap.scope import USERS_ONLY, Reach, Scope, globals_of_scripts
 from jupyter_memlens._heap.snapshot import Limits, Snapshot, take_snapshot
 from jupyter_memlens._heap.survey import SURVEY_BYTES, Survey, changes_since, reach_for, take_survey
 from jupyter_memlens._heap.suspects import Suspects
@@ -41,7 +43,7 @@ class Setting:
     sources: Sources
     origin: tuple[str, str] = ("", "")  # the file name and function of the outermost code that is the run's
     extra_roots: Mapping[str, Any] = field(default_factory=dict)
-    history: Callable[[], Mapping[str, Any]] = dict
+    list_roots: ListRoots = interpreter_roots
 
     def is_origin(self, frame: FrameType) -> bool:
         return (frame.f_code.co_filename, frame.f_code.co_name) == self.origin
@@ -71,7 +73,7 @@ class HeapInspector:
 
     def scope(self, loop: Loop | None = None, frame: FrameType | None = None) -> Scope:
         """The variables in reach of a loop, from a frame in it."""
-        scope = Scope(self._setting.namespace, extra=self._setting.extra_roots, history=self._setting.history)
+        scope = Scope(self._setting.namespace, extra=self._setting.extra_roots, list_roots=self._setting.list_roots)
         if loop is None:
             return scope
         frames = self._frames(loop, frame)

@@ -16,7 +16,7 @@ from jupyter_memlens._diagnose.growth import (
     unexplained_part,
 )
 from jupyter_memlens._heap.listing import list_tensors
-from jupyter_memlens._heap.roots import USERS_ONLY, Reach
+from jupyter_memlens._heap.scope import USERS_ONLY, Reach
 from jupyter_memlens._heap.snapshot import Limits
 from jupyter_memlens._heap.suspects import Suspects
 from jupyter_memlens._loops.loop import Loop

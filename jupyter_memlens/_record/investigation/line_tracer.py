@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from types import CodeType, FrameType, ModuleType
 from typing import Any
 
-from jupyter_memlens._heap.roots import Scope
+from jupyter_memlens._heap.scope import Scope
 from jupyter_memlens._loops.loop import Loop
 from jupyter_memlens._platform.runtime.autograd import starts_backward
 from jupyter_memlens._platform.runtime.events import CALLEES, LINES, NOTHING, STARTS

@@ -14,7 +14,7 @@ from collections import Counter
 from types import FrameType
 
 from jupyter_memlens._diagnose.growth import after_warm_up
-from jupyter_memlens._heap.roots import USERS_ONLY, Reach
+from jupyter_memlens._heap.scope import USERS_ONLY, Reach
 from jupyter_memlens._heap.snapshot import Limits
 from jupyter_memlens._heap.survey import Survey
 from jupyter_memlens._loops.loop import Loop

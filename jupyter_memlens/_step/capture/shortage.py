@@ -7,7 +7,8 @@ from dataclasses import replace
 from types import FrameType
 from typing import Any
 
-from jupyter_memlens._heap.roots import Scope, globals_of_scripts
+from jupyter_memlens._heap.roots import Root
+from jupyter_memlens._heap.scope import Scope, globals_of_scripts
 from jupyter_memlens._heap.snapshot import Limits
 from jupyter_memlens._record.investigation.inspector import Instruments
 from jupyter_memlens._record.metering.gauge import Gauge
@@ -42,10 +43,15 @@ def measure_shortage(
     scope = instruments.inspector.scope()
     users = [frame for frame in frames if is_users(frame.f_code.co_filename)]
     # Roots claim memory in their order, so that a variable is charged only with what is no part of the step.
-    of_step = {f"{_OF_STEP}{at}": tensor for at, tensor in enumerate(step.tensors())}
+    of_step = list(step.tensors())
+
+    def list_roots(namespace: Mapping[str, Any]) -> list[Root]:
+        first = [Root(f"{_OF_STEP}{at}", "variable", [tensor]) for at, tensor in enumerate(of_step)]
+        return first + scope.list_roots(namespace)
+
     whole = replace(
         scope,
-        namespace={**of_step, **scope.namespace},
+        list_roots=list_roots,
         frames=users,
         scripts=globals_of_scripts(users, scope.namespace),
     )
@@ -74,7 +80,7 @@ def measure_shortage(
 
 
 def _origin(name: str, kind: str, scope: Scope, earlier: Mapping[str, int]) -> Origin:
-    if Step("global", name) in scope.kept_by_notebook():
+    if Step("global", name) in scope.kept_by_host():
         return "history"
     is_unchanged = kind == "global" and earlier.get(name) == id(scope.namespace.get(name))
     return "earlier" if is_unchanged else "own"

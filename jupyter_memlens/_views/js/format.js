@@ -28,9 +28,6 @@ export function bytes(value, signed = false) {
   return `${sign}${size.toFixed(size < 9.95 && units[0] !== "B" ? 1 : 0)} ${units[0]}`;
 }
 
-/** @param {number} value @param {boolean} exact */
-export const atLeast = (value, exact) => `${exact ? "" : "≥ "}${bytes(value)}`;
-
 /** @param {number} value in seconds */
 export function duration(value) {
   const seconds = value * HALF_UP;

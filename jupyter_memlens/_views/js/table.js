@@ -1,30 +1,20 @@
 // A table that sorts and filters, and whose rows open.
 
 import { button, el, set } from "./dom.js";
+import { spanView } from "./facts.js";
 import { count } from "./format.js";
 
 /** @import { Child } from "./dom.js" */
-/**
- * @template T
- * @typedef {object} Column
- * @property {string} name
- * @property {(item: T) => string} text what the filter reads, and the cell shows unless it has `draw`
- * @property {(item: T) => number} [size] makes it a column of numbers, sorted by this
- * @property {(item: T) => Child} [draw]
- * @property {"narrow" | "medium" | "wide"} [needs] in a view of less width it moves into the opened row
- */
+/** @import { Table } from "./layout.js" */
+/** @typedef {Table["columns"][0]} Column */
+/** @typedef {Table["rows"][0]} Row */
 
 const PAGE = 25;
 
-/**
- * @template T
- * @param {string} name
- * @param {T[]} items
- * @param {Column<T>[]} columns
- * @param {(item: T) => Child} explain
- */
-export function table(name, items, columns, explain, filtered = items.length > 1) {
-  /** @type {Map<T, HTMLElement>} */
+/** @param {Table} table @param {(row: Row) => Child} explain @param {boolean} filtered */
+export function tableView({ name, columns, rows: allRows }, explain, filtered) {
+  const items = allRows.filter(({ cells }) => cells.length === columns.length);
+  /** @type {Map<Row, HTMLElement>} */
   const drawn = new Map();
   let ordered = items;
   let limit = PAGE;
@@ -45,19 +35,22 @@ export function table(name, items, columns, explain, filtered = items.length > 1
 
   /** @param {number} index */
   function sort(index) {
-    const { size, text } = columns[index];
+    const { is_number } = columns[index];
     const before = headers[index].getAttribute("aria-sort");
-    const descending = before ? before === "ascending" : Boolean(size);
+    const descending = before ? before === "ascending" : is_number;
     headers.forEach((header) => header.removeAttribute("aria-sort"));
     headers[index].setAttribute("aria-sort", descending ? "descending" : "ascending");
     const sign = descending ? -1 : 1;
-    ordered = [...items].sort((a, b) => sign * (size ? size(a) - size(b) : text(a).localeCompare(text(b))));
+    ordered = [...items].sort((one, other) => {
+      const [a, b] = [one.cells[index], other.cells[index]];
+      return sign * (is_number ? a.size - b.size : a.text.localeCompare(b.text));
+    });
     draw();
   }
 
   function draw() {
     const wanted = filter.value.trim().toLowerCase();
-    const matches = ordered.filter((item) => columns.some(({ text }) => text(item).toLowerCase().includes(wanted)));
+    const matches = ordered.filter((item) => searchable(item).some(({ text }) => text.toLowerCase().includes(wanted)));
     const rows = matches.slice(0, limit).map((item) => {
       const row = drawn.get(item) ?? openableRow(item, columns, explain);
       drawn.set(item, row);
@@ -73,19 +66,23 @@ export function table(name, items, columns, explain, filtered = items.length > 1
   return el("div", "", filtered && el("div", "tools", filter, tally), el("div", "scroll", grid), more);
 }
 
-/** @template T @param {Column<T>} column */
-const classesOf = ({ size, needs }) => `${size ? "number" : ""} ${needs ? `needs-${needs}` : ""}`;
+/** Its cells, and the sentence that it opens with. @param {Row} row */
+const searchable = ({ cells, facts }) => [...cells, ...(facts[0]?.rows.flat() ?? [])];
 
-/** The columns for which the view may have no room, and in full. @template T @param {T} item @param {Column<T>[]} columns */
-function leftOut(item, columns) {
-  const optional = columns.filter((column) => column.needs);
-  const pairs = optional.map(({ name, text }) => el("span", "", el("span", "muted", `${name} `), text(item)));
+/** @param {Column} column */
+const classesOf = ({ is_number, needs }) => `${is_number ? "number" : ""} ${needs ? `needs-${needs}` : ""}`;
+
+/** The columns for which the view may have no room, and in full. @param {Row} item @param {Column[]} columns */
+function leftOut({ cells }, columns) {
+  const pairs = columns.map(
+    ({ name, needs }, index) => needs && el("span", "", el("span", "muted", `${name} `), cells[index].text),
+  );
   return el("div", "left-out", ...pairs);
 }
 
-/** @template T @param {T} item @param {Column<T>[]} columns @param {(item: T) => Child} explain */
+/** @param {Row} item @param {Column[]} columns @param {(item: Row) => Child} explain */
 function openableRow(item, columns, explain) {
-  const [first, ...rest] = columns.map(({ draw, text }) => (draw ?? text)(item));
+  const [first, ...rest] = item.cells.map(spanView);
   const opener = set(el("button", "opener", first), { type: "button", "aria-expanded": "false" });
   const cells = rest.map((content, index) => el("td", classesOf(columns[index + 1]), el("div", "value", content)));
   const row = el("tr", "row", el("td", "", opener), ...cells);

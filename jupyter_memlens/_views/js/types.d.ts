@@ -1,4 +1,4 @@
-import type { Fix, Place, Run } from "./report.js";
+import type { Fix, Place, Report, Run } from "./report.js";
 
 /** The exports of BokehJS's main file. */
 export interface Bokeh {
@@ -14,7 +14,7 @@ export interface Host {
   stop?: (() => unknown) | undefined;
   jump?: (place: Place, run: Run) => Promise<void>;
   applyFix?: (fix: Fix, run: Run) => Promise<string>;
-  recover?: (run: Run) => Promise<void>;
+  recover?: (run: Report) => Promise<void>;
 }
 
 /** Why a live view gets no more updates. */

@@ -2,7 +2,7 @@
 
 import { badge, button, el, outcome, prose, region, set } from "./dom.js";
 
-/** @import { Run } from "./report.js" */
+/** @import { Report } from "./report.js" */
 /** @import { Host } from "./types.js" */
 
 /** @param {Host} host */
@@ -10,7 +10,7 @@ export function verdictView(host) {
   const sentence = region("sentence");
   const numbers = region("figures");
   const acted = outcome();
-  /** @type {Run} */
+  /** @type {Report} */
   let shown;
   const stop = button("button stop", () => acted.attempt(() => host.stop?.()), "Stop");
   const recover = button(
@@ -23,7 +23,7 @@ export function verdictView(host) {
   const progress = set(el("progress"), { "aria-label": "Iterations done" });
   const top = el("div", "top", sentence.element, stop);
 
-  /** @param {Run} run */
+  /** @param {Report} run */
   function show(run) {
     const running = run.status === "running";
     stop.hidden = !running || !host.stop;
@@ -38,7 +38,7 @@ export function verdictView(host) {
   return { element: el("div", "verdict", top, recover, acted.element, numbers.element, progress), show };
 }
 
-/** @param {Run} run */
+/** @param {Report} run */
 function verdict(run) {
   return [
     el("div", "headline", badge(run.tone, run.label), " ", prose(run.summary)),

@@ -47,12 +47,9 @@ export function mount(parent, host) {
     const settled = run.status !== "running";
     // Live figures hold still under the pointer, or a button could be replaced in mid-click.
     if (settled || !main.element.matches(":hover, :focus-within")) {
-      main.draw([run.findings, run.tensors, run.notes, run.runs, run.breakdowns, run.keepers, run.sources], () =>
-        answer(run, host),
-      );
+      main.draw([run.answer, run.notes, run.runs, run.sources], () => answer(run, host));
     }
-    // The tables wait for the end: rebuilt twice a second, they could not be sorted or opened.
-    sections.draw(settled && [run.findings, run.tensors, run.lines], () => (settled ? evidence(run, host) : []));
+    sections.draw(run.evidence, () => evidence(run, host));
     drawCharts();
   }
 
@@ -67,7 +64,7 @@ export function mount(parent, host) {
 function understood(report) {
   if (report.format === FORMAT) return report;
   const summary = `This view reads format ${FORMAT}; the report has format ${report.format}. Upgrade jupyter_memlens.`;
-  return readReport({ kind: "unknown", summary });
+  return readReport({ layout: { verdict: { summary } } });
 }
 
 /**
