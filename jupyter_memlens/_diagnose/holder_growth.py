@@ -34,7 +34,9 @@ def _grows_unseen(memory: LoopMemory, holding: Holding) -> bool:
     gains_one_an_iteration = 0.9 * memory.loop.steps <= holding.new_items <= memory.loop.steps
     if holding.progress.pace is None:
         return gains_one_an_iteration
-    return holding.progress.pace >= thresholds.STEADY_PACE and (gains_one_an_iteration or not memory.sees_malloc)
+    if not memory.sees_malloc:
+        return holding.keeps_pace(thresholds.SLOWED_PACE if holding.progress.is_growing else thresholds.STEADY_PACE)
+    return gains_one_an_iteration and holding.keeps_pace(thresholds.STEADY_PACE)
 
 
 def graphs_pile_up(memory: LoopMemory, holding: Holding) -> bool:

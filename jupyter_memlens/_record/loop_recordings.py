@@ -65,12 +65,20 @@ class LoopRecorder:
         builds_model = largest is not None and any(hop.type == "Parameter" for hop in largest.hops)
         held = sum(holding.grown for holding in holdings)
         if investigation.keeps_graphs or held > thresholds.SUSPICIOUS:  # which no reading may show
-            weight = weight._replace(kept=max(1, kept))
+            weight = weight._replace(kept=max(1, self._kept_by(loop)))
         return weight._replace(
             has_proof=any(proves_leak(holding, loop.count) for holding in investigation.holdings),
             builds_object=weight.builds_object or builds_model,
             runs_users_code=weight.runs_users_code or any(trace.calls for trace in investigation.traces),
         )
+
+    def _kept_by(self, loop: Loop) -> int:
+        """Without malloc's figures, what has filled freed memory shows only in the variables."""
+        checkpoints = self._watched.checkpointer.of_loop[loop]
+        investigation = self._investigator.investigations.get(loop)
+        if investigation is None or checkpoints.latest.pools:
+            return checkpoints.kept
+        return max(checkpoints.kept, investigation.history.net_growth)
 
     def record(self, choice: Choice, samples: Sequence[Row]) -> LoopRecording:
         """Without stores. A loop that has too few checkpoints gets the run's `samples` in their place."""
@@ -92,7 +100,7 @@ class LoopRecorder:
             total_steps=judged.total if judged is followed and judged.is_exact else None,
             is_exact=judged.is_exact,
             is_set_up=is_set_up,
-            kept=checkpoints.kept,
+            kept=self._kept_by(judged),
             peaks=peaks,
             peak_stack=self.locate_lines(highest.stack if highest else ()),
             notes=list(_notes_on_count(judged)),

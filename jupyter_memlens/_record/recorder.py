@@ -89,7 +89,7 @@ class Recorder:
         self._backward = BackwardObserver()
         instruments = Instruments(inspector, reader, gauge, self._events, self._backward, self.setting.sources, faults)
         checkpointer = self._checkpointer = Checkpointer(reader, gauge, self._elapsed)
-        timer = StretchTimer(gauge, tracker)
+        timer = StretchTimer(gauge, tracker, checkpointer)
         peaks = PeakRecorder(gauge, timer, options.watches)
         self._investigator = Investigator(tracker, checkpointer, instruments)
         stopper = LimitStopper(guard, tracker, timer, self._investigator, instruments)

@@ -140,7 +140,7 @@ class Sampler:
     def _catch_peaks(self) -> None:
         stretches = ((loop, self._timer.of_loop.get(loop)) for loop in tuple(self._tracker.active))
         windows = [(loop, window, window.rise().size) for loop, each in stretches if each and (window := each.window)]
-        levels = self._gauge.read()
+        levels = self._gauge.sample()
         for loop, window, earlier in windows:
             if window.rise().size > max(earlier, thresholds.SMALLEST_SPIKE):
                 window.stack = self._stack() or window.stack

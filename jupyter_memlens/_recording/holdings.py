@@ -69,6 +69,7 @@ class Progress:
     top_rate: float = 0.0  # the highest at any look
     seen_at: int | None = None  # the iteration of the look that `kept` is from
     pace: float | None = None  # its late growth over its early growth; None until it has grown in two looks
+    is_growing: bool = False  # by the trend of its own sizes, which are few
 
 
 class DeviceShare(NamedTuple):

@@ -33,8 +33,9 @@ def appending(when, then="pass"):
     return f"kept = []\nfor i in range(100):\n    if {when}: kept.append(np.ones(400_000))\n    {then}"
 
 
-def test_late_leak_into_memory_that_was_freed_earlier_is_found(used_kernel):
-    report = used_kernel.profile(appending("i >= 50"))
+@pytest.mark.parametrize("when", ["i >= 50", "i % 10 == 0"])
+def test_leak_into_memory_that_was_freed_earlier_is_found(used_kernel, when):
+    report = used_kernel.profile(appending(when))
     assert (report["leak"], holder(report)) == (True, "kept[*]")
 
 

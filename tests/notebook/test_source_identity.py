@@ -22,6 +22,7 @@ def project(home):
     """A kernel whose notebook the server knows as ~/project/a.ipynb."""
     pytest.importorskip("torch")
     env = {"HOME": str(home), "USERPROFILE": str(home), "JPY_SESSION_NAME": str(home / "project" / "a.ipynb")}
+    env["MALLOC_MMAP_THRESHOLD_"] = "65536"  # or the fixed loops fragment the heap, and really do grow
     with Kernel(env=env, folder=home / "disk") as kernel:
         kernel.run("""
             %load_ext jupyter_memlens

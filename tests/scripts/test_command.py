@@ -87,7 +87,8 @@ def test_inner_loop_is_counted_from_its_start_after_set_up_that_made_many_calls(
     memlens("run", "--save", "run.json", "train.py")
     report = jupyter_memlens.load(tmp_path / "run.json")
     assert report.leak
-    assert [note for note in report.notes if "the 60 steps" in note] == report.notes != []
+    assert "the 60 steps" in " ".join(report.notes)
+    assert "at least" not in " ".join(report.notes)
 
 
 def test_neither_ipython_nor_bokeh_is_imported_for_the_report(memlens, tmp_path):

@@ -11,7 +11,7 @@ FOR_LEAKS = """
     leak_kept, leak_maps = [], []
 
     def leak_some():
-        leak_kept.append(np.ones(100_000))
+        leak_kept.append(np.ones(150_000))
         leak_maps.append(leak_mmap.mmap(-1, 2_000_000, flags=leak_mmap.MAP_PRIVATE))
         leak_maps[-1].write(bytes(2_000_000))
 """

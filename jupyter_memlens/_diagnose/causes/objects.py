@@ -9,12 +9,12 @@ from jupyter_memlens._diagnose.causes.opaque import hidden_in
 from jupyter_memlens._diagnose.loop_memory import LoopMemory
 from jupyter_memlens._recording import thresholds
 from jupyter_memlens._recording.holdings import Holding
-from jupyter_memlens._recording.paths import ITERATOR, PRINTED
+from jupyter_memlens._recording.paths import ITERATOR, LAST_TRACEBACK, PRINTED
 from jupyter_memlens._report.model import Finding
 from jupyter_memlens._units import format_bytes, plural
 
 _MOST_REMARKS = 3
-_IN_HISTORY = ("Out", "_", "__", "___", "sys.last_value", "sys.last_traceback")
+_IN_HISTORY = ("Out", "_", "__", "___", LAST_TRACEBACK)
 # What to do, by a part of the holder's path or a type on the way to the memory.
 _ADVICE = {
     ("_lru_cache_wrapper",): (

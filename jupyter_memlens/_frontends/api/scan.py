@@ -46,13 +46,11 @@ def scan_scope(scope: Scope, name: str | None) -> Report:
         scope = Scope(scope.namespace, extra={name: _value_of(name, scope)}, only={name})
     faults = Faults()
     snapshot = _take(scope, faults)
-    of_host = scope.kept_by_host()
-    pinned = {step.name: node.total.everything for step, node in snapshot.root.children.items() if step in of_host}
     facts = SourceFacts(Process.host.sources(), _filename(scope.frames))
     found = [
         (group, _explained(holding, facts) if group.piles_up else holding) for group, holding in list_tensors(snapshot)
     ]
-    report = diagnose_scan(found, pinned)
+    report = diagnose_scan(found, _kept_by_host(scope, snapshot))
     report.notes += faults.notes
     report.title, report.started, report.seconds = name or "all variables", started, time.perf_counter() - began
     if snapshot.interrupted:
@@ -64,6 +62,16 @@ def scan_scope(scope: Scope, name: str | None) -> Report:
             report.leak = None
     Process.scan_since_run = as_report(identified(report, facts.sources))  # for `%memlens fix`
     return Process.scan_since_run
+
+
+def size_kept_by_host(scope: Scope) -> int:
+    """What results, printed text and the last error keep beyond the variables."""
+    return sum(_kept_by_host(scope, _take(scope, Faults())).values())
+
+
+def _kept_by_host(scope: Scope, snapshot: Snapshot) -> dict[str, int]:
+    of_host = scope.kept_by_host()
+    return {step.name: node.total.everything for step, node in snapshot.root.children.items() if step in of_host}
 
 
 def _explained(holding: Holding, facts: SourceFacts) -> Holding:

@@ -14,7 +14,7 @@ from jupyter_memlens._frontends.api.host import Process
 from jupyter_memlens._frontends.api.kernel import cells, top_in, why_in
 from jupyter_memlens._frontends.api.report import Report
 from jupyter_memlens._frontends.api.reports import compare, last, load
-from jupyter_memlens._frontends.api.scan import scan_scope
+from jupyter_memlens._frontends.api.scan import scan_scope, size_kept_by_host
 from jupyter_memlens._frontends.notebook.arguments import split_line
 from jupyter_memlens._frontends.notebook.auto import AutoWatcher
 from jupyter_memlens._frontends.notebook.fixing import apply_last_fix
@@ -162,8 +162,10 @@ class MemlensMagics(Magics):
     def _release(self) -> str:
         reader = CheckpointReader(Gauge())
         before = reader.read()
+        # Without malloc's figures, no reading shows memory that is freed and stays with the process.
+        held = 0 if before.pools else size_kept_by_host(Scope(self._host.shell.user_ns, list_roots=self._host.roots))
         self._host.release()
-        freed = -rise(before, reader.read())
+        freed = max(held, -rise(before, reader.read()))
         return f"Dropped Out, _, printed text and the last traceback: {format_bytes(max(0, freed))} came back."
 
 

@@ -148,4 +148,15 @@ class _PortableProbe:
         with suppress(psutil.Error, OSError):
             info = self._process.memory_info()
             self._last = split_memory(info, darwin.footprint(self._process.pid), darwin.file_backed())
+            self._last = self._last._replace(high_water=self._last.high_water or _peak_resident())
         return self._last
+
+
+def _peak_resident() -> int:
+    """Before its version 8, psutil has this only on Windows."""
+    if sys.platform == "darwin":
+        import resource  # Windows has none
+
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    # Linux's `ru_maxrss` begins at the parent's, so this stands in for that of macOS.
+    return number(read_once("/proc/self/status"), b"VmHWM:") * KIB

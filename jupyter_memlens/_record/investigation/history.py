@@ -6,6 +6,7 @@ import sys
 from dataclasses import dataclass, replace
 
 from jupyter_memlens._diagnose.growth import pace_of
+from jupyter_memlens._diagnose.trend import find_trend
 from jupyter_memlens._heap.difference import find_growth
 from jupyter_memlens._heap.scope import Reach
 from jupyter_memlens._heap.snapshot import Snapshot
@@ -109,7 +110,9 @@ class GrowthHistory:
         earlier = self.holdings.get(holding.key)
         rate = holding.grown / max(1, count - since)
         top_rate = max(rate, earlier.progress.top_rate if earlier else 0)
-        holding = replace(holding, progress=Progress(rate, top_rate, count, pace_of(sizes, rate, top_rate)))
+        counts, kept = zip(*sizes, strict=True)
+        pace = pace_of(sizes, rate, top_rate)
+        holding = replace(holding, progress=Progress(rate, top_rate, count, pace, find_trend(counts, kept).is_growing))
         if earlier:
             spans_passes = holding.spans_passes or (earlier.spans_passes and not holding.exact)
             holding = replace(holding, container=earlier.container, spans_passes=spans_passes)

@@ -91,7 +91,7 @@ class Watch(Phase):
             # With no hook or callback of the user's in it, only growth that would matter is of interest.
             if grown < thresholds.UNHELD_FLOOR or not investigation.is_growing():
                 return False
-        elif self._may_be_growing_unseen(iterations, grown):
+        elif self._may_be_growing_unseen(iterations):
             return True
         elif investigation.latest[0] == investigation.history.first.count:
             return grown > thresholds.MIN_GROWTH_TO_INSPECT or not investigation.loop.is_long
@@ -102,10 +102,10 @@ class Watch(Phase):
         is_record = investigation.since_first_snapshot() > 2 * investigation.highest_at_snapshot
         return is_record or iterations >= _LEAST_SPACING * investigation.loop.count
 
-    def _may_be_growing_unseen(self, iterations: int, grown: int) -> bool:
+    def _may_be_growing_unseen(self, iterations: int) -> bool:
         """Without malloc's figures, a pile in freed memory moves no reading, so snapshots go by the count."""
         loop = self.investigation.loop
-        if self.investigation.checkpoints.latest.pools or not loop.is_primary or grown > thresholds.NOISE:
+        if self.investigation.checkpoints.latest.pools or loop.is_in_library:
             return False
         return iterations >= _BLIND_STRETCH * loop.count
 

@@ -55,6 +55,14 @@ class Gauge:
         memory = without_devices(self._process.read(), devices)
         return self.note(memory, devices, read_heap() if with_malloc or self.reads_malloc else None)
 
+    def sample(self) -> Levels:
+        """From another thread. A reading that the run's own has overtaken is dropped: it would repeat a record."""
+        latest = self.levels
+        devices = read_devices()
+        memory = without_devices(self._process.read(), devices)
+        heap = read_heap() if self.reads_malloc else None
+        return self.note(memory, devices, heap) if self.levels is latest else self.levels
+
     def note(self, memory: Memory, devices: dict[str, DeviceMemory], heap: Heap | None) -> Levels:
         """Takes in a reading, and tells the open windows of it."""
         earlier = self.devices

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from jupyter_memlens._loops.loop import Loop
 from jupyter_memlens._loops.tracker import LONGEST_STRIDE, LoopTracker, Subscriber
 from jupyter_memlens._record.metering.gauge import Gauge
+from jupyter_memlens._record.metering.loop_checkpoints import Checkpointer
 from jupyter_memlens._record.metering.windows import Window
 from jupyter_memlens._recording import thresholds
 
@@ -17,7 +18,6 @@ _FIRST_SINGLY = 24  # iterations that are each a stretch, which show what peak i
 _USUAL_SECONDS = 0.25  # of a stretch after those
 _DENSE_SECONDS = 0.01  # where peaks stand out, or --watch asks for them
 _SHORTEST_SECONDS = 0.001  # for a minor loop
-_JUST_READ_SECONDS = 0.0002  # a reading this young is that of the same tick's checkpoint
 
 
 class Stretch(NamedTuple):
@@ -47,9 +47,10 @@ class LoopStretches:
 class StretchTimer(Subscriber):
     activity = "reading memory"
 
-    def __init__(self, gauge: Gauge, tracker: LoopTracker) -> None:
+    def __init__(self, gauge: Gauge, tracker: LoopTracker, checkpointer: Checkpointer) -> None:
         self._gauge = gauge
         self._tracker = tracker
+        self._checkpoints = checkpointer.of_loop
         self.of_loop: dict[Loop, LoopStretches] = {}
         self.latest_new_loop_at = perf_counter()
 
@@ -64,7 +65,8 @@ class StretchTimer(Subscriber):
         stretches.just_ended = None
         if stretches.entries == 1 and loop.parent is None:
             self.latest_new_loop_at = perf_counter()
-        self._read_unless_younger(_SHORTEST_SECONDS)
+        if perf_counter() - self._gauge.read_at > _SHORTEST_SECONDS:
+            self._gauge.read()
         self._begin(loop)
 
     def on_tick(self, loop: Loop, frame: FrameType | None, *, is_last: bool) -> None:
@@ -75,7 +77,8 @@ class StretchTimer(Subscriber):
         is_minor = stretches.entries > 1 or not loop.is_primary
         if stretches.window is None or not iterations or (is_minor and seconds < _SHORTEST_SECONDS):
             return
-        self._read_unless_younger(_JUST_READ_SECONDS)
+        if not self._checkpoints[loop].is_fresh:
+            self._gauge.read()
         stretches.iteration_seconds = seconds / iterations
         stretches.just_ended = Stretch(stretches.window, iterations == 1 or stretches.has_spiked)
         self._end(stretches)
@@ -95,10 +98,6 @@ class StretchTimer(Subscriber):
     def on_leave(self, loop: Loop, frame: FrameType | None) -> None:
         if self.of_loop[loop].window:
             self._end(self.of_loop[loop])
-
-    def _read_unless_younger(self, seconds: float) -> None:
-        if perf_counter() - self._gauge.read_at > seconds:
-            self._gauge.read()
 
     def _begin(self, loop: Loop) -> None:
         stretches = self.of_loop[loop]
