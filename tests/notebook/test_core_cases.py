@@ -90,10 +90,10 @@ def test_graphs_keep_their_holder_where_a_search_begins_just_before_the_end(star
         def is_late(investigation):
             return investigation.loop.parent is None and investigation.loop.count == 36
 
-        def is_look_due(self, real=Watch._is_look_due):
+        def is_snapshot_due(self, real=Watch._is_snapshot_due):
             return is_late(self.investigation) or (self.investigation.loop.count < 20 and real(self))
 
-        Investigation.is_unexplained, Watch._is_look_due = is_late, is_look_due
+        Investigation.is_unexplained, Watch._is_snapshot_due = is_late, is_snapshot_due
     """)
     kernel.run(case.sources["setup"])
     assert report_faults(kernel.profile(case.sources["cell"]), case.expect) == {}

@@ -9,6 +9,7 @@ from jupyter_memlens._diagnose.balance import FREE, GARBAGE, make_balance
 from jupyter_memlens._fixes.fixing import store_of
 from jupyter_memlens._fixes.stores.facts import SourceFacts
 from jupyter_memlens._record.cells.history import CellRecord
+from jupyter_memlens._recording import thresholds
 from jupyter_memlens._recording.holdings import Holding
 from jupyter_memlens._recording.paths import FIGURES
 from jupyter_memlens._recording.readings import HOST, Headroom
@@ -35,7 +36,7 @@ def remark_on(record: CellRecord, used: int, headroom: Headroom) -> str:
     is_near = headroom.size < _NEAR * (used + headroom.size) and kept >= _NOTICEABLE
     wanted = run.names.total() if run.has_imported else kept  # nobody needs telling that torch is large
     if not sentences and (is_near or min(kept, wanted) >= max(_A_LOT, _A_LOT_OF_THE_KERNEL * used)):
-        sentences.append(f"this cell kept {_sizes_text(run.kept)}{_names_text(run.names, kept)}.")
+        sentences.append(f"this cell kept {_sizes_text(_as_named(run.kept, run.names))}{_names_text(run.names, kept)}.")
     if is_near:
         left = format_bytes(max(0, headroom.size))
         sentences.append(f"Only {left} of {headroom.limit}'s memory is left. See %memlens top.")
@@ -51,6 +52,13 @@ def _pile_text(record: CellRecord) -> str:
 
 def _holder(holding: Holding) -> str:
     return FIGURES if holding.path[0].name == FIGURES else holding.holder
+
+
+def _as_named(kept: Counter[str], names: Counter[str]) -> Counter[str]:
+    """The variables' own size where that is all of it but noise, so that `top` later gives the same figure."""
+    if abs(kept.total() - names.total()) < thresholds.NOISE and len(+kept) == 1:
+        return Counter(dict.fromkeys(+kept, names.total()))
+    return kept
 
 
 def _sizes_text(sizes: Counter[str]) -> str:
