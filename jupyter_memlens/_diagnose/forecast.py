@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 from operator import attrgetter
 
@@ -13,7 +14,12 @@ from jupyter_memlens._recording.readings import HOST, THROTTLE, Reading
 from jupyter_memlens._report.model import Forecast, ReportData
 from jupyter_memlens._units import format_bytes, format_roughly, format_seconds
 
+_OPEN_FILES = "the limit on open files"
+_SHARED_MEMORY = "/dev/shm"
+_MOST_COPIES = 3  # of a holder that are alive at a peak
 _WHAT_HAPPENS = {
+    _OPEN_FILES: "the process has too many open files (ulimit -n)",
+    _SHARED_MEMORY: "/dev/shm is full",
     "--limit": "--limit is reached",
     "the machine": "memory runs out",
     THROTTLE: "the cgroup begins to throttle the process",
@@ -29,6 +35,8 @@ def look_ahead(report: ReportData, memories: list[LoopMemory]) -> None:
         _draw_trend(report, shown, rates[shown.device])
     failed = [memory for memory in memories if report.out_of_memory and memory.device == report.out_of_memory.device]
     forecasts = [_forecast(each, rates[each.device]) for each in failed or memories]
+    if rates[HOST] and not memories[0].recording.ran_out:
+        forecasts += _forecasts_of_shared(memories[0])
     report.forecast = min(filter(None, forecasts), key=_urgency, default=None)
 
 
@@ -75,7 +83,31 @@ def _forecast(memory: LoopMemory, rate: float) -> Forecast | None:
         return forecast
     if memory.is_host:  # the limit is on what is resident, which fragmentation makes grow faster than the leak
         rate = max(rate, trend_of(memory.rows, attrgetter("resident")).rate)
-    return _with_ending(forecast, memory, rate)
+    # A holder that is copied as it grows, as by `torch.cat`, has a peak that grows faster than it does.
+    rate = max(rate, min(_MOST_COPIES * rate, _rate_of_peaks(memory)))
+    return _with_ending(forecast, memory, max(0, size - _working_room(memory)), rate)
+
+
+def _rate_of_peaks(memory: LoopMemory) -> float:
+    if memory.is_host:
+        return trend_of(memory.rows, attrgetter("peak")).rate
+    return trend_of(memory.rows, lambda reading: reading.on(memory.device).peak).rate
+
+
+def _forecasts_of_shared(memory: LoopMemory) -> Iterator[Forecast]:
+    """Batches that are kept from DataLoader workers meet these limits long before that of memory."""
+    limits = memory.recording.shared_limits
+    rows = [row for row in memory.rows if row.reading.open_files]
+    rate = trend_of(rows, attrgetter("shared")).rate
+    if limits is None or rate <= 0:
+        return
+    last = rows[-1].reading
+    rooms = {_SHARED_MEMORY: limits.free_bytes}
+    if files_rate := trend_of(rows, attrgetter("open_files")).rate:
+        files_left = limits.open_files - last.open_files - files_rate * (memory.span - rows[-1].x)
+        rooms[_OPEN_FILES] = max(0, round(files_left / files_rate * rate))
+    for limit, room in rooms.items():
+        yield _with_ending(Forecast(limit, last.shared + room, room, ""), memory, room, rate)
 
 
 def _working_room(memory: LoopMemory) -> int:
@@ -91,9 +123,8 @@ def _working_room(memory: LoopMemory) -> int:
     return max((rise(row.reading) for row in rows), default=0)
 
 
-def _with_ending(forecast: Forecast, memory: LoopMemory, rate: float) -> Forecast:
+def _with_ending(forecast: Forecast, memory: LoopMemory, room: int, rate: float) -> Forecast:
     loop = memory.loop
-    room = max(0, forecast.headroom_bytes - _working_room(memory))
     left = room / rate
     earlier = loop.rows[len(loop.rows) // 2]
     latest = loop.rows[-1]

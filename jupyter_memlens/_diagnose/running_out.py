@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from jupyter_memlens._diagnose.causes.flat import ran_out_finding
-from jupyter_memlens._diagnose.causes.out_of_memory import RELEASE_FIRST, advice_on_step, explain_shortage
+from jupyter_memlens._diagnose.causes.out_of_memory import advice_on_step, explain_shortage
 from jupyter_memlens._diagnose.loop_memory import LoopMemory
 from jupyter_memlens._recording import thresholds
 from jupyter_memlens._recording.readings import HOST
@@ -21,7 +21,7 @@ def explain_running_out(report: ReportData, memories: list[LoopMemory]) -> None:
         return
     if anatomy := next((each for each in report.anatomy if each.device == device), None):
         finding.summary += f" {describe_step(anatomy)}"
-        finding.advice = finding.advice if shortage else f"{advice_on_step(anatomy)} {RELEASE_FIRST}"
+        finding.advice = finding.advice if shortage else advice_on_step(recording, anatomy)
     if report.leak:  # elsewhere, and not what ended the run
         report.findings.append(finding)
         report.summary = f"{finding.summary} {report.summary}"

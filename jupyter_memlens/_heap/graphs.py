@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from jupyter_memlens._platform.runtime import torch_version
 from jupyter_memlens._platform.runtime.autograd import SavedValues
 from jupyter_memlens._platform.runtime.graph_links import edges_of, is_leaf, number_of_node, start_of_walk
 from jupyter_memlens._platform.runtime.objects import instance_variables, is_a
@@ -72,6 +73,8 @@ class GraphWalk:
 
     def measure(self, tensors: list[Any]) -> Graph:
         """The history behind a group of tensors, less what earlier groups were charged with."""
+        if torch_version.is_too_old():
+            return Graph(partial=True, unsized=True)
         graph = Graph()
         self._uses.clear()
         separate = 0
@@ -148,10 +151,10 @@ class GraphWalk:
         saves, _ = self._saved.of(node)
         if saves and self._is_near_head:
             self._is_near_head = False
-            graph.was_freed |= all(getattr(saved, "data", True) is None for saved in saves)
+            graph.was_freed |= all(saved.data is None for saved in saves)
         for saved in saves:
-            data = getattr(saved, "data", None)
-            graph.unsized |= not hasattr(saved, "data") or not (data is None or is_a(data, self._reader.cls))
+            data = saved.data
+            graph.unsized |= not (data is None or is_a(data, self._reader.cls))
             yield data
         for value in instance_variables(node).values():  # a custom Function's ctx
             yield from value if type(value) in (tuple, list) else (value,)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from jupyter_memlens._platform.runtime.frames import was_raised_by_c_code
 from jupyter_memlens._platform.runtime.objects import class_module, class_name
+from jupyter_memlens._platform.runtime.out_of_memory import refusal_in
 from jupyter_memlens._record.guard import MemoryLimitExceeded
 from jupyter_memlens._report.model import Status
 
 _LONGEST_ENDING = 600
-_TORCH_OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "not enough memory")
+_OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "not enough memory")
 
 
 class Terminated(KeyboardInterrupt):
@@ -23,7 +24,9 @@ def status_of(error: BaseException | None) -> Status:
         return "limit"
     if isinstance(error, KeyboardInterrupt) or class_name(type(error)) == "CancelledError":
         return "interrupted"
-    if isinstance(error, RuntimeError) and any(words in _message_of(error) for words in _TORCH_OUT_OF_MEMORY):
+    if refusal_in(error):
+        return "out-of-memory"
+    if isinstance(error, RuntimeError) and any(words in _message_of(error) for words in _OUT_OF_MEMORY):
         return "out-of-memory"
     return "out-of-memory" if isinstance(error, MemoryError) else "error"
 

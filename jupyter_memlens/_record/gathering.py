@@ -9,7 +9,9 @@ from jupyter_memlens._heap.merging import merged_by_line
 from jupyter_memlens._heap.scope import USERS_ONLY
 from jupyter_memlens._heap.snapshot import Limits, Snapshot
 from jupyter_memlens._loops.choice import Choice
+from jupyter_memlens._platform.probes.devices import can_expand_segments
 from jupyter_memlens._platform.probes.procfs import linux_readers
+from jupyter_memlens._platform.probes.shared_memory import read_shared_limits
 from jupyter_memlens._platform.runtime.collector import collector_paused
 from jupyter_memlens._record.explaining import Explainer
 from jupyter_memlens._record.inner_piles import inner_piles
@@ -146,6 +148,8 @@ class Gatherer:
             workers=gauge.workers.growth(),
             headrooms=[guard.headroom(), *gauge.headrooms()],
             inactive={name: device.inactive_split for name, device in gauge.devices.items()},
+            expandable=list(filter(can_expand_segments, gauge.devices)),
+            shared_limits=read_shared_limits() if gauge.memory.shared and gauge.workers.growth() else None,
             machine_bytes=guard.machine_bytes,
             notes=self._notes(),
         )

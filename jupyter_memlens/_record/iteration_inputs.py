@@ -18,6 +18,7 @@ _NAMES_AN_ID_OR_PATH = re.compile(r"(^|_)(u?u?id|path|file|filename|fname)s?$", 
 _FILE_NAME = re.compile(r"(?!.*://)[^?=\n]*\.[A-Za-z][A-Za-z0-9]{0,7}")  # with a suffix, and no address
 _MOST_VARIABLES = 24
 _MOST_PARTS = 12
+_MOST_TEXTS = 4096
 _LONGEST_LABEL = 120
 
 
@@ -76,6 +77,12 @@ class _Sizes:
             yield path, int(value)
         elif id(cls) in _SIZED or cls is self._frame:
             yield f"len({path})", len(value)
+            if (
+                (cls is list or cls is tuple)
+                and 0 < len(value) <= _MOST_TEXTS
+                and set(map(id, map(type, value))) == {id(str)}
+            ):
+                yield f"max(map(len, {path}))", max(map(len, value))  # a batch is padded to its longest text
         elif shape := self._shape(value):
             yield from ((f"{path}.shape[{at}]", size) for at, size in enumerate(shape))
             if len(shape) > 1:

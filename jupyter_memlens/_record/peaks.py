@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import ChainMap
+from collections import ChainMap, Counter
 from collections.abc import Mapping
 from types import CodeType, FrameType
 from typing import Any
@@ -15,8 +15,10 @@ from jupyter_memlens._record.iteration_inputs import describe_iteration, measure
 from jupyter_memlens._record.metering.gauge import Gauge
 from jupyter_memlens._record.metering.peak_log import PeakLog
 from jupyter_memlens._record.metering.stretches import StretchTimer
+from jupyter_memlens._record.metering.windows import Window
 from jupyter_memlens._recording.run import Peak
 
+_MOST_ASKED = 32  # samples of a loop's stack for the inputs of its model, at spikes and again elsewhere
 _SLOW_LOOP_SECONDS = 0.02  # a library has many small loops, and describing an iteration costs more than they do
 
 
@@ -30,6 +32,7 @@ class PeakRecorder(Subscriber):
         self._stretches = timer.of_loop
         self._watches = watches
         self._watch_errors: dict[str, str | None] = {}
+        self._asked: Counter[tuple[Loop, bool]] = Counter()
         self.logs: dict[Loop, PeakLog] = {}
 
     def on_enter(self, loop: Loop) -> None:
@@ -53,7 +56,16 @@ class PeakRecorder(Subscriber):
             variables = ChainMap(frame_variables(frame), frame.f_globals)
             quantities, sample = describe_iteration(loop.site, variables)
             watched = self._evaluate_watches(variables)
-            log.add(Peak(loop.count - 1, *rise, quantities | watched, frozenset(watched), sample, window.stack))
+            of_model = frozenset(window.model_inputs.keys() - quantities.keys())
+            quantities = window.model_inputs | quantities | watched
+            log.add(Peak(loop.count - 1, *rise, quantities, frozenset(watched), sample, window.stack, of_model))
+
+    def wants_model_inputs(self, loop: Loop, window: Window, *, is_spike: bool) -> bool:
+        """At a spike, and in some other iterations to compare it with. For the sampler's thread."""
+        if window.model_inputs or not loop.is_primary:
+            return False
+        self._asked[loop, is_spike] += 1
+        return self._asked[loop, is_spike] <= _MOST_ASKED
 
     def _evaluate_watches(self, variables: Mapping[str, Any]) -> dict[str, float]:
         quantities: dict[str, float] = {}

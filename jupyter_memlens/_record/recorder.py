@@ -15,7 +15,7 @@ from jupyter_memlens._diagnose.verdict import diagnose
 from jupyter_memlens._loops.called import CalledLoops
 from jupyter_memlens._loops.statements import LoopFinder
 from jupyter_memlens._loops.tracker import LoopTracker
-from jupyter_memlens._platform.runtime import debug, interpreter
+from jupyter_memlens._platform.runtime import debug, interpreter, torch_version
 from jupyter_memlens._platform.runtime.event_sources import open_events
 from jupyter_memlens._platform.runtime.faults import Faults
 from jupyter_memlens._platform.runtime.frames import users_lines
@@ -177,6 +177,8 @@ class Recorder:
         failed_in = users_lines((frame.f_code, line) for frame, line in places)
         try:
             self.stop_watching(error)
+            if torch_version.is_too_old():
+                self.faults.note(torch_version.too_old_note())
             with self.faults.noted("diagnosing the run"):
                 self._concluded = self._completed(self._gatherer.conclude(status_of(error), failed_in))
                 self.holdings = [holding for loop in self._concluded.loops for holding in loop.holdings]

@@ -27,6 +27,7 @@ from jupyter_memlens._record.metering.loop_checkpoints import Checkpointer
 from jupyter_memlens._record.metering.stretches import StretchTimer
 from jupyter_memlens._record.metering.timeline import BoundedTimeline
 from jupyter_memlens._record.metering.windows import Window
+from jupyter_memlens._record.model_inputs import describe_model_call
 from jupyter_memlens._record.peaks import PeakRecorder
 from jupyter_memlens._record.stopper import LimitStopper
 from jupyter_memlens._recording import thresholds
@@ -145,10 +146,23 @@ class Sampler:
             if window.rise().size > max(earlier, thresholds.SMALLEST_SPIKE):
                 window.stack = self._stack() or window.stack
             log = self._watched.peaks.logs.get(loop)
-            if log and window.rise_at(levels) > log.spike_level:
+            is_spike = log is not None and window.rise_at(levels) > log.spike_level
+            if (
+                self._is_main
+                and tensor_class()
+                and self._watched.peaks.wants_model_inputs(loop, window, is_spike=is_spike)
+            ):
+                run_in_main(functools.partial(self._note_model_inputs, window))
+            if log and is_spike:
                 self._timer.end_after_spike(loop)
                 if window.rise_at(levels) > log.spike_level + thresholds.ALARM:
                     self._look_inside(loop, window)
+
+    def _note_model_inputs(self, window: Window, frame: FrameType) -> None:
+        """On the run's thread."""
+        if not (self._tracker.is_busy or is_ours(frame.f_code.co_filename)):
+            with self._faults.noted("describing an iteration"):
+                window.model_inputs = window.model_inputs or describe_model_call(frame)
 
     def _look_inside(self, loop: Loop, window: Window) -> None:
         """An iteration far above the others may be an evaluation that piles up graphs in a loop of its own."""

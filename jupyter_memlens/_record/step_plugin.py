@@ -1,4 +1,4 @@
-"""Measuring the parts of a training step: with --peak, and where torch has run out of memory."""
+"""Measuring the parts of a step: with --peak, and where torch has run out of memory."""
 
 from __future__ import annotations
 
@@ -7,7 +7,10 @@ from dataclasses import replace
 from itertools import dropwhile
 from types import FrameType
 
+from jupyter_memlens._libraries.transformers import planned_length
 from jupyter_memlens._loops.loop import Loop
+from jupyter_memlens._platform.probes.devices import has_bfloat16
+from jupyter_memlens._platform.runtime import torch_version
 from jupyter_memlens._platform.runtime.collector import collector_paused
 from jupyter_memlens._platform.runtime.frames import calling_frame, frames_from, frames_of
 from jupyter_memlens._platform.runtime.main_thread import run_in_main
@@ -21,21 +24,16 @@ from jupyter_memlens._recording.run import Recording
 from jupyter_memlens._recording.steps import Refusal, Shortage, StepMoment, StepParts
 from jupyter_memlens._report.model import Phase
 from jupyter_memlens._step.capture.failure import FailedStep
-from jupyter_memlens._step.capture.parts import PassAnalysis
 from jupyter_memlens._step.capture.shortage import identities, measure_shortage, with_card_named
-from jupyter_memlens._step.capture.steps import Steps
+from jupyter_memlens._step.capture.steps import Analysis, Steps
 from jupyter_memlens._step.capture.watcher import ACTIVITY, StepWatcher
+from jupyter_memlens._units import plural
 
-_MOST_RESTARTS = 4
 _NO_EVENTS = "--peak measured no step, since a debugger or coverage tracer is installed and was left alone."
 _NO_STEP = "--peak found no step to measure: this thread called neither a torch module with parameters nor backward."
 _HIDDEN_PEAK = (
     "Reentrant checkpoints hide what they recompute, and the step stayed below an earlier peak, so the largest batch "
     "is unknown. Call torch.cuda.reset_peak_memory_stats() before the step, or pass use_reentrant=False."
-)
-_MISSED_TRAINING = (
-    "Training began after many forward passes without it, and --peak has measured only those. "
-    "Give the training a cell of its own."
 )
 
 
@@ -48,7 +46,7 @@ class StepAnatomy(RecorderPlugin):
         self._watcher = StepWatcher(self._steps, run.instruments, run.setting.namespace)
         self._variables_before = identities(run.setting.namespace)
         self._loops_in_models: set[Loop] = set()
-        self._restarts = 0
+        self._measured_when_kept = 0
         self._parts: list[StepParts] = []
         self._shortage: Shortage | None = None
 
@@ -64,12 +62,6 @@ class StepAnatomy(RecorderPlugin):
         with self._run.instruments.faults.noted(ACTIVITY):
             self._watcher.resume()
 
-    @property
-    def _is_paused(self) -> bool:
-        """It has seen forward passes only, and has stopped waiting for a backward one."""
-        watcher = self._watcher
-        return bool(self._steps.passes) and not (watcher.is_watching or watcher.has_finished)
-
     def on_enter(self, loop: Loop) -> None:
         self._watcher.resume()
         if loop.count:
@@ -77,66 +69,68 @@ class StepAnatomy(RecorderPlugin):
         outside = dropwhile(lambda frame: frame.f_code is not loop.code, frames_from(calling_frame()))
         if any(phase_of(frame.f_code) == "forward" for frame in outside):
             self._loops_in_models.add(loop)
-        elif self._is_paused:
-            self._restart()
 
     def on_tick(self, loop: Loop, frame: FrameType | None, *, is_last: bool) -> None:
-        if self._is_paused and self._watcher.has_training_begun():
-            self._restart()
-        if self._watcher.has_finished and not self._parts:
+        """Keeps the parts up to date for the live view and the journal, once they no longer change with each step."""
+        steps = self._steps
+        is_settled = self._watcher.knows_training or not steps.with_graph
+        if is_settled and not self._watcher.current and steps.measured > self._measured_when_kept:
+            self._measured_when_kept = steps.measured
             self._keep_parts()
 
-    def _restart(self) -> None:
-        if self._restarts < _MOST_RESTARTS:
-            self._restarts += 1
-            self._watcher.start()
-
     def stop(self, error: BaseException | None) -> None:
-        has_missed_training = self._is_paused and self._watcher.has_training_begun()
         was_watching = self._watcher.is_watching
         self._watcher.stop()
         refusal = refusal_in(error)
-        if was_watching and not self._steps.passes and not self._watcher.current:
+        if tensor_class() is not None and torch_version.is_too_old():
+            return
+        if was_watching and not (self._steps.measured or self._watcher.current or self._watcher.failed):
             self._run.instruments.faults.note(_NO_STEP)
         if tensor_class() is None or not (refusal or self._run.options.peak):
             return
         with collector_paused(), self._run.instruments.reader.own_work():
             if error and (refusal or isinstance(error, MemoryLimitExceeded)):
                 self._examine_failure(frames_of(error.__traceback__), refusal)
-            elif self._parts:
-                self._parts = list(map(self._with_capacity, self._parts))
             else:
                 self._keep_parts()
+            self._note_unsized_weights()
         for loop in self._loops_in_models if self._parts or self._shortage else ():
             self._run.checkpointer.of_loop[loop].is_part_of_step = True
         if any(part.hides_peak and not part.ran_out for part in self._parts):
             self._run.instruments.faults.note(_HIDDEN_PEAK)
-        if has_missed_training:
-            self._parts = [replace(part, lacks_backward=False) for part in self._parts]
-            self._run.instruments.faults.note(_MISSED_TRAINING)
 
-    def _keep_parts(self, failed: PassAnalysis | None = None) -> None:
-        steps = self._steps
+    def _note_unsized_weights(self) -> None:
         with plain_tensors():
-            steps.find_optimizers(self._run.setting.namespace)
-            passes = [failed] if failed else steps.with_backward() or steps.passes
-            self._parts = list(map(self._with_capacity, steps.parts(passes)))
+            paths = self._steps.models.unsized()
+        if paths:
+            self._run.instruments.faults.note(
+                f"The weights of {plural(len(paths), 'layer')}, such as `{paths[0] or 'the model'}`, are packed where "
+                "their size cannot be read. They are left out of the step's parameters and its peak."
+            )
+
+    def _keep_parts(self, failed: Analysis | None = None) -> None:
+        with plain_tensors():
+            self._steps.find_optimizers(self._run.setting.namespace)
+            self._parts = list(map(self._on_its_device, self._steps.parts(failed)))
 
     def _examine_failure(self, frames: list[FrameType], refusal: Refusal | None) -> None:
         """With no `refusal`, the run was stopped at the host's limit."""
         instruments = self._run.instruments
+        watcher = self._watcher
         refusal = refusal and with_card_named(refusal, instruments.gauge)
         device = refusal.device if refusal else HOST
         with plain_tensors():
-            step = FailedStep(self._steps, frames, self._run.setting.namespace, self._watcher.current)
+            step = FailedStep(self._steps, frames, self._run.setting.namespace, watcher.current or watcher.failed)
             if refusal:
                 self._shortage = measure_shortage(refusal, step, frames, self._variables_before, instruments)
-            analysis = step.analyse(keeps_gradients=self._watcher.will_keep_gradients)
+            analysis = step.analyse(keeps_gradients=watcher.will_keep_gradients)
+            kept_by = step.kept_by()
+        self._steps.finish_generation(planned_length(frames))
         self._keep_parts(analysis)
         is_watched = analysis is None or bool(analysis.seen.at_start)
-        self._parts = [
-            self._as_it_ran_out(part, is_watched=is_watched) if part.device == device else part for part in self._parts
-        ]
+        for index, parts in enumerate(self._parts):
+            if parts.device == device:
+                self._parts[index] = self._as_it_ran_out(replace(parts, kept_by=kept_by), is_watched=is_watched)
 
     def _as_it_ran_out(self, parts: StepParts, *, is_watched: bool) -> StepParts:
         """The error knows the device better than any reading."""
@@ -146,12 +140,15 @@ class StepAnatomy(RecorderPlugin):
             parts = replace(parts, moments=[*parts.moments, _moment_of_refusal(parts, shortage, shortage.phase)])
         if shortage is None or (parts.device == HOST and is_watched):
             return parts
-        parts = replace(parts, other=shortage.allocated - shortage.step)
+        # The advice begins with releasing an earlier attempt's traceback, so that room counts as free.
+        released = sum(variable.size for variable in shortage.variables if variable.origin == "history")
+        parts = replace(parts, other=shortage.allocated - shortage.step - released)
         if parts.device == HOST or shortage.capacity is None:
             return parts
         return replace(parts, capacity=shortage.capacity - shortage.cached, limit=parts.device)
 
-    def _with_capacity(self, parts: StepParts) -> StepParts:
+    def _on_its_device(self, parts: StepParts) -> StepParts:
+        """With the room that the device has, and what it can do."""
         gauge = self._run.instruments.gauge
         guard = self._run.guard
         headrooms = [each for each in (guard.headroom(), *gauge.headrooms()) if each.device == parts.device]
@@ -162,7 +159,7 @@ class StepAnatomy(RecorderPlugin):
             capacity = gauge.used + math.floor(min(nearest.size, guard.slack()))
         else:
             capacity = gauge.devices[parts.device].allocated + nearest.size
-        return replace(parts, capacity=capacity, limit=nearest.limit)
+        return replace(parts, capacity=capacity, limit=nearest.limit, has_bfloat16=has_bfloat16(parts.device))
 
     def add_to(self, recording: Recording) -> Recording:
         return replace(recording, step_parts=self._parts, shortage=self._shortage)

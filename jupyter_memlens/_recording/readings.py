@@ -9,6 +9,7 @@ from typing import NamedTuple
 HOST = "cpu"
 MALLOC = "malloc"  # names of pools
 PYTHON = "Python"
+PINNED = "torch's pinned memory"
 THROTTLE = "the cgroup's memory.high"  # the name of a limit
 
 
@@ -37,6 +38,7 @@ class Reading(NamedTuple):
     modules: int = 0  # imported so far
     peak: int = 0  # the highest private memory since the row before; a lower bound, where it comes from samples
     devices: Mapping[str, DeviceReading] = MappingProxyType({})
+    open_files: int = 0  # read only where workers have handed over shared memory
 
     @property
     def resident(self) -> int:
@@ -70,7 +72,7 @@ class Reading(NamedTuple):
 
 def has_library_pool(reading: Reading) -> bool:
     """Whether a library has an allocator of its own. Its free pages are known only once it is asked for them."""
-    return bool(reading.pools.keys() - {MALLOC, PYTHON})
+    return bool(reading.pools.keys() - {MALLOC, PYTHON, PINNED})
 
 
 class Row(NamedTuple):

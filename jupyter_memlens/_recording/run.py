@@ -27,6 +27,7 @@ class Peak:
     watched: frozenset[str]  # the quantities that the user asked for
     sample: str | None
     stack: tuple[CodeLine, ...]  # the user's frames at the top, outermost first
+    of_model: frozenset[str] = frozenset()  # the quantities that are a model's inputs, which only a sample can catch
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,14 @@ class Trim:
 
     returned: int
     not_known_free: int = 0  # of that, the part that no allocator's figures had shown as free
+
+
+@dataclass(frozen=True)
+class SharedLimits:
+    """Each batch that is kept from a worker has a file open, whose pages lie in /dev/shm."""
+
+    open_files: int  # the most that the process may have
+    free_bytes: int
 
 
 @dataclass(frozen=True)
@@ -108,6 +117,8 @@ class Recording:
     shortage: Shortage | None = None  # where torch has run out of memory
     headrooms: Sequence[Headroom] = ()
     inactive: Mapping[str, int] = field(default_factory=dict)  # by device: free parts of blocks that are in use
+    expandable: Sequence[str] = ()  # the devices on which `expandable_segments` would take effect
+    shared_limits: SharedLimits | None = None  # where the process has tensors from workers
     machine_bytes: int = 0
     error_stack: Sequence[Location] = ()
     largest: Sequence[tuple[str, int]] = ()  # variables, by what they hold

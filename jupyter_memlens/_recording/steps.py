@@ -1,13 +1,14 @@
-"""The parts of a training step, and the state of a device that has run out."""
+"""The parts of a step of training or inference, and the state of a device that has run out."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from jupyter_memlens._report.model import Phase
+from jupyter_memlens._report.model import PeakTensors, Phase, Work
 
 Basis = Literal["measured", "estimated", "partial"]
+Framework = Literal["torch", "transformers", "Trainer", "Lightning"]  # "transformers": its model in the user's loop
 Origin = Literal["earlier", "own", "history"]  # a variable of an earlier cell or of this one, or IPython's
 
 
@@ -19,7 +20,14 @@ class StepMoment(NamedTuple):
     gradients: int
     fixed: int  # the rest that does not depend on the batch
     saved: int  # for backward, and growing with the batch
-    passing: int  # inputs, outputs and temporaries, also growing with the batch
+    passing: int  # inputs, outputs, the KV cache and temporaries, also growing with the batch
+    # Shares of the above, which a change would act on.
+    cache: int = 0  # cached keys and values
+    logits: int = 0  # the logits and what their loss makes of them
+    squared: int = 0  # attention's scores, which grow with the square of the sequence length
+    unseen: int = 0  # the batch's temporaries, of which only the sum was measured
+    narrowed: int = 0  # what half precision would take off the batch's tensors
+    unexplained: int = 0  # of `fixed`: measured, and more than the step's tensors can account for
 
     @property
     def for_batch(self) -> int:
@@ -37,13 +45,19 @@ class StepParts:
     device: str
     moments: list[StepMoment]  # in the order of the step
     basis: Basis = "measured"
+    work: Work = "training"
+    framework: Framework = "torch"
     parameters: int = 0
     gradients: int = 0
     optimizer: int = 0
     optimizer_name: str = ""
     activations: int = 0
     weight_copies: int = 0  # of the activations: what autocast and the like make of the parameters
-    single_precision: int = 0  # of the activations: float32 that autocast could halve; 0 where it is on already
+    weights_to_narrow: int = 0  # the float32 weights that half precision would replace, or in training copy
+    has_bfloat16: bool = True  # the device's fast kernels take it
+    kv_cache: int = 0
+    outputs: int = 0  # of a pass that builds no graph
+    tensors: list[PeakTensors] = field(default_factory=list)
     small_block: int = 0  # a quarter of the activations' bytes are in storages no larger than this
     modules: dict[str, int] = field(default_factory=dict)  # activations, by the innermost module that saved them
     module_inputs: dict[str, int] = field(default_factory=dict)  # of every module that ran, in that order
@@ -52,6 +66,9 @@ class StepParts:
     hides_peak: bool = False  # in what reentrant checkpoints recompute, which no graph shows
     lacks_backward: bool = False  # graphs were built, and none was used
     batch_size: int | None = None
+    sequence_length: int | None = None
+    prompt_length: int | None = None  # of a generation
+    kept_by: list[str] = field(default_factory=list)  # of a step that ran out: the variables that still have its graph
     other: int = 0  # held beside the step; on the host, all the rest of the process
     capacity: int | None = None  # for the step and `other` together
     limit: str = ""
@@ -98,3 +115,4 @@ class Shortage:
     step: int  # of `allocated`
     variables: list[Variable]  # of the rest, the largest first
     phase: Phase | None  # None outside a step
+    can_expand_segments: bool = False  # torch's allocator has that setting here, and it is off

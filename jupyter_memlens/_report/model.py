@@ -13,6 +13,7 @@ Cause = Literal[
 Kind = Literal["run", "scan", "comparison", "top", "why", "cells"]
 Status = Literal["running", "finished", "error", "interrupted", "limit", "out-of-memory", "killed"]
 Phase = Literal["forward", "backward", "optimizer"]
+Work = Literal["training", "inference", "generation"]
 Axis = Literal["iteration", "step", "second"]
 
 
@@ -206,14 +207,26 @@ class ModuleActivations:
 class Saving:
     """A change that would lower a step's peak."""
 
-    kind: Literal["batch", "checkpointing", "precision", "optimizer", "no-grad"]
+    kind: Literal["batch", "checkpointing", "precision", "optimizer", "no-grad", "sequence-length", "loss", "cache"]
     saved_bytes: int
     advice: str
 
 
 @dataclass
+class PeakTensors:
+    """Tensors of one size that are alive at a step's peak."""
+
+    shape: list[int]
+    dtype: str
+    count: int
+    kept_bytes: int  # of them all
+    module: str | None = None  # that made the first of them; "" is the model itself
+    role: str = ""  # such as "the logits and their loss"
+
+
+@dataclass
 class Anatomy:
-    """The parts of a training step on one device, each at its highest."""
+    """The parts of the run's largest step on one device, each at its highest."""
 
     device: str = "cpu"
     parameters: int = 0
@@ -231,6 +244,14 @@ class Anatomy:
     other: int = 0  # on a GPU, the tensors in `peak_bytes` that are no part of the step
     basis: Literal["measured", "estimated", "partial"] = "measured"  # the last two for a step that ran out
     savings: list[Saving] = field(default_factory=list)  # largest first
+    work: Work = "training"
+    kv_cache: int = 0
+    outputs: int = 0  # what a pass with no graph returns
+    unexplained: int = 0  # of `peak_bytes`; with any, there is no `largest_batch`
+    sequence_length: int | None = None  # in generation, the prompt and the new tokens
+    bytes_per_token: int | None = None
+    longest_sequence: int | None = None  # that fits at this batch size
+    tensors: list[PeakTensors] = field(default_factory=list)  # largest first, without weights
 
 
 @dataclass

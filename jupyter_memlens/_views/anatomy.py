@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 
-from jupyter_memlens._report.model import Anatomy, ModuleActivations, OutOfMemory, Part, ReportData
+from jupyter_memlens._report.model import Anatomy, ModuleActivations, OutOfMemory, Part, PeakTensors, ReportData
 from jupyter_memlens._units import format_bytes
 from jupyter_memlens._views.breakdown import Breakdown, Segment
 
 _Path = tuple[str, ...]
 _PHASES = {"forward": "the forward pass", "backward": "the backward pass", "optimizer": "the optimizer's update"}
+_TITLES = {"training": "One step", "inference": "One forward pass", "generation": "One generation"}
+_MOST_TENSORS = 3
+_WORTH_NAMING = 0.05  # of the peak
 _BASES = {
     "estimated": "The step ran out before its end, so the rest of it is estimated from the part that finished.",
     "partial": (
@@ -43,14 +46,17 @@ def _of_step(anatomy: Anatomy) -> Breakdown:
         Segment("gradients", anatomy.gradients),
         Segment("optimizer state", anatomy.optimizer),
         Segment("activations", anatomy.activations, "saved for backward", parts=_modules(anatomy)),
+        Segment("KV cache", anatomy.kv_cache, "the keys and values of every token"),
+        Segment("outputs", anatomy.outputs, "what the model returns"),
+        Segment("unexplained", anatomy.unexplained, "measured, and in none of the step's tensors", is_remainder=True),
         Segment("other tensors", anatomy.other, "no part of the step", is_remainder=True),
     ]
     temporaries = anatomy.peak_bytes - sum(part.size for part in parts)
-    parts.append(Segment("temporaries", temporaries, "the rest of the peak", is_remainder=True))
+    parts.append(Segment("temporaries", temporaries, "made and dropped within the step", is_remainder=True))
     shown = [part for part in parts if part.size > 0]
     limit_name = f"left by {anatomy.limit}" if anatomy.device == "cpu" else anatomy.limit
     remarks = list(_remarks(anatomy, overlap=-temporaries))
-    return Breakdown(f"One step on {anatomy.device}", shown, anatomy.limit_bytes, limit_name, remarks)
+    return Breakdown(f"{_TITLES[anatomy.work]} on {anatomy.device}", shown, anatomy.limit_bytes, limit_name, remarks)
 
 
 def _modules(anatomy: Anatomy) -> list[Segment]:
@@ -85,6 +91,9 @@ def _remarks(anatomy: Anatomy, overlap: int) -> Iterator[str]:
     if anatomy.peak_phase:
         peak += f" in {_PHASES[anatomy.peak_phase]}"
     yield peak + (": the parts are not all at their highest at once." if overlap > 0 else ".")
+    for tensors in anatomy.tensors[:_MOST_TENSORS]:
+        if tensors.kept_bytes >= _WORTH_NAMING * anatomy.peak_bytes:
+            yield _alive_at_peak(tensors)
     if anatomy.basis in _BASES:
         yield _BASES[anatomy.basis]
     if anatomy.batch_size is not None:
@@ -93,13 +102,33 @@ def _remarks(anatomy: Anatomy, overlap: int) -> Iterator[str]:
         yield f"To save about {format_bytes(saving.saved_bytes)}: {saving.advice}"
 
 
+def _alive_at_peak(tensors: PeakTensors) -> str:
+    text = f"At the peak, {format_bytes(tensors.kept_bytes)} is {tensors.count:,} x {tensors.dtype} {tensors.shape}"
+    if tensors.module and not tensors.role.startswith("the "):  # those with an article say more than a module does
+        text += f" from `{tensors.module}`" if tensors.count == 1 else f", the first from `{tensors.module}`"
+    return f"{text}: {tensors.role}." if tensors.role else f"{text}."
+
+
 def _batch(anatomy: Anatomy) -> str:
-    text = f"The batch is {anatomy.batch_size:,}"
-    if anatomy.bytes_per_sample:
-        text += f", at {format_bytes(anatomy.bytes_per_sample)} of activations a sample"
+    text = f"The batch size is {anatomy.batch_size:,}"
+    if anatomy.sequence_length:
+        text += f" and the sequence length {anatomy.sequence_length:,}"
+    what = " of activations" if anatomy.activations else " of KV cache" if anatomy.kv_cache else ""
+    if anatomy.bytes_per_token:
+        text += f", at {format_bytes(anatomy.bytes_per_token)}{what} a token"
+    elif anatomy.bytes_per_sample:
+        text += f", at {format_bytes(anatomy.bytes_per_sample)}{what} a sample"
+    return f"{text}.{_what_fits(anatomy)}"
+
+
+def _what_fits(anatomy: Anatomy) -> str:
     if anatomy.largest_batch is None:
-        return f"{text}."
+        return " Part of the peak is unexplained, so the batch that fits is not known." if anatomy.unexplained else ""
+    text = f" The largest batch that fits is {anatomy.largest_batch:,}"
     if not anatomy.largest_batch:
-        return f"{text}. None fits."
-    allowance = ", with room for the gaps that malloc leaves" if anatomy.device == "cpu" else ""
-    return f"{text}. The largest that fits is {anatomy.largest_batch:,}{allowance}."
+        text = " No batch fits"
+    if anatomy.longest_sequence:
+        text += f" at this length, and the longest sequence at this batch size is {anatomy.longest_sequence:,}"
+    if anatomy.largest_batch and anatomy.device == "cpu":
+        text += ", with room for the gaps that malloc leaves"
+    return f"{text}."

@@ -62,7 +62,7 @@ def install(library):
         "is_initialized": lambda: True,
         "device_count": lambda: 1,
         "is_current_stream_capturing": lambda: False,
-        "get_device_properties": lambda device=None: SimpleNamespace(total_memory=figures.total),
+        "get_device_properties": lambda device=None: SimpleNamespace(total_memory=figures.total, major=8),
         "mem_get_info": lambda device=None: (figures.total - figures.outside - figures.reserved, figures.total),
         "memory_stats_as_nested_dict": stats,
         "memory_allocated": lambda device=None: figures.allocated,

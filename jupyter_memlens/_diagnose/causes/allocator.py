@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from jupyter_memlens._diagnose.attribution import Attribution
 from jupyter_memlens._diagnose.loop_memory import LoopMemory
 from jupyter_memlens._recording import thresholds
-from jupyter_memlens._recording.readings import HOST, has_library_pool
+from jupyter_memlens._recording.readings import HOST, PINNED, Reading, has_library_pool
 from jupyter_memlens._report.model import Finding
 from jupyter_memlens._units import format_bytes
 
@@ -19,6 +19,10 @@ def find_allocator(attribution: Attribution) -> Iterator[Finding]:
         return
     if not memory.is_host:
         yield _on_device(memory, size, attribution.idle(memory.last))
+        return
+    pinned = _pinned_cache(memory.last) - _pinned_cache(memory.loop.rows[0].reading)
+    if pinned > size / 2:
+        yield _in_pinned_cache(memory, pinned)
         return
     # Room for an iteration's temporaries is in use again at the next one.
     working_room = max((peak.size for peak in memory.loop.peaks if peak.device == HOST), default=0)
@@ -40,6 +44,20 @@ def _on_host(memory: LoopMemory, size: float) -> Finding:
     return finding
 
 
+def _pinned_cache(reading: Reading) -> int:
+    return reading.pools[PINNED].free if PINNED in reading.pools else 0
+
+
+def _in_pinned_cache(memory: LoopMemory, size: float) -> Finding:
+    summary = f"Another {format_bytes(size)} of pinned host memory was freed, and torch caches it."
+    finding = memory.finding("allocator", False, summary, size)
+    finding.advice = (
+        "torch keeps pinned blocks of each size for reuse, and does not return them to the system. "
+        "Pad batches to a few sizes, or pass pin_memory=False to the DataLoader."
+    )
+    return finding
+
+
 def _in_library(memory: LoopMemory, size: float) -> Finding:
     summary = f"Another {format_bytes(size)} was freed, but a library's memory pool had not returned it to the system."
     finding = memory.finding("allocator", False, summary, size)
@@ -55,11 +73,13 @@ def _on_device(memory: LoopMemory, size: float, idle: int) -> Finding:
     finding.evidence.append(
         f"{format_bytes(idle)} is cached, of which {format_bytes(split)} lies in blocks that are partly in use."
     )
-    finding.advice = (
-        f"{empty_cache} would not help: the cache is fragmented. Pad inputs to a few sizes, or set "
-        "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True."
-        if split > idle / 2
-        else f"{empty_cache} would hand about {format_bytes(idle - split)} back to other processes. "
-        "This one reuses the cache anyway, and empties it before it runs out."
-    )
+    if split <= idle / 2:
+        finding.advice = (
+            f"{empty_cache} would hand about {format_bytes(idle - split)} back to other processes. "
+            "This one reuses the cache anyway, and empties it before it runs out."
+        )
+        return finding
+    finding.advice = f"{empty_cache} would not help: the cache is fragmented. Pad inputs to a few sizes."
+    if memory.device in memory.recording.expandable:
+        finding.advice += " Or restart with PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True in the environment."
     return finding

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import statistics
 from collections.abc import Iterator
 
@@ -12,6 +13,7 @@ from jupyter_memlens._recording.run import Peak
 from jupyter_memlens._report.model import Finding, Outlier
 from jupyter_memlens._units import format_bytes
 
+_PADDED = re.compile(r"(input_ids|attention_mask)\W*\.shape\[1\]|^max\(map\(len")
 _STANDS_OUT = 1.75  # times the median
 _CLOSE = 0.8  # correlation
 _VARIES = 1.3
@@ -46,6 +48,13 @@ def find_input_size(attribution: Attribution) -> Iterator[Finding]:
         "The largest input decides whether the run fits. Process large samples in chunks, cap or skip them, "
         "or batch by size rather than by count."
     )
+    if quantity in top.of_model:
+        finding.evidence.insert(0, f"`{quantity}` is an input of the model that was running.")
+    if _PADDED.search(quantity):
+        finding.advice = (
+            "A batch is padded to its longest text, so one long text sets the peak. Truncate the texts (`max_length`), "
+            "or sort them by length and give the long ones a smaller batch."
+        )
     yield finding
 
 
@@ -82,15 +91,19 @@ def _explain(peaks: list[Peak], top: Peak) -> str | None:
     """Among quantities that fit about as well, the shortest name is the one that the user knows."""
     fits = {name: fit for name in top.quantities if (fit := _fit(peaks, name, top)) >= _CLOSE}
     best = [name for name, fit in fits.items() if fit >= max(fits.values()) - 0.005]
-    return min(
-        best, key=lambda name: (name not in top.watched, name.endswith((".size", ".numel()")), len(name)), default=None
-    )
+
+    def rank(name: str) -> tuple[bool, bool, bool, int]:
+        is_derived = name.endswith((".size", ".numel()")) or name.startswith("max(")
+        return name not in top.watched, is_derived, name in top.of_model, len(name)
+
+    return min(best, key=rank, default=None)
 
 
 def _fit(peaks: list[Peak], name: str, top: Peak) -> float:
     known = [peak for peak in peaks if name in peak.quantities]
     values = [peak.quantities[name] for peak in known]
-    if len(known) < 0.8 * len(peaks) or top.quantities[name] < _VARIES * statistics.median(values):
+    fewest = _FEWEST_PEAKS // 2 if name in top.of_model else 0.8 * len(peaks)
+    if len(known) < fewest or top.quantities[name] < _VARIES * statistics.median(values):
         return 0
     # A peak that no sample has caught, or that has only filled free memory, reads as nothing.
     caught = [peak for peak in known if peak.size >= thresholds.SMALLEST_SPIKE]

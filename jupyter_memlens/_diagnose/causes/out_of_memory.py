@@ -12,7 +12,7 @@ from jupyter_memlens._recording.steps import Origin, Shortage, Variable
 from jupyter_memlens._report.model import Anatomy, Finding, OutOfMemory, Part, ReportData
 from jupyter_memlens._units import format_bytes
 
-RELEASE_FIRST = "In a notebook, first run %memlens release: the traceback keeps the failed step alive."
+_RELEASE_FIRST = "In a notebook, first run %memlens release: the traceback keeps the failed step alive."
 _MOST_NAMED = 6
 _MOST_DELETED = 3
 _WORTH_A_ROW = 0.005  # of all that is held
@@ -37,7 +37,7 @@ def explain_shortage(report: ReportData, recording: Recording, shortage: Shortag
     finding.evidence.append(f"Held by: {'; '.join(map(_described, held))}.")
     anatomy = next((each for each in report.anatomy if each.device == device), None)
     if not leaks:
-        finding.advice = _next_step(shortage, anatomy)
+        finding.advice = _next_step(recording, shortage, anatomy)
     return finding
 
 
@@ -88,7 +88,7 @@ def _outside_torch(shortage: Shortage) -> list[Part]:
     return [Part("other processes", outside - context), Part("the context and libraries", context)]
 
 
-def _next_step(shortage: Shortage, anatomy: Anatomy | None) -> str:
+def _next_step(recording: Recording, shortage: Shortage, anatomy: Anatomy | None) -> str:
     """What costs nothing comes first, where it would be enough."""
     missing = _missing(shortage, anatomy)
     capacity = shortage.refusal.limit or shortage.allocated
@@ -106,13 +106,13 @@ def _next_step(shortage: Shortage, anatomy: Anatomy | None) -> str:
             f"{format_bytes(others)}. The driver's tool (nvidia-smi, xpu-smi) lists the processes."
         )
     is_fragmented = shortage.cached >= max(missing, shortage.refusal.requested or 0, _FRAGMENTED * capacity)
-    if is_fragmented and shortage.refusal.device.startswith("cuda"):
+    if is_fragmented and shortage.can_expand_segments:
         return (
             "The cache has the room, but not in one piece. Restart with "
             "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True in the environment."
         )
-    advice = advice_on_step(anatomy) if anatomy else "Work in smaller pieces, or with a narrower dtype."
-    return advice if shortage.phase is None else f"{advice} {RELEASE_FIRST}"
+    advice = advice_on_step(recording, anatomy) if anatomy else "Work in smaller pieces, or with a narrower dtype."
+    return advice if shortage.phase is None else f"{_RELEASE_FIRST} {advice}"
 
 
 def _missing(shortage: Shortage, anatomy: Anatomy | None) -> int:
@@ -137,10 +137,20 @@ def _deleting(variables: list[Variable], needed: float) -> str:
     )
 
 
-def advice_on_step(anatomy: Anatomy) -> str:
-    """The one change for a step that does not fit."""
+def advice_on_step(recording: Recording, anatomy: Anatomy) -> str:
+    """The one change for a step that does not fit, after what has to go before the next attempt."""
+    names = [name for parts in recording.step_parts for name in parts.kept_by]
+    if not names:
+        return _change_to_step(anatomy)
+    return f"Run `del {', '.join(names)}`, which frees the failed step's graph. {_change_to_step(anatomy)}"
+
+
+def _change_to_step(anatomy: Anatomy) -> str:
+    shorter = f"the sequence length to {anatomy.longest_sequence:,}" if anatomy.longest_sequence else ""
     if anatomy.largest_batch:
-        return f"Lower the batch size to {anatomy.largest_batch:,} or less."
+        return f"Lower the batch size to {anatomy.largest_batch:,} or less{f', or {shorter}' if shorter else ''}."
+    if shorter:
+        return f"Lower {shorter} or less."
     if anatomy.largest_batch is None:
         return "Halve the batch until a step fits. One --peak step at that size gives the exact answer."
     missing = anatomy.peak_bytes - (anatomy.limit_bytes or 0)

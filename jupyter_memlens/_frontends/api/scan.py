@@ -19,6 +19,7 @@ from jupyter_memlens._heap.scope import Scope
 from jupyter_memlens._heap.snapshot import Limits, Snapshot, take_snapshot
 from jupyter_memlens._platform.probes.heap import trim_heap
 from jupyter_memlens._platform.probes.limits import LimitProbe
+from jupyter_memlens._platform.runtime import torch_version
 from jupyter_memlens._platform.runtime.faults import Faults
 from jupyter_memlens._platform.runtime.frames import frame_variables
 from jupyter_memlens._recording.holdings import Holding
@@ -55,7 +56,10 @@ def scan_scope(scope: Scope, name: str | None) -> Report:
     report.title, report.started, report.seconds = name or "all variables", started, time.perf_counter() - began
     if snapshot.interrupted:
         report.status = "interrupted"
-    if snapshot.interrupted or snapshot.root.total.partial:
+    if torch_version.is_too_old():
+        report.notes.append(torch_version.too_old_note())
+        report.leak = report.leak or None
+    elif snapshot.interrupted or snapshot.root.total.partial:
         why = "was interrupted" if snapshot.interrupted else "met its limit of objects, time or free memory"
         report.notes.append(f"The scan {why} after {snapshot.objects:,} objects, so its sizes are lower bounds.")
         if not report.leak:

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import gc
 import os
+import traceback
 
 from jupyter_memlens._frontends.api.host import NoDisplay, Process
 from jupyter_memlens._frontends.api.report import Report, as_report
 from jupyter_memlens._frontends.api.saving import Destination
+from jupyter_memlens._platform.probes.heap import trim_heap
 from jupyter_memlens._platform.runtime.signals import DeferredSignals
+from jupyter_memlens._record.guard import MemoryLimitExceeded
 from jupyter_memlens._record.investigation.inspector import Setting
 from jupyter_memlens._record.plugins import Options
 from jupyter_memlens._record.recorder import Recorder
@@ -63,3 +67,12 @@ class Session:
         except Exception as problem:
             self.recorder.faults.record("showing the report", problem)
             report.notes.append(self.recorder.faults.notes[-1])
+        if isinstance(error, MemoryLimitExceeded):
+            _free_stopped_frames(error)
+
+
+def _free_stopped_frames(error: MemoryLimitExceeded) -> None:
+    """A notebook keeps the last traceback, and its frames' variables would count against the next run's limit."""
+    traceback.clear_frames(error.__traceback__)
+    gc.collect()
+    trim_heap()

@@ -13,6 +13,7 @@ from jupyter_memlens._heap.retention.owners import spread
 from jupyter_memlens._heap.retention.regions import REGION_BYTES, Regions
 from jupyter_memlens._heap.roots import Root, libraries_variables
 from jupyter_memlens._platform.probes.heap import trim_heap
+from jupyter_memlens._platform.runtime import torch_version
 from jupyter_memlens._platform.runtime.collector import collector_paused
 from jupyter_memlens._platform.runtime.tensors import plain_tensors
 from jupyter_memlens._platform.runtime.watchdog import SECONDS
@@ -84,7 +85,9 @@ class RetentionQuery:
 
 def _notes(regions: Regions) -> list[str]:
     notes = []
-    if regions.is_partial:
+    if torch_version.is_too_old():
+        notes.append(torch_version.too_old_note())
+    elif regions.is_partial:
         notes.append(
             f"The walk was cut short, at {regions.objects:,} objects: by an interrupt, its {SECONDS} s, another "
             "thread's changes or the size of a graph. Sizes are lower bounds, and keepers may be missing."

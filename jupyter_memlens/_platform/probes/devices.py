@@ -9,8 +9,10 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from jupyter_memlens._platform.probes import darwin
+from jupyter_memlens._recording.readings import Pool
 
 _SMALLEST_MPS_HEAP = 8 * 2**20  # Metal holds less than this for a device that was only asked whether it exists
+_FIRST_WITH_BFLOAT16 = 8  # the major number of a compute capability
 _MPS_WATERMARK = 1.7  # times the recommended size: where torch refuses to allocate, unless the environment says else
 
 
@@ -56,6 +58,37 @@ def read_capacity(name: str, memory: DeviceMemory) -> int:
         capacity = min(capacity, memory.reserved + free)
         capacity = min(capacity, int(memory.total * backend.get_per_process_memory_fraction(int(index))))
     return capacity
+
+
+def read_pinned() -> Pool | None:
+    """The page-locked host memory of CUDA's caching allocator. None where there is none, and before torch 2.7."""
+    try:
+        stats = sys.modules["torch"].cuda.host_memory_stats_as_nested_dict()
+        names = (
+            ("active_bytes", "allocated_bytes") if "active_bytes" in stats else ("allocated_bytes", "reserved_bytes")
+        )
+        in_use, total = (stats[name]["current"] for name in names)
+    except (KeyError, AttributeError, RuntimeError):
+        return None
+    return Pool(in_use, total - in_use) if total else None
+
+
+def has_bfloat16(name: str) -> bool:
+    """Whether a device that is in use has fast kernels for it. NVIDIA's cards before sm80 do not."""
+    kind, _, index = name.partition(":")
+    torch = sys.modules["torch"]
+    if kind != "cuda" or torch.version.hip:
+        return True
+    return bool(torch.cuda.get_device_properties(int(index)).major >= _FIRST_WITH_BFLOAT16)
+
+
+def can_expand_segments(name: str) -> bool:
+    """Whether `expandable_segments` would take effect. Windows, ROCm and cudaMallocAsync ignore it."""
+    if not name.startswith("cuda") or sys.platform != "linux" or sys.modules["torch"].version.hip:
+        return False
+    settings = "".join(os.environ.get(variable, "") for variable in ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF"))
+    settings = settings.replace(" ", "")
+    return "expandable_segments:True" not in settings and "cudaMallocAsync" not in settings
 
 
 def _read_cards(backend: Any, kind: str, is_open: Callable[[int], bool]) -> dict[str, DeviceMemory]:

@@ -8,6 +8,7 @@ from typing import Any
 
 from jupyter_memlens._platform.runtime.dynamo import never_compiled
 from jupyter_memlens._platform.runtime.graph_links import node_of
+from jupyter_memlens._platform.runtime.saved_tensors import readable
 from jupyter_memlens._source.ownership import package_of
 
 
@@ -31,7 +32,7 @@ class SavedValues:
                 has_freed_list = True
             else:
                 values += saved if type(saved) is tuple else (saved,)
-        return [value for value in values if value is not None], has_freed_list
+        return [readable(value) for value in values if value is not None], has_freed_list
 
 
 class BackwardHook:

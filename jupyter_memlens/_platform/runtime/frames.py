@@ -150,6 +150,11 @@ def frame_variables(frame: FrameType) -> dict[str, Any]:
     return dict(items_of(variables)) if type(variables) is _LOCALS_PROXY else {}
 
 
+def is_returning(frame: FrameType) -> bool:
+    """At the event for a frame's end: whether it returns, and is not left by an exception."""
+    return dis.opname[frame.f_code.co_code[frame.f_lasti]] in ("RETURN_VALUE", "RETURN_CONST")
+
+
 def _read_slots(frame: FrameType) -> dict[str, Any]:
     """Straight from the frame's memory, since `f_locals` is not safe here."""
     if _FIRST_SLOT is None:

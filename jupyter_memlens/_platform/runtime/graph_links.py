@@ -15,6 +15,7 @@ from itertools import chain, repeat
 from operator import attrgetter, itemgetter, methodcaller, not_
 from typing import Any
 
+from jupyter_memlens._platform.runtime import torch_version
 from jupyter_memlens._platform.runtime.tensors import TensorReader
 
 # Autograd numbers its nodes in order. Edges from one stretch of numbers into another are linked, whichever walk meets
@@ -51,7 +52,7 @@ class _Link:
 
 def start_of_walk(tensor: Any) -> Any:
     """A tensor's `grad_fn`, or None, for a caller that goes on through `edges_of`."""
-    return TensorReader().field(tensor, "grad_fn")
+    return None if torch_version.is_too_old() else TensorReader().field(tensor, "grad_fn")
 
 
 def node_of(tensor: Any) -> Any:

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import re
+from dataclasses import replace
 
+from jupyter_memlens._platform.runtime.objects import is_a, loaded_class
 from jupyter_memlens._recording.readings import HOST
 from jupyter_memlens._recording.steps import Refusal
 
@@ -21,25 +24,33 @@ _KINDS = {  # by a part of the text
     "DefaultCPUAllocator": HOST,
     "MPS backend out of memory": "mps",
     "XPU out of memory": "xpu",
-    "CUDA out of memory": "cuda",
-    "HIP out of memory": "cuda",
-    "CUDA error: out of memory": "cuda",
+    "OUT_OF_DEVICE_MEMORY": "xpu",
     "would exceed allowed memory": "cuda",  # cudaMallocAsync
 }
+_OF_CUDA = re.compile(  # ROCm's cards are called cuda too
+    r"(CUDA|HIP)(\]:| error:| driver error:)? out of memory"
+    r"|(CU|HIP)(BLAS|DNN|SOLVER|SPARSE|FFT)\w*_ALLOC(ATION)?_FAILED"
+    r"|CUDA_ERROR_OUT_OF_MEMORY|cudaErrorMemoryAllocation|hipErrorOutOfMemory"
+)
 _INDEX = re.compile(r"(?:GPU|on device) (\d+)")
 
 
 def refusal_in(error: BaseException | None) -> Refusal | None:
     """None for any other error."""
-    if not isinstance(error, RuntimeError) or not error.args or type(error.args[0]) is not str:
+    if not isinstance(error, RuntimeError):
         return None
-    text = error.args[0]
+    text = error.args[0] if error.args and type(error.args[0]) is str else ""
     device = next((kind for words, kind in _KINDS.items() if words in text), None)
+    if device is None and (_OF_CUDA.search(text) or is_a(error, loaded_class("torch.cuda", "OutOfMemoryError"))):
+        device = "cuda"
     if device is None:
         return None
     if device not in (HOST, "mps") and (index := _INDEX.search(text)):
         device += f":{index[1]}"
-    return Refusal(device, **{name: _figure(text, patterns) for name, patterns in _FIGURES.items()})
+    refusal = Refusal(device, **{name: _figure(text, patterns) for name, patterns in _FIGURES.items()})
+    if (refusal.in_process or 0) > (refusal.total or math.inf):  # WSL's driver gives 2**64 where it does not know
+        return replace(refusal, in_process=None)
+    return refusal
 
 
 def _figure(text: str, patterns: tuple[str, ...]) -> int | None:

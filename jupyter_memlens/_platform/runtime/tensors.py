@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import sys
+import weakref
 from collections.abc import Iterator
 from types import CodeType
 from typing import Any, NamedTuple
@@ -99,6 +100,13 @@ class TensorReader:
         """Empty for tensors that have none of their own: meta, fake, mkldnn and wrappers."""
         try:
             return list(map(_described, self._untyped_storages(tensor)))
+        except _ODD_TENSOR:
+            return []
+
+    def weak_storages(self, tensor: Any) -> list[tuple[Storage, weakref.ref[Any]]]:
+        """Each with a reference that dies as its memory is freed, whichever view was the last."""
+        try:
+            return [(_described(storage), weakref.ref(storage)) for storage in self._untyped_storages(tensor)]
         except _ODD_TENSOR:
             return []
 

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, MemberDescriptorType
 from typing import Any
 
 from jupyter_memlens._platform.runtime.collector import all_classes, tracked_objects
-from jupyter_memlens._platform.runtime.objects import bases_of, instance_variables, is_a, loaded_class
-from jupyter_memlens._platform.runtime.tensors import tensor_class
+from jupyter_memlens._platform.runtime.objects import bases_of, class_variables, instance_variables, is_a, loaded_class
+from jupyter_memlens._platform.runtime.saved_tensors import readable
+from jupyter_memlens._platform.runtime.tensors import TensorReader, tensor_class
 from jupyter_memlens._report.model import Phase
 
 # The functions through which each phase of a step goes.
@@ -35,7 +37,43 @@ def starts_compiling(code: CodeType) -> bool:
 
 def is_compiling() -> bool:
     """torch.compile calls modules, and even backward, on tensors that are not real."""
-    return sys.modules["torch._guards"].CompileContext.try_get() is not None
+    guards = sys.modules.get("torch._guards")
+    return guards is not None and guards.CompileContext.try_get() is not None
+
+
+def is_grad_enabled() -> bool:
+    return bool(sys.modules["torch"].is_grad_enabled())
+
+
+def creates_graph(backward_variables: Mapping[str, Any]) -> bool:
+    """Whether a backward pass has `create_graph=True`, as that of a gradient penalty has. It adds to the graph."""
+    return bool(backward_variables["args"][2:3] == (True,))
+
+
+def inner_tensors(tensor: Any) -> Iterator[Any]:
+    """The tensors in which a subclass has its data: a shard, or quantised values and their scales."""
+    slots = (slot for base in bases_of(type(tensor)) if base is not tensor_class() for slot in _slots_of(base))
+    values = list(instance_variables(tensor).values())
+    for slot in slots:
+        with contextlib.suppress(AttributeError):  # it is not set
+            values.append(slot.__get__(tensor))
+    for inner in tensors_among(values, depth=0):
+        yield inner
+        if TensorReader().field(inner, "_python_dispatch") and inner is not tensor:
+            yield from inner_tensors(inner)
+
+
+def _slots_of(cls: type) -> list[Any]:
+    variables = class_variables(cls)
+    if "__slots__" not in variables:
+        return []
+    return [value for value in variables.values() if type(value) is MemberDescriptorType]
+
+
+def has_packed_weights(module: Any) -> bool:
+    """torch's own quantised layers keep their weights in C++, where they cannot be sized."""
+    packed = loaded_class("torch", "ScriptObject")
+    return any(is_a(value, packed) for value in instance_variables(module).values())
 
 
 def next_sequence_number() -> int:
@@ -103,7 +141,7 @@ def _items(value: Any) -> Iterable[Any]:
 
 def checkpoint_of(saved: Any) -> Any:
     """The non-reentrant checkpoint that will recompute a saved tensor, or None. It is in the hook's closure."""
-    hook = getattr(saved, "unpack_hook", None)
+    hook = saved.unpack_hook
     if type(hook) is not FunctionType or hook.__module__ != "torch.utils.checkpoint":
         return None
     cells = dict(zip(hook.__code__.co_freevars, hook.__closure__ or (), strict=True))
@@ -115,4 +153,4 @@ def inputs_of_checkpoint(checkpoint: Any) -> list[Any]:
         saved = [saved_arg for saved_arg in checkpoint.saved_args if type(saved_arg).__name__ == "SavedTensor"]
     else:  # older versions of torch keep them in a node
         saved = getattr(checkpoint.input_saver.grad_fn, "_raw_saved_tensors", [])
-    return list(tensors_among(each.data for each in saved))
+    return list(tensors_among(readable(raw).data for raw in saved))

@@ -10,12 +10,13 @@ from collections.abc import Iterator
 
 from jupyter_memlens._libraries.registry import read_pools
 from jupyter_memlens._platform.probes.allocators import Heap
-from jupyter_memlens._platform.probes.devices import read_devices
+from jupyter_memlens._platform.probes.devices import read_devices, read_pinned
 from jupyter_memlens._platform.probes.heap import main_heap, read_heap, untouched_bytes
 from jupyter_memlens._platform.probes.process import Memory, open_process_probe, without_devices
+from jupyter_memlens._platform.probes.shared_memory import count_open_files
 from jupyter_memlens._platform.probes.small_objects import read_small_objects
 from jupyter_memlens._record.metering.gauge import Gauge
-from jupyter_memlens._recording.readings import MALLOC, PYTHON, DeviceReading, Pool, Reading
+from jupyter_memlens._recording.readings import MALLOC, PINNED, PYTHON, DeviceReading, Pool, Reading
 
 # The cost of a checkpoint is counted in free chunks of the heap, which malloc walks to give its figures.
 _LEAST_COST = 2000
@@ -57,7 +58,8 @@ class CheckpointReader:
     def read_with_workers(self) -> Reading:
         workers = self._gauge.workers.read()
         self._cost_of_workers = sum(worker.anonymous for worker in workers) // (mmap.PAGESIZE * _PAGES_A_CHUNK)
-        return self.read()._replace(workers=sum(worker.private for worker in workers))
+        reading = self.read()._replace(workers=sum(worker.private for worker in workers))
+        return reading._replace(open_files=count_open_files()) if workers and reading.shared else reading
 
     @contextlib.contextmanager
     def own_work(self, *, follows_checkpoint: bool = False) -> Iterator[None]:
@@ -88,6 +90,8 @@ class CheckpointReader:
             modules=len(sys.modules),
             devices={name: DeviceReading(device.allocated, device.reserved) for name, device in devices.items()},
         )
+        if heap and devices and (pinned := read_pinned()):
+            self.latest = _with_pinned(self.latest, pinned)
         self._gauge.device_room.follow(devices)
         self._gauge.note(memory, devices, heap)
         return self.latest
@@ -100,6 +104,13 @@ class CheckpointReader:
         if small_objects := read_small_objects():
             pools[PYTHON] = small_objects
         return pools | read_pools()
+
+
+def _with_pinned(reading: Reading, pinned: Pool) -> Reading:
+    """The driver maps it as shared memory, where it would count as in use a second time."""
+    mapped = min(reading.shared, pinned.in_use + pinned.free)
+    pools = {**reading.pools, PINNED: pinned}
+    return reading._replace(private=reading.private + mapped, shared=reading.shared - mapped, pools=pools)
 
 
 def _difference(reading: Reading, share: Reading) -> Reading:

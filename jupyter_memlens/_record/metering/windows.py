@@ -25,7 +25,7 @@ class Rise(NamedTuple):
 
 
 class Window:
-    __slots__ = "_exact", "devices", "heap", "resident", "stack", "start"
+    __slots__ = "_exact", "devices", "heap", "model_inputs", "resident", "stack", "start"
 
     def __init__(self, start: Levels) -> None:
         self.start = start
@@ -34,6 +34,7 @@ class Window:
         self.devices = dict(start.devices)
         self._exact: set[str] = set()
         self.stack: tuple[CodeLine, ...] = ()  # the user's frames at the highest reading
+        self.model_inputs: dict[str, float] = {}  # where a sample has caught a model at work
 
     def note(self, levels: Levels) -> None:
         self.resident, self.heap = max(self.resident, levels.resident), max(self.heap, levels.heap)

@@ -10,9 +10,10 @@ from jupyter_memlens._recording.run import Recording
 from jupyter_memlens._recording.steps import StepParts
 from jupyter_memlens._report.model import Anatomy, ModuleActivations
 from jupyter_memlens._step.analysis.savings import find_savings
-from jupyter_memlens._step.analysis.step_sizes import largest_batch, peak_of, room_of
+from jupyter_memlens._step.analysis.step_sizes import largest_batch, longest_sequence, peak_of, room_of, unexplained_in
 from jupyter_memlens._units import KB, format_bytes
 
+_WORK = {"training": "A step", "inference": "A forward pass", "generation": "A generation"}
 _SLIGHT = 100 * KB  # beside a GPU, the host has a few scalars of the step
 
 
@@ -26,7 +27,7 @@ def anatomies_of(recording: Recording) -> list[Anatomy]:
 
 def _tensor_bytes(parts: StepParts) -> int:
     """Without temporaries: on the host, those include what a GPU's libraries take as they load."""
-    return parts.parameters + parts.gradients + parts.optimizer + parts.activations
+    return parts.parameters + parts.gradients + parts.optimizer + parts.activations + parts.kv_cache + parts.outputs
 
 
 def _fullness(anatomy: Anatomy) -> float:
@@ -38,7 +39,7 @@ def _anatomy(parts: StepParts) -> Anatomy:
     """On the host, the rest of the process is taken off the limit. On a GPU it is in the peak, as torch counts it."""
     other = 0 if parts.device == HOST else parts.other
     room = room_of(parts)
-    is_per_sample_known = parts.batch_size and parts.basis != "partial"
+    per_sample = _bytes_per_sample(parts)
     return Anatomy(
         device=parts.device,
         parameters=parts.parameters,
@@ -52,15 +53,29 @@ def _anatomy(parts: StepParts) -> Anatomy:
             ModuleActivations(name, size, parts.module_types.get(name, "")) for name, size in parts.modules.items()
         ],
         batch_size=parts.batch_size,
-        bytes_per_sample=(parts.activations - parts.weight_copies) // (parts.batch_size or 1)
-        if is_per_sample_known
-        else None,
+        bytes_per_sample=per_sample,
         largest_batch=largest_batch(parts),
         limit=parts.limit,
         other=other,
         basis=parts.basis,
         savings=find_savings(parts),
+        work=parts.work,
+        kv_cache=parts.kv_cache,
+        outputs=parts.outputs,
+        unexplained=unexplained_in(parts),
+        sequence_length=parts.sequence_length,
+        bytes_per_token=per_sample // parts.sequence_length if per_sample and parts.sequence_length else None,
+        longest_sequence=longest_sequence(parts),
+        tensors=parts.tensors,
     )
+
+
+def _bytes_per_sample(parts: StepParts) -> int | None:
+    """Of the activations, or else of the KV cache, or else of all that the batch takes."""
+    if not parts.batch_size or parts.basis == "partial":
+        return None
+    size = parts.activations - parts.weight_copies or parts.kv_cache
+    return (size or max(moment.for_batch for moment in parts.moments)) // parts.batch_size
 
 
 def describe_step(anatomy: Anatomy) -> str:
@@ -68,16 +83,20 @@ def describe_step(anatomy: Anatomy) -> str:
     verb = {"measured": "peaks at", "estimated": "needs about", "partial": "needs at least"}[anatomy.basis]
     where = "" if anatomy.device == HOST else f" on {anatomy.device}"
     batch = "" if anatomy.batch_size is None else f" of batch {anatomy.batch_size:,}"
+    if batch and anatomy.sequence_length:
+        batch += f" and length {anatomy.sequence_length:,}"
     parts = {
         "activations": anatomy.activations,
         "parameters": anatomy.parameters,
         "gradients": anatomy.gradients,
         "optimizer state": anatomy.optimizer,
+        "KV cache": anatomy.kv_cache,
+        "outputs": anatomy.outputs,
+        "unexplained memory": anatomy.unexplained,
     }
     name = max(parts, key=parts.__getitem__)
-    text = (
-        f"A step{batch} {verb} {format_bytes(anatomy.peak_bytes)}{where}, with {format_bytes(parts[name])} of {name}."
-    )
+    peak = f"{_WORK[anatomy.work]}{batch} {verb} {format_bytes(anatomy.peak_bytes)}{where}"
+    text = f"{peak}, with {format_bytes(parts[name])} of {name}."
     if anatomy.largest_batch == 0:
         return f"{text} No batch is small enough to fit."
     if anatomy.largest_batch:

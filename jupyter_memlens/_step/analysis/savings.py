@@ -6,17 +6,26 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from operator import attrgetter
 from typing import NamedTuple
 
 from jupyter_memlens._recording.steps import StepMoment, StepParts
 from jupyter_memlens._report.model import Saving
-from jupyter_memlens._step.analysis.step_sizes import accumulating, largest_batch, peak_of, with_batch_scaled
-from jupyter_memlens._units import format_bytes
+from jupyter_memlens._step.analysis import advice
+from jupyter_memlens._step.analysis.step_sizes import (
+    accumulating,
+    largest_batch,
+    longest_sequence,
+    lowered,
+    peak_of,
+    with_batch_scaled,
+    with_length_scaled,
+)
 
 _WORTH_SAYING = 0.03  # of the peak
 _LARGEST_BLOCK = 0.4  # of the activations: a checkpoint of more would bring most of them back at once
 _SMALLEST_BLOCK = 0.1  # of the heaviest block
-_HALVED = 0.4  # of float32 activations: autocast leaves norms and softmax as they are
+_CHUNKS = 8  # of a chunked loss
 _MOST_NAMED = 3
 
 
@@ -29,10 +38,14 @@ class _Block(NamedTuple):
 
 def find_savings(parts: StepParts) -> list[Saving]:
     """The largest first."""
+    changes = [_smaller_batch, _shorter_sequences]
     if parts.lacks_backward:
-        found = [*_no_grad(parts), *_smaller_batch(parts)]
-    else:
-        found = [*_smaller_batch(parts), *_checkpointing(parts), *_mixed_precision(parts), *_leaner_optimizer(parts)]
+        changes += [_no_grad]
+    elif parts.work == "training":
+        changes += [_checkpointing, _chunked_loss, _mixed_precision, _leaner_optimizer]
+    elif parts.basis != "partial":
+        changes += [_no_cache, _half_precision]
+    found = [saving for change in changes for saving in change(parts)]
     worthwhile = [each for each in found if each.saved_bytes >= _WORTH_SAYING * peak_of(parts)]
     return sorted(worthwhile, key=lambda each: -each.saved_bytes)
 
@@ -45,8 +58,7 @@ def _no_grad(parts: StepParts) -> Iterator[Saving]:
     """A layer's input and output are still there together."""
     working = 2 * max(parts.module_inputs.values(), default=0)
     moments = [moment._replace(fixed=0, saved=0, passing=max(moment.passing, working)) for moment in parts.moments]
-    advice = "Run it under `torch.no_grad()`: no backward pass followed, and yet the activations were kept for one."
-    yield Saving("no-grad", _saved_by(parts, moments), advice)
+    yield Saving("no-grad", _saved_by(parts, moments), advice.NO_GRAD)
 
 
 def _smaller_batch(parts: StepParts) -> Iterator[Saving]:
@@ -56,16 +68,44 @@ def _smaller_batch(parts: StepParts) -> Iterator[Saving]:
     if batch == 1:
         return
     if batch is None:
-        advice = "Halve the batch" + ", and accumulate the gradients of two before each update" * bool(parts.gradients)
-        yield Saving("batch", _saved_by(parts, with_batch_scaled(moments, 0.5)), f"{advice}.")
+        text = "Halve the batch, and use 2 gradient accumulation steps." if parts.gradients else "Halve the batch."
+        yield Saving("batch", _saved_by(parts, with_batch_scaled(moments, 0.5)), text)
         return
     count = max(2, math.ceil(batch / (largest_batch(parts, moments) or batch)))
     count = next((even for even in range(count, count + count // 2 + 1) if batch % even == 0), count)
     smaller = math.ceil(batch / count)
-    advice = f"Use batches of {smaller:,}"
-    if parts.gradients:
-        advice += f", and accumulate the gradients of {count:,} before each update, with the loss divided by {count:,}"
-    yield Saving("batch", _saved_by(parts, with_batch_scaled(moments, smaller / batch)), f"{advice}.")
+    saved = _saved_by(parts, with_batch_scaled(moments, smaller / batch))
+    yield Saving("batch", saved, advice.smaller_batch(parts, smaller, count))
+
+
+def _shorter_sequences(parts: StepParts) -> Iterator[Saving]:
+    """Half, or as much shorter as it takes to fit."""
+    length = parts.sequence_length
+    if length is None or length < 2:
+        return
+    shorter = min(length // 2, longest_sequence(parts) or length)
+    saved = _saved_by(parts, with_length_scaled(parts.moments, shorter / length))
+    yield Saving("sequence-length", saved, advice.shorter_sequences(parts, shorter))
+
+
+def _chunked_loss(parts: StepParts) -> Iterator[Saving]:
+    if parts.sequence_length:
+        moments = lowered(parts.moments, lambda moment: moment.logits * (1 - 1 / _CHUNKS))
+        yield Saving("loss", _saved_by(parts, moments), advice.chunked_loss(_CHUNKS))
+
+
+def _no_cache(parts: StepParts) -> Iterator[Saving]:
+    if parts.work == "inference" and parts.framework != "torch":
+        yield Saving("cache", _saved_by(parts, lowered(parts.moments, attrgetter("cache"))), advice.NO_CACHE)
+
+
+def _half_precision(parts: StepParts) -> Iterator[Saving]:
+    """Not for an evaluation within training, whose weights have to stay as they are."""
+    if parts.weights_to_narrow and not parts.optimizer and parts.framework not in ("Trainer", "Lightning"):
+        moments = lowered(parts.moments, lambda moment: moment.narrowed + moment.unseen / 2)
+        yield Saving(
+            "precision", _saved_by(parts, moments) + parts.weights_to_narrow // 2, advice.half_precision(parts)
+        )
 
 
 def _checkpointing(parts: StepParts) -> Iterator[Saving]:
@@ -77,17 +117,15 @@ def _checkpointing(parts: StepParts) -> Iterator[Saving]:
     heaviest = max((each.dropped for each in singly), default=0)
     heavy = [each for each in singly if each.dropped > max(0, _SMALLEST_BLOCK * heaviest)]
     plans = []
-    if heavy:
-        what = _list_of([each.names[0] for each in heavy])
-        plans.append((heavy, f"Checkpoint {what} with `torch.utils.checkpoint.checkpoint(..., use_reentrant=False)`"))
+    layers = [block for block in heavy if block.names[0].rpartition(".")[2].isdigit()]
+    if layers and (switch := advice.checkpointing_switch(parts)):
+        plans.append((layers, switch))
+    elif heavy:
+        plans.append((heavy, advice.checkpointing(_list_of([block.names[0] for block in heavy]))))
     if runs := _runs_of_layers(names, parts, totals):
         parent = names[0].rpartition(".")[0]
-        what = f"`{parent}`" if parent else "the model"
-        plans.append((runs, f"Run {what} through `checkpoint_sequential` in {len(runs)} segments"))
-    savings = [
-        Saving("checkpointing", _saved_by(parts, _checkpointed(parts, blocks)), f"{text}, for one more forward pass.")
-        for blocks, text in plans
-    ]
+        plans.append((runs, advice.checkpointing_in_segments(f"`{parent}`" if parent else "the model", len(runs))))
+    savings = [Saving("checkpointing", _saved_by(parts, _checkpointed(parts, blocks)), text) for blocks, text in plans]
     yield from sorted(savings, key=lambda each: -each.saved_bytes)[:1]
 
 
@@ -157,16 +195,13 @@ def _list_of(names: list[str]) -> str:
 
 def _mixed_precision(parts: StepParts) -> Iterator[Saving]:
     """Autocast also saves a half-size copy of each weight, until backward has been through it."""
-    if not parts.single_precision:
+    if not (parts.weights_to_narrow and parts.activations):
         return
-    left = 1 - _HALVED * parts.single_precision / parts.activations
     moments = []
-    for moment, narrow in zip(parts.moments, with_batch_scaled(parts.moments, left), strict=True):
-        copies = round(parts.parameters / 2 * moment.saved / parts.activations)
-        moments.append(narrow._replace(fixed=moment.fixed + copies))
-    kind = parts.device.partition(":")[0]
-    advice = f'Run the forward pass under `torch.autocast("{kind}", dtype=torch.bfloat16)`. Results change slightly.'
-    yield Saving("precision", _saved_by(parts, moments), advice)
+    for moment in lowered(parts.moments, attrgetter("narrowed")):
+        copies = round(parts.weights_to_narrow / 2 * min(1, moment.saved / parts.activations))
+        moments.append(moment._replace(fixed=moment.fixed + copies))
+    yield Saving("precision", _saved_by(parts, moments), advice.mixed_precision(parts))
 
 
 def _leaner_optimizer(parts: StepParts) -> Iterator[Saving]:
@@ -174,8 +209,4 @@ def _leaner_optimizer(parts: StepParts) -> Iterator[Saving]:
         return
     moments = [moment._replace(fixed=0) if moment.phase == "optimizer" else moment for moment in parts.moments]
     saved = peak_of(parts) - peak_of(replace(parts, optimizer=0), moments)
-    advice = (
-        f"Replace {parts.optimizer_name}, which keeps {format_bytes(parts.optimizer)} of state, with "
-        "`torch.optim.Adafactor` or SGD without momentum, which keep next to none. Training changes."
-    )
-    yield Saving("optimizer", saved, advice)
+    yield Saving("optimizer", saved, advice.leaner_optimizer(parts))

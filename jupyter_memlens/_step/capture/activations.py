@@ -17,6 +17,7 @@ class SavedActivation:
 
     device: str
     size: int
+    shape: tuple[int, ...]
     dtype: str
     operation: int  # a key
     module: Name | None
@@ -49,7 +50,7 @@ def find_activations(
             shape = tuple(sorted(held.shape))
             is_copy = address not in data and _may_be_copy(held, operation) and uncopied[shape] > 0
             uncopied[shape] -= is_copy
-            found[address] = SavedActivation(device, size, held.dtype, operation.key, module, is_copy)
+            found[address] = SavedActivation(device, size, held.shape, held.dtype, operation.key, module, is_copy)
     return found
 
 

@@ -7,7 +7,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
-from jupyter_memlens._platform.runtime.objects import instance_variables
+from jupyter_memlens._platform.runtime.objects import instance_variables, is_a, loaded_class
 from jupyter_memlens._platform.runtime.tensors import TensorReader
 from jupyter_memlens._platform.runtime.training import next_sequence_number
 from jupyter_memlens._step.capture.models import Name, Storages
@@ -23,6 +23,7 @@ class Call:
     ended: int = _STILL_RUNNING
     data: Storages = field(default_factory=dict)  # of an outermost call: its inputs that have no history
     batch_size: int | None = None  # of an outermost call
+    length: int | None = None  # of its sequences, if it has any
 
 
 class CallLog:
@@ -39,11 +40,15 @@ class CallLog:
         return len(self._running)
 
     @property
+    def running_name(self) -> Name | None:
+        return self._running[-1].name if self._running else None
+
+    @property
     def is_without_graph(self) -> bool:
         return next_sequence_number() == self.began
 
     def enter(self, module: Any, name: Name | None, inputs: list[Any], reader: TensorReader) -> None:
-        outer = self._running[-1].name if self._running else None
+        outer = self.running_name
         call = Call(
             name or outer, sum({id(each): reader.own_bytes(each) for each in inputs}.values()), next_sequence_number()
         )
@@ -51,8 +56,8 @@ class CallLog:
             self._note_data(call, inputs, reader)
         self._running.append(call)
         self.calls.append(call)
-        if instance_variables(module).get("batch_first") is False and inputs:
-            self._note_time_major(reader.shape(inputs[0]) or [])
+        if inputs:
+            self._note_axes(module, reader.shape(inputs[0]) or [])
         self._note_name()
 
     def leave(self) -> None:
@@ -61,7 +66,7 @@ class CallLog:
 
     def _note_name(self) -> None:
         self._numbers.append(next_sequence_number())
-        self._names.append(self._running[-1].name if self._running else None)
+        self._names.append(self.running_name)
 
     def _note_data(self, call: Call, inputs: list[Any], reader: TensorReader) -> None:
         """A batch may be a slice of the whole data set, of which only its own bytes are the step's."""
@@ -69,15 +74,24 @@ class CallLog:
             for storage in () if reader.has_history(tensor) else reader.storages(tensor):
                 call.data[storage.address] = storage._replace(size=storage.size - reader.slack(tensor))
         shapes = [shape for tensor in inputs if (shape := reader.shape(tensor))]
+        # Positions come beside the batch, with one axis or with a first one of 1.
+        shapes = [shape for shape in shapes if len(shape) > 1 and shape[0] > 1] or shapes[:1]
         if shapes:
             [(call.batch_size, _)] = Counter(shape[0] for shape in shapes).most_common(1)
             self._leading = shapes[0][:2]
 
-    def _note_time_major(self, shape: list[int]) -> None:
-        """Recurrent and attention layers say so where their batch is the second dimension."""
+    def _note_axes(self, module: Any, shape: list[int]) -> None:
+        """An embedding shows that the input is tokens. Recurrent and attention layers say which axis is the batch."""
+        batch_first = instance_variables(module).get("batch_first")
+        is_tokens = len(shape) == 2 and is_a(module, loaded_class("torch.nn", "Embedding"))
+        is_sequences = len(shape) == 3 and type(batch_first) is bool and shape[1] in self._leading
+        if not (is_tokens or is_sequences):
+            return
         outermost = next((call for call in self._running if call.name), None)
-        if outermost and len(shape) == 3 and shape[1] in self._leading:
-            outermost.batch_size = shape[1]
+        if outermost and batch_first is False:
+            outermost.length, outermost.batch_size = shape[:2]
+        elif outermost and shape[0] == outermost.batch_size:
+            outermost.length = max(shape[1], outermost.length or 0)
 
     @classmethod
     def of_calls(cls, outermost: Call, inner: list[Call]) -> CallLog:

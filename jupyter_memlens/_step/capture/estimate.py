@@ -16,9 +16,10 @@ from jupyter_memlens._platform.runtime.objects import is_a, loaded_class
 from jupyter_memlens._platform.runtime.tensors import Storage, TensorReader
 from jupyter_memlens._platform.runtime.training import named_modules, own_tensors
 from jupyter_memlens._step.capture.calls import Call, CallLog
-from jupyter_memlens._step.capture.models import Models, Storages, storages_of
+from jupyter_memlens._step.capture.models import Models, storages_of
 from jupyter_memlens._step.capture.operations import Held, Operation, Output, StepGraph
 from jupyter_memlens._step.capture.repeats import LayerStack, find_stack, parameter_addresses, parameters_used
+from jupyter_memlens._step.capture.tensor_sizes import SizedTensor, SizedTensors
 
 _LOSS_ITEM_BYTES = 4  # a loss is computed in float32, whatever the model's dtype
 
@@ -27,7 +28,7 @@ _LOSS_ITEM_BYTES = 4  # a loss is computed in float32, whatever the model's dtyp
 class Estimate:
     graph: StepGraph
     log: CallLog
-    outputs: Storages
+    outputs: SizedTensors
 
 
 def estimate_forward(model: Any, graph: StepGraph, running: list[Any], call: Call, models: Models) -> Estimate | None:
@@ -134,7 +135,7 @@ class _Completion:
         if source is None:
             return False
         taken = source.outputs[0]
-        made = Output((*taken.shape[:-1], shapes[0][0]), taken.size // shapes[0][-1] * shapes[0][0])
+        made = Output((*taken.shape[:-1], shapes[0][0]), taken.size // shapes[0][-1] * shapes[0][0], taken.dtype)
         operation = self._append("LinearBackward" if is_linear else "NormBackward", source, made)
         trained = [parameter for parameter in parameters if self._reader.field(parameter, "requires_grad")]
         operation.leaves = [_as_leaf(storage) for storage in storages_of(trained).values()]
@@ -149,14 +150,14 @@ class _Completion:
                 return operation
         return None
 
-    def add_loss(self) -> Storages:
+    def add_loss(self) -> SizedTensors:
         """Adds a loss that saves one more tensor of the output's shape, as most do. Returns the model's output."""
         last = self.operations[-1]
         output = last.outputs[0]
-        widened = Output(output.shape, max(output.size, _LOSS_ITEM_BYTES * math.prod(output.shape)))
+        widened = Output(output.shape, max(output.size, _LOSS_ITEM_BYTES * math.prod(output.shape)), "torch.float32")
         self._append("Loss", last, widened).saved = [self._new_tensor(widened)]
         storage = self._new_tensor(output).storage
-        return {storage.address: storage}
+        return {storage.address: SizedTensor(storage.size, storage.device, output.shape, output.dtype)}
 
     def _append(self, name: str, source: Operation, output: Output) -> Operation:
         number = max(self.operations[-1].number + 1, self.calls[-1].ended)
@@ -167,7 +168,7 @@ class _Completion:
         """On the device of the latest tensors that are known."""
         known = (held for operation in reversed(self.operations) for held in (*operation.leaves, *operation.saved))
         device = next(held.storage.device for held in known if held.is_parameter)
-        return Held(Storage(next(self._unused_ids), like.size, device), like.shape, "", like.size, False, False)
+        return Held(Storage(next(self._unused_ids), like.size, device), like.shape, like.dtype, like.size, False, False)
 
 
 def _as_leaf(parameter: Storage) -> Held:

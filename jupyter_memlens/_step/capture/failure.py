@@ -7,24 +7,31 @@ from dataclasses import replace
 from types import FrameType
 from typing import Any
 
+from jupyter_memlens._platform.runtime.arrays import items_of
 from jupyter_memlens._platform.runtime.frames import frame_variables
-from jupyter_memlens._platform.runtime.objects import instance_variables
+from jupyter_memlens._platform.runtime.objects import instance_variables, is_a, loaded_class
 from jupyter_memlens._platform.runtime.tensors import TensorReader
 from jupyter_memlens._platform.runtime.training import (
     all_tensors,
     is_optimizer,
+    named_modules,
     next_sequence_number,
     phase_of,
     tensors_among,
 )
 from jupyter_memlens._report.model import Phase
 from jupyter_memlens._step.capture.activations import parameters_of
+from jupyter_memlens._step.capture.arguments import ModuleCall, length_of_cache, sizes_of_caches
 from jupyter_memlens._step.capture.calls import CallLog
 from jupyter_memlens._step.capture.estimate import estimate_forward
-from jupyter_memlens._step.capture.models import storages_of
+from jupyter_memlens._step.capture.frameworks import framework_of
+from jupyter_memlens._step.capture.inference import InferenceAnalysis
+from jupyter_memlens._step.capture.models import has_weights
 from jupyter_memlens._step.capture.operations import Held, Operation, StepGraph, read_graph
-from jupyter_memlens._step.capture.parts import Pass, PassAnalysis
-from jupyter_memlens._step.capture.steps import Steps
+from jupyter_memlens._step.capture.parts import PassAnalysis
+from jupyter_memlens._step.capture.passes import Pass
+from jupyter_memlens._step.capture.steps import Analysis, Steps
+from jupyter_memlens._step.capture.tensor_sizes import sizes_of
 from jupyter_memlens._step.capture.variables import Surroundings
 
 _MOSTLY = 0.9  # of a graph's operations or an optimizer's parameters: with less, the step is known only in part
@@ -38,6 +45,7 @@ class FailedStep:
     ) -> None:
         self._steps = steps
         self._frames = frames
+        self._namespace = namespace
         self._watched = watched
         self._surroundings = Surroundings(frames, namespace)
         self._reader = TensorReader()
@@ -51,10 +59,8 @@ class FailedStep:
     def _find_model_call(self) -> int | None:
         """The index of the outermost call of a module with parameters."""
         for at, frame in enumerate(self._frames):
-            if phase_of(frame.f_code) == "forward":
-                module = frame_variables(frame)["self"]
-                if all_tensors(module, "_parameters"):
-                    return at
+            if phase_of(frame.f_code) == "forward" and has_weights(frame_variables(frame)["self"]):
+                return at
         return None
 
     def _inside_model(self) -> list[Any]:
@@ -108,14 +114,17 @@ class FailedStep:
         weights = [*models.tensors("_parameters"), *models.tensors("_buffers"), *self._steps.optimizers.tensors()]
         return [*weights, *self._inside_model(), *self._heads]
 
-    def analyse(self, *, keeps_gradients: bool) -> PassAnalysis | None:
+    def analyse(self, *, keeps_gradients: bool) -> Analysis | None:
         """None where the steps that were watched already tell more."""
         is_known = self.phase != "forward" and self._steps.with_backward()
         if self.phase is None or is_known:
             return None
+        if decoding := self._decoding():
+            return decoding
         seen = replace(self._watched or Pass(CallLog()), graph=self._graph, basis="partial", rises={})
         seen.has_backward, seen.leading_sizes = self._has_grad(), self._surroundings.leading_sizes()
         seen.keeps_gradients |= keeps_gradients
+        seen.framework = framework_of(self._frames, self._steps.models)
         if self._call_at is not None:
             seen = self._with_forward_finished(seen)
         elif self.phase != "optimizer":
@@ -128,16 +137,57 @@ class FailedStep:
             analysis.gradients |= {address: each for address, each in analysis.parameters.items() if address in trained}
         return analysis
 
+    def _decoding(self) -> InferenceAnalysis | None:
+        """Where it ran out in the middle of a generation: that step, measured or else known by its cache."""
+        if self._call_at is None or self._heads:
+            return None
+        call = ModuleCall(self._frames[self._call_at])
+        cache = sizes_of_caches(call.caches)
+        tokens = next(filter(None, map(self._reader.shape, call.inputs)), [])
+        if length_of_cache(cache) <= max(tokens[1:2], default=0):  # the cache is only that of this call's prompt
+            return None
+        models = self._steps.models
+        seen = Pass(CallLog(), weights=models.weights(), framework=framework_of(self._frames, models))
+        seen.log.enter(call.module, models.name_of(call.module), call.inputs, self._reader)
+        seen.cache_before = {address: tensor._replace(shape=()) for address, tensor in cache.items()}
+        seen.cache = cache
+        # A layer's keys and values are copied as they are extended.
+        seen.fullest = {tensor.device: {-1: tensor, -2: tensor} for tensor in cache.values()}
+        return self._steps.decoding(seen.log.calls[0].batch_size) or self._steps.add_inference(seen)
+
+    def _length_of_tokens(self) -> int | None:
+        """Its embedding has run already, unwatched, so the tokens are told by their type."""
+        assert self._call_at is not None
+        call = ModuleCall(self._frames[self._call_at])
+        embedding = loaded_class("torch.nn", "Embedding")
+        if not any(is_a(module, embedding) for _, module in named_modules(call.module).values()):
+            return None
+        tokens = (tensor for tensor in call.inputs if "int" in str(self._reader.field(tensor, "dtype")))
+        return max((shape[1] for shape in map(self._reader.shape, tokens) if shape and len(shape) == 2), default=None)
+
+    def kept_by(self) -> list[str]:
+        """The global variables that still have its graph, which would be there beside the next attempt."""
+        operations = self._graph.operations
+        if (
+            self.phase is None
+            or not operations
+            or all(operation.was_freed or not operation.saved for operation in operations)
+        ):
+            return []
+        of_step = set(map(id, self._surroundings.made_since(operations[-1].number)))
+        variables = items_of(self._namespace)
+        return [name for name, value in variables if of_step.intersection(map(id, tensors_among([value], depth=1)))]
+
     def _with_forward_finished(self, seen: Pass) -> Pass:
         """It has failed inside the model. The calls that were running at least tell the batch size."""
         running = []
         first = len(seen.log.calls)
         for frame in self._frames[self._call_at :]:
             if phase_of(frame.f_code) == "forward":
-                variables = frame_variables(frame)
-                inputs = list(tensors_among([variables["args"], variables["kwargs"]]))
-                running.append(variables["self"])
-                seen.log.enter(running[-1], self._steps.models.name_of(running[-1]), inputs, self._reader)
+                call = ModuleCall(frame)
+                running.append(call.module)
+                seen.log.enter(call.module, self._steps.models.name_of(call.module), call.inputs, self._reader)
+        seen.log.calls[first].length = self._length_of_tokens()
         estimate = estimate_forward(running[0], seen.graph, running, seen.log.calls[first], self._steps.models)
         if estimate is None:
             return seen
@@ -149,7 +199,7 @@ class FailedStep:
         saving = [operation for operation in operations if operation.saved or operation.was_freed]
         if not saving or sum(not each.was_freed for each in saving) < _MOSTLY * len(saving):
             return seen
-        outputs = storages_of(self._surroundings.made_since(operations[-1].number))
+        outputs = sizes_of(self._surroundings.made_since(operations[-1].number))
         seen = replace(seen, outputs=outputs, basis="estimated")
         if self.phase == "forward" and self._reader.shape(self._heads[0]):
             seen.graph = StepGraph([*self._loss_after(operations[0]), *operations], seen.graph.is_whole)
@@ -159,7 +209,9 @@ class FailedStep:
         """The loss is taken to save one more tensor of the output's size."""
         [storage, *_] = self._reader.storages(self._heads[0])
         output = last.outputs[0]
-        copy = Held(storage._replace(address=-1, size=output.size), output.shape, "", output.size, False, False)
+        copy = Held(
+            storage._replace(address=-1, size=output.size), output.shape, output.dtype, output.size, False, False
+        )
         number = next_sequence_number()
         return [Operation(-1, number, "Loss", [output], [(last.key, 0)], saved=[copy])]
 

@@ -2,15 +2,25 @@
 
 from __future__ import annotations
 
+import math
 import weakref
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from jupyter_memlens._platform.runtime.objects import class_name, instance_variables
+from jupyter_memlens._platform.runtime.objects import class_name
 from jupyter_memlens._platform.runtime.tensors import Storage, TensorReader
-from jupyter_memlens._platform.runtime.training import all_tensors, is_module, named_modules, tensors_among
+from jupyter_memlens._platform.runtime.training import (
+    all_tensors,
+    has_packed_weights,
+    inner_tensors,
+    is_module,
+    named_modules,
+    own_tensors,
+)
+
+_FLOAT32_BYTES = 4
 
 Storages = dict[int, Storage]  # by address
 
@@ -27,6 +37,9 @@ class Weights:
     buffers: Storages = field(default_factory=dict)
     gradients: Storages = field(default_factory=dict)  # by the address of their parameter
     shapes: Counter[tuple[int, ...]] = field(default_factory=Counter)  # of the parameters, each sorted
+    dense_size: int = 0  # of the parameters, were they whole and unpacked, as a layer may make its own for a moment
+    float32: Counter[str] = field(default_factory=Counter)  # of the parameters, by device
+    are_wrapped: bool = False  # sharded or quantised, so that the graph has other tensors in their place
 
 
 def storages_of(tensors: Iterable[Any]) -> Storages:
@@ -34,7 +47,7 @@ def storages_of(tensors: Iterable[Any]) -> Storages:
     reader = TensorReader()
     found: Storages = {}
     for tensor in tensors:
-        parts = [tensor, *tensors_among(instance_variables(tensor).values(), depth=0)]
+        parts = [tensor, *inner_tensors(tensor)]
         found |= {storage.address: storage for part in parts for storage in reader.storages(part)}
     return found
 
@@ -44,6 +57,12 @@ def by_device(storages: Iterable[Storage]) -> Counter[str]:
     for storage in storages:
         sizes[storage.device] += storage.size
     return sizes
+
+
+def has_weights(module: Any) -> bool:
+    return any(
+        own_tensors(inner, "_parameters") or has_packed_weights(inner) for _, inner in named_modules(module).values()
+    )
 
 
 class Models:
@@ -77,7 +96,7 @@ class Models:
                 if count > size or any(candidate is caller for caller in callers):
                     owner = candidate
                     size = count
-        if size:
+        if size or has_weights(owner):
             self._add(owner, variables)
 
     def add_owners_of(self, addresses: Collection[int], variables: Mapping[str, Any]) -> None:
@@ -111,6 +130,10 @@ class Models:
             storages = storages_of([parameter])
             weights.parameters |= storages
             weights.shapes[tuple(sorted(reader.shape(parameter) or ()))] += 1
+            weights.dense_size += _FLOAT32_BYTES * math.prod(reader.shape(parameter) or ())
+            weights.are_wrapped |= bool(storages) and not reader.storages(parameter)
+            if str(reader.field(parameter, "dtype")) == "torch.float32":
+                weights.float32 += by_device(storages.values())
             gradient = reader.field(parameter, "grad") if reader.field(parameter, "is_leaf") else None
             if storages and gradient is not None:
                 self._add_gradient(weights, next(iter(storages.values())), gradient)
@@ -120,13 +143,23 @@ class Models:
         """Parameters may share one storage, and gradients may be views of one bucket."""
         reader = TensorReader()
         size = sum(each.size for each in storages_of([gradient]).values())
-        if reader.own_bytes(gradient):
+        if reader.storages(gradient):
             size -= reader.slack(gradient)
         earlier = weights.gradients.get(parameter.address)
+        size = min(size, reader.own_bytes(gradient) or size)  # a shard may be a view of all the shards together
         weights.gradients[parameter.address] = parameter._replace(size=size + (earlier.size if earlier else 0))
 
-    def state_of_training(self) -> list[tuple[int, bool]]:
-        """It changes with any backward pass or update."""
+    def modules(self) -> Iterator[tuple[Name, Any]]:
+        for reference, name in self._names.values():
+            if (module := reference()) is not None:
+                yield name, module
+
+    def unsized(self) -> list[str]:
+        """The paths of the modules whose weights lie where no size can be read."""
         reader = TensorReader()
-        trained = (each for each in self.tensors("_parameters") if reader.field(each, "requires_grad"))
-        return [(reader.field(each, "_version"), reader.field(each, "grad") is None) for each in trained]
+        paths = []
+        for name, module in self.modules():
+            real = [weight for weight in own_tensors(module, "_parameters") if not reader.field(weight, "is_meta")]
+            if has_packed_weights(module) or not all(storages_of([weight]) for weight in real):
+                paths.append(self.path_of(name).removesuffix("._packed_params"))
+        return paths

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import heapq
 import math
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from jupyter_memlens._platform.runtime.autograd import SavedValues
@@ -31,6 +33,7 @@ class Held(NamedTuple):
 class Output(NamedTuple):
     shape: tuple[int, ...]
     size: int
+    dtype: str = ""
 
 
 @dataclass
@@ -75,6 +78,8 @@ class _GraphReader:
         self._keys: dict[Any, int] = {}
         self._waiting: list[tuple[int, int, Any]] = []
         self._saved = SavedValues()
+        self._taken: dict[int, Output] = {}  # by key: what a node's user has saved of it
+        self._last_output: Counter[int] = Counter()
 
     def read(self, heads: list[Any]) -> StepGraph:
         for tensor in heads:
@@ -94,7 +99,8 @@ class _GraphReader:
         return self._keys[node]
 
     def _describe(self, key: int, node: Any) -> Operation:
-        operation = Operation(key, node._sequence_nr(), type(node).__name__, list(map(_output, node._input_metadata)))
+        metadata = getattr(node, "_input_metadata", ())
+        operation = Operation(key, node._sequence_nr(), type(node).__name__, list(map(_output, metadata)))
         for child, index in edges_of(node):
             if is_leaf(child):
                 operation.leaves += self._held([child.variable])
@@ -109,7 +115,22 @@ class _GraphReader:
                 operation.saved += self._held(inputs_of_checkpoint(checkpoint))
         operation.saved += self._held(list(instance_variables(node).values()))  # a custom Function's ctx
         operation.was_freed |= bool(raw) and all(saved.data is None for saved in raw)
+        if not metadata:
+            self._infer_outputs(operation)
         return operation
+
+    def _infer_outputs(self, operation: Operation) -> None:
+        """torch 2.4 does not tell a node's outputs. They are taken to be like what it, or its user, has saved."""
+        data = [held for held in operation.saved if not held.is_parameter]
+        largest = max(data, key=attrgetter("own_bytes"), default=None)
+        own = Output(largest.shape, largest.own_bytes, largest.dtype) if largest else None
+        output = self._taken.pop(operation.key, own or Output((), 0))
+        operation.outputs = [output] * (1 + self._last_output[operation.key])
+        for key, index in operation.inputs:
+            self._taken.setdefault(key, own or output)
+            self._last_output[key] = max(self._last_output[key], index)
+        if not operation.inputs and not operation.saved and len(operation.leaves) == 1:  # such as a weight's transpose
+            operation.outputs = [Output(leaf.shape, leaf.own_bytes, leaf.dtype) for leaf in operation.leaves]
 
     def _held(self, values: list[Any]) -> Iterator[Held]:
         reader = self._reader
@@ -129,4 +150,4 @@ def _output(metadata: Any) -> Output:
         item = metadata.dtype.itemsize
     except (RuntimeError, TypeError):  # a nested tensor, or an output that takes no gradient
         return Output((), 0)
-    return Output(shape, math.prod(shape) * item)
+    return Output(shape, math.prod(shape) * item, str(metadata.dtype))

@@ -94,7 +94,7 @@ def _sizes_of(optimizer: Any) -> OptimizerSizes:
         storages = storages_of([parameter])
         sizes.trained |= storages.keys()
         copies = _copies(optimizer, group)
-        size = reader.own_bytes(parameter)
+        size = min(reader.own_bytes(parameter), by_device(storages.values()).total())  # a shard is less than its shape
         # One that has no gradient while others have state takes no part in training.
         is_due = not with_state or reader.field(parameter, "grad") is not None
         for device in by_device(storages.values()):

@@ -1,45 +1,33 @@
-"""From what was seen of one pass through a model to the parts of a step."""
+"""From a pass that built a graph to the parts of a step."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Collection, Hashable, Iterable, Iterator
 from itertools import accumulate
 from operator import attrgetter
 
+from jupyter_memlens._platform.runtime.tensors import Storage
 from jupyter_memlens._recording.readings import HOST
-from jupyter_memlens._recording.steps import Basis, StepMoment, StepParts
-from jupyter_memlens._report.model import Phase
-from jupyter_memlens._step.capture.activations import SavedActivation, find_activations, parameters_of
-from jupyter_memlens._step.capture.calls import CallLog
+from jupyter_memlens._recording.steps import StepMoment, StepParts
+from jupyter_memlens._report.model import PeakTensors
+from jupyter_memlens._step.capture.activations import (
+    SavedActivation,
+    find_activations,
+    parameters_of,
+    weight_operations,
+)
 from jupyter_memlens._step.capture.gauge import PhaseRise
+from jupyter_memlens._step.capture.inference import OUTPUTS
 from jupyter_memlens._step.capture.models import Models, Storages, Weights, by_device
-from jupyter_memlens._step.capture.operations import Operation, StepGraph
+from jupyter_memlens._step.capture.operations import Operation
 from jupyter_memlens._step.capture.optimizers import OptimizerSizes
+from jupyter_memlens._step.capture.passes import Pass
 from jupyter_memlens._step.capture.replay import BackwardReplay
+from jupyter_memlens._step.capture.roles import LOGITS, Roles
+from jupyter_memlens._step.capture.tensor_sizes import SizedTensor, largest_groups, total_on
 
-_HALF_PRECISION = ("torch.float16", "torch.bfloat16")
 _RECOMPUTED_PER_INPUT = 1.5  # its modules save about their inputs, and gradients come on top
-
-
-@dataclass
-class Pass:
-    """A forward pass, and the backward pass that follows it. Sizes are by device."""
-
-    log: CallLog
-    at_start: Counter[str] = field(default_factory=Counter)  # levels, less the gradients; empty where unseen
-    at_backward: Counter[str] = field(default_factory=Counter)  # the same
-    state_made: Counter[str] = field(default_factory=Counter)  # by the optimizers' updates that were seen before it
-    graph: StepGraph = field(default_factory=StepGraph)
-    weights: Weights = field(default_factory=Weights)  # after it
-    outputs: Storages = field(default_factory=dict)  # with history, that variables have as backward begins
-    leading_sizes: set[int] = field(default_factory=set)  # of the tensors without history that variables have
-    rises: dict[Phase, PhaseRise] = field(default_factory=dict)
-    has_backward: bool = False
-    keeps_gradients: bool = False  # those of the step before, through its forward pass
-    accumulates: bool = False  # through its backward pass too
-    basis: Basis = "measured"
 
 
 class PassAnalysis:
@@ -49,14 +37,32 @@ class PassAnalysis:
         self._operations = operations = seen.graph.operations
         self._calls = seen.log.since(operations[-1].number) if operations else list(seen.log.calls)
         self._data = {address: each for call in self._calls for address, each in call.data.items()}
-        self._lasting = self._data | seen.outputs
-        self.parameters = parameters_of(operations, has_models=bool(models)) | seen.weights.parameters
-        weights = Weights(self.parameters, seen.weights.buffers, shapes=seen.weights.shapes)
+        outputs = {address: Storage(address, tensor.size, tensor.device) for address, tensor in seen.outputs.items()}
+        self._lasting = self._data | outputs
+        in_graph = parameters_of(operations, has_models=bool(models)) | seen.weights.parameters
+        # A sharded weight is gathered into another parameter, for as long as its layer runs.
+        self.parameters = seen.weights.parameters if seen.weights.are_wrapped else in_graph
+        weights = Weights(in_graph, seen.weights.buffers, shapes=seen.weights.shapes)
         self._activations = find_activations(operations, weights, seen.log, self._data)
         self.gradients = self._find_gradients()
         unrecorded = seen.log.unrecorded()
         for checkpoint in filter(attrgetter("is_reentrant_checkpoint"), operations):
             checkpoint.hidden = round(_RECOMPUTED_PER_INPUT * unrecorded[checkpoint.number])
+
+    @property
+    def kind(self) -> Hashable:
+        """Passes of one kind train the same parameters in the same way."""
+        return self.seen.has_backward, self.seen.accumulates, frozenset(self.gradients)
+
+    @property
+    def size(self) -> int:
+        """Of its known tensors, to tell the larger of two passes by."""
+        return sum(activation.size for activation in self._activations.values())
+
+    def overlaps(self, other: PassAnalysis) -> bool:
+        """Whether its graph has a part in another's."""
+        ours, theirs = self._operations, other._operations
+        return bool(ours and theirs) and ours[0].number >= theirs[-1].number and theirs[0].number >= ours[-1].number
 
     def _find_gradients(self) -> Storages:
         if not self.seen.has_backward:
@@ -71,7 +77,8 @@ class PassAnalysis:
     def parts_on(self, device: str, parameters: int, optimizers: OptimizerSizes, state_then: int) -> StepParts:
         """`state_then` is what the optimizers held during this pass."""
         activations = [each for each in self._activations.values() if each.device == device]
-        moments = list(self._moments(device))
+        roles = Roles(self._operations, weight_operations(self._operations, self.gradients), self._length(), device)
+        moments = list(self._moments(device, roles))
         if self.seen.has_backward and optimizers.name:
             lasting = by_device(self._lasting.values())[device]
             gradients = by_device(self.gradients.values())[device]
@@ -80,13 +87,16 @@ class PassAnalysis:
             device=device,
             moments=moments,
             basis=self.seen.basis if self.seen.graph.is_whole else "partial",
+            work="training" if self.seen.has_backward else "inference",
+            framework=self.seen.framework,
             parameters=parameters,
             gradients=by_device(self.gradients.values())[device],
             optimizer=optimizers.state[device],
             optimizer_name=optimizers.name,
             activations=sum(activation.size for activation in activations),
             weight_copies=sum(activation.size for activation in activations if activation.is_weight_copy),
-            single_precision=self._single_precision(activations),
+            weights_to_narrow=roles.weights_to_narrow,
+            tensors=self._tensors_at(max(moments, key=attrgetter("size")), device, roles),
             small_block=_small_block(activations),
             modules=self._by_module(activations),
             module_inputs=self._module_inputs(),
@@ -97,6 +107,7 @@ class PassAnalysis:
             hides_peak=self._hides_peak(device),
             lacks_backward=bool(self._operations) and not self.seen.has_backward,
             batch_size=self._batch_size(),
+            sequence_length=self._length(),
             other=max(0, self._level_without_step(device) - parameters - state_then),
         )
 
@@ -120,37 +131,66 @@ class PassAnalysis:
             levels.append(self.seen.at_backward[device] - self._held_at_backward(device))
         return min(levels, default=0)
 
-    def _moments(self, device: str) -> Iterator[StepMoment]:
+    def _moments(self, device: str, roles: Roles) -> Iterator[StepMoment]:
         seen = self.seen
         lasting = by_device(self._lasting.values())[device]
         if device != HOST and device in seen.at_backward:  # the host's level also has the libraries' warm-up
             lasting += seen.at_backward[device] - self._held_at_backward(device) - self._level_without_step(device)
         gradients = by_device(self.gradients.values())[device]
-        replay = BackwardReplay(device, self._operations, self._activations, self.gradients, self._lasting)
-        replayed = (each._replace(passing=each.passing + lasting) for each in replay.moments(self._module_of))
+        lasting_logits = total_on(device, (tensor for tensor in seen.outputs.values() if roles.is_logits(tensor.shape)))
+        replayed = (
+            moment._replace(passing=moment.passing + lasting, logits=moment.logits + lasting_logits)
+            for moment in self._replay(device, roles).moments(self._module_of)
+        )
         forward = next(replayed)._replace(gradients=gradients * seen.keeps_gradients)
+        dropped = self._dropped_outputs()
+        returning = forward._replace(
+            passing=forward.passing + total_on(device, dropped),
+            logits=forward.logits + total_on(device, (tensor for tensor in dropped if roles.is_logits(tensor.shape))),
+        )
         inputs = by_device(self._data.values())[device]
-        yield from self._as_measured(device, [forward], forward.gradients + inputs)
+        yield from seen.as_measured(device, [returning], forward.gradients + inputs)
         if seen.has_backward and self._operations:
             backward = _fullest_by_module(replayed)
             if seen.accumulates:
                 backward = [each._replace(gradients=gradients) for each in backward]
             at_start = forward.size - forward.gradients + gradients * seen.accumulates
-            yield from self._as_measured(device, backward, at_start)
+            yield from seen.as_measured(device, backward, at_start)
 
-    def _as_measured(self, device: str, moments: list[StepMoment], at_start: int) -> list[StepMoment]:
-        """Where a phase was seen to rise further than its replay, the difference is temporaries."""
-        fullest = max(moments, key=attrgetter("size"))
-        rise = self.seen.rises.get(fullest.phase, PhaseRise())
-        missing = at_start + rise.highest[device] - fullest.size
-        if device == HOST:  # what it kept beyond its replay is the libraries' warm-up, or a compiler's work
-            missing -= max(0, at_start + rise.kept_on_host - moments[-1].size)
-        if missing <= 0:
-            return moments
-        # Temporaries are of the order of the tensors around them, so they are the batch's only as far as those are.
-        of_batch = missing if not self._operations else min(missing, max(moment.for_batch for moment in moments))
-        raised = fullest._replace(fixed=fullest.fixed + missing - of_batch, passing=fullest.passing + of_batch)
-        return [raised if moment is fullest else moment for moment in moments]
+    def _replay(self, device: str, roles: Roles) -> BackwardReplay:
+        return BackwardReplay(device, self._operations, self._activations, self.gradients, self._lasting, roles)
+
+    def _dropped_outputs(self) -> list[SizedTensor]:
+        """What the model returned beside its loss, and nobody kept until backward."""
+        counted = self._lasting.keys() | self._activations.keys() | self.parameters.keys()
+        return [tensor for address, tensor in self.seen.returned.items() if address not in counted]
+
+    def _tensors_at(self, peak: StepMoment, device: str, roles: Roles) -> list[PeakTensors]:
+        outputs = list(self.seen.outputs.values())
+        if peak.phase == "forward":
+            outputs += self._dropped_outputs()
+        tensors = [tensor._replace(role=LOGITS if roles.is_logits(tensor.shape) else OUTPUTS) for tensor in outputs]
+        replay = self._replay(device, roles)
+        lasting = by_device(self._lasting.values())[device]
+        for moment in replay.moments(self._module_of):
+            is_as_full = moment.for_batch + lasting + peak.unseen == peak.for_batch
+            if moment.phase == peak.phase and (moment.phase == "forward" or is_as_full):
+                tensors += replay.tensors(lambda operation: self.seen.log.name_at(operation.number))
+                break
+        return largest_groups(map(self._with_axes_of_input, tensors), device, self._models)
+
+    def _with_axes_of_input(self, tensor: SizedTensor) -> SizedTensor:
+        """A layer folds the batch and the positions into one axis, which the reader would not recognise."""
+        batch_size, length = self._given_batch_size(), self._length()
+        if batch_size and length and len(tensor.shape) == 2 and tensor.shape[0] == batch_size * length:
+            return tensor._replace(shape=(batch_size, length, tensor.shape[1]))
+        return tensor
+
+    def _length(self) -> int | None:
+        return max((call.length for call in self._calls if call.length), default=None)
+
+    def _given_batch_size(self) -> int | None:
+        return next((call.batch_size for call in self._calls if call.batch_size), None)
 
     def _module_of(self, operation: Operation) -> str | None:
         name = self.seen.log.name_at(operation.number)
@@ -170,16 +210,9 @@ class PassAnalysis:
                 sizes[self._models.path_of(call.name)] += call.input_bytes
         return dict(sizes)
 
-    def _single_precision(self, activations: list[SavedActivation]) -> int:
-        """A loss stays in float32."""
-        if any(activation.dtype in _HALF_PRECISION for activation in activations):
-            return 0
-        inside = [activation for activation in activations if activation.module is not None] or activations
-        return sum(each.size for each in inside if each.dtype == "torch.float32")
-
     def _batch_size(self) -> int | None:
         """The leading size of the model's input, or else of a variable, provided that the graph bears it out."""
-        given = next((call.batch_size for call in self._calls if call.batch_size), None)
+        given = self._given_batch_size()
         shapes = [held.shape for operation in self._operations for held in operation.saved if not held.is_parameter]
         shapes += [output.shape for operation in self._operations if operation.saved for output in operation.outputs]
         if given:
@@ -201,10 +234,18 @@ def _is_borne_out(batch_size: int, shapes: Collection[tuple[int, ...]]) -> bool:
 
 
 def _fullest_by_module(moments: Iterable[StepMoment]) -> list[StepMoment]:
-    """Of each module, those that could be the peak: at this batch size, at a far larger one and at a far smaller."""
+    """Of each module, those that could be the peak: at this batch size or any other, or after a change."""
     fullest: dict[tuple[str | None, int], tuple[int, int, StepMoment]] = {}
     for at, moment in enumerate(moments):
-        for kind, size in enumerate((moment.size, moment.for_batch, moment.size - moment.for_batch)):
+        for kind, size in enumerate(
+            (
+                moment.size,
+                moment.for_batch,
+                moment.size - moment.for_batch,
+                moment.size - moment.logits,
+                moment.size - moment.narrowed,
+            )
+        ):
             known = fullest.get((moment.module, kind))
             if known is None or size > known[0]:
                 fullest[moment.module, kind] = size, at, moment

@@ -5,18 +5,25 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import chain
 
 from jupyter_memlens._recording.readings import HOST
 from jupyter_memlens._recording.steps import StepMoment
+from jupyter_memlens._report.model import Phase
 from jupyter_memlens._step.capture.activations import SavedActivation, weight_operations
-from jupyter_memlens._step.capture.models import Storages
-from jupyter_memlens._step.capture.operations import Operation
+from jupyter_memlens._step.capture.models import Name, Storages
+from jupyter_memlens._step.capture.operations import Operation, Output
+from jupyter_memlens._step.capture.roles import LOGITS, Roles, Shares
+from jupyter_memlens._step.capture.tensor_sizes import SizedTensor
 
 
 @dataclass(eq=False)
 class _Gradient:
     size: int
     is_fixed: bool  # it does not depend on the batch
+    output: Output = Output((), 0)  # noqa: RUF009
+    operation: int = 0  # a key
+    shares: Shares = Shares()  # noqa: RUF009
     users: int = 0
 
 
@@ -40,19 +47,24 @@ class BackwardReplay:
         activations: Mapping[int, SavedActivation],
         gradients: Storages,
         lasting: Collection[int],
+        roles: Roles,
     ) -> None:
         self._device = device
         self._operations = operations
         self._gradients = gradients
+        self._roles = roles
         self._by_key = {operation.key: operation for operation in operations}
         self._devices = devices_of(operations)
         self._of_weights = weight_operations(operations, gradients)
-        self._freed_by: defaultdict[int, list[SavedActivation]] = defaultdict(list)
+        self._freed_by: defaultdict[int, list[tuple[SavedActivation, Shares]]] = defaultdict(list)
         self._fixed = self._saved = self._passing = 0
-        for address, each in activations.items():
-            if each.device == device and address not in lasting:
-                self._freed_by[each.operation].append(each)
-                self._count(each, +1)
+        self._shares = Shares()
+        self._alive: dict[_Gradient, None] = {}  # in the order in which they were made
+        for address, activation in activations.items():
+            if activation.device == device and address not in lasting:
+                shares = roles.of_saved(address, activation.size, activation.shape, activation.operation)
+                self._freed_by[activation.operation].append((activation, shares))
+                self._count(activation, shares, +1)
         self._recomputed: Counter[int | None] = Counter()
         for operation in operations:
             self._recomputed[operation.checkpoint] += self._recomputed_for(operation)
@@ -61,7 +73,7 @@ class BackwardReplay:
 
     def moments(self, module_of: Callable[[Operation], str | None]) -> Iterator[StepMoment]:
         """First the end of the forward pass, then each operation at its fullest."""
-        yield StepMoment("forward", None, 0, self._fixed, self._saved, 0)
+        yield self._moment("forward", None, 0, 0)
         total = sum(each.size for each in self._gradients.values() if each.device == self._device)
         reached = {leaf.storage.address for operation in self._operations for leaf in operation.leaves}
         # A reentrant checkpoint hides its parameters, whose gradients are taken to arrive evenly.
@@ -73,13 +85,33 @@ class BackwardReplay:
             spent, arrived = self._pass_on(operation, incoming)
             gradients = finished + hidden * (at + 1) // len(self._operations)
             passing = self._passing + self._workspace(operation)
-            yield StepMoment("backward", module_of(operation), gradients, self._fixed, self._saved, passing)
+            yield self._moment("backward", module_of(operation), gradients, passing)
             finished += arrived
             for gradient in (*incoming, *spent):
                 self._use(gradient, -1)
-            for activation in self._freed_by.pop(operation.key, ()):
-                self._count(activation, -1)
+            for activation, shares in self._freed_by.pop(operation.key, ()):
+                self._count(activation, shares, -1)
             self._saved -= self._recomputed_for(operation)
+
+    def _moment(self, phase: Phase, module: str | None, gradients: int, passing: int) -> StepMoment:
+        logits, squared, narrowed = self._shares
+        moment = StepMoment(phase, module, gradients, self._fixed, self._saved, passing)
+        return moment._replace(logits=logits, squared=squared, narrowed=narrowed)
+
+    def tensors(self, name_of: Callable[[Operation], Name | None]) -> Iterator[SizedTensor]:
+        """The activations and passing gradients that are alive at the moment which was given last."""
+        for activation, shares in chain.from_iterable(self._freed_by.values()):
+            role = LOGITS if shares.logits else "saved for backward"
+            yield SizedTensor(
+                activation.size, self._device, activation.shape, activation.dtype, activation.module, role
+            )
+        for gradient in self._alive:
+            if gradient.output.shape:
+                role = LOGITS if gradient.shares.logits else "gradients on their way back"
+                module = name_of(self._by_key[gradient.operation])
+                yield SizedTensor(
+                    gradient.size, self._device, gradient.output.shape, gradient.output.dtype, module, role
+                )
 
     def _incoming(self, operation: Operation) -> list[_Gradient]:
         places = [(operation.key, index) for index in range(len(operation.outputs))]
@@ -112,8 +144,11 @@ class BackwardReplay:
         return self._use(next(same, new) if is_plain else new, +1)
 
     def _gradient_for(self, key: int, index: int) -> _Gradient:
-        size = self._by_key[key].outputs[index].size if self._devices[key] == self._device else 0
-        return _Gradient(size, key in self._of_weights)
+        output = self._by_key[key].outputs[index]
+        size = output.size if self._devices[key] == self._device else 0
+        if key in self._of_weights:
+            return _Gradient(size, is_fixed=True)
+        return _Gradient(size, False, output, key, self._roles.of_gradient(size, output.shape, key))
 
     def _gradient_size(self, address: int) -> int:
         gradient = self._gradients.get(address)
@@ -141,15 +176,25 @@ class BackwardReplay:
     def _use(self, gradient: _Gradient, users: int) -> _Gradient:
         was_alive = gradient.users > 0
         gradient.users += users
-        change = gradient.size * ((gradient.users > 0) - was_alive)
+        sign = (gradient.users > 0) - was_alive
         if gradient.is_fixed:
-            self._fixed += change
-        else:
-            self._passing += change
+            self._fixed += sign * gradient.size
+        elif sign:
+            self._passing += sign * gradient.size
+            self._add_shares(gradient.shares, sign)
+            if sign > 0:
+                self._alive[gradient] = None
+            else:
+                del self._alive[gradient]
         return gradient
 
-    def _count(self, activation: SavedActivation, sign: int) -> None:
+    def _add_shares(self, shares: Shares, sign: int) -> None:
+        if any(shares):
+            self._shares = Shares(*(total + sign * share for total, share in zip(self._shares, shares, strict=True)))
+
+    def _count(self, activation: SavedActivation, shares: Shares, sign: int) -> None:
         if activation.is_weight_copy:
             self._fixed += sign * activation.size
         else:
             self._saved += sign * activation.size
+            self._add_shares(shares, sign)

@@ -1,0 +1,131 @@
+"""From a pass that built no graph to the parts of a step: one forward pass, or a whole generation."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import replace
+
+from jupyter_memlens._recording.steps import StepMoment, StepParts
+from jupyter_memlens._step.capture.arguments import length_of_cache
+from jupyter_memlens._step.capture.models import Models, by_device
+from jupyter_memlens._step.capture.passes import Pass
+from jupyter_memlens._step.capture.tensor_sizes import SizedTensor, largest_groups, total_on
+
+KV_CACHE = "the KV cache"
+OUTPUTS = "the model's output"
+_FLOAT32 = "torch.float32"
+
+
+class InferenceAnalysis:
+    """A pass that is given a filled cache decodes a token. Later ones that are not measured only `extend` it."""
+
+    def __init__(self, seen: Pass, models: Models) -> None:
+        self.seen = seen
+        self._models = models
+        self._call = next((call for call in seen.log.calls if call.name), seen.log.calls[0])
+        self.parameters = seen.weights.parameters
+        self.batch_size = self._call.batch_size
+        self.is_decoding = bool(seen.cache_before)
+        self._length = max(length_of_cache(seen.cache), self._call.length or 0)
+        self._stretch = 1.0  # of the cache, since it was measured
+        known = seen.cache.keys() | self._call.data.keys() | self.parameters.keys()
+        returned = (tensor for address, tensor in seen.returned.items() if address not in known)
+        self._outputs = [tensor._replace(role=OUTPUTS) for tensor in returned]
+
+    @property
+    def kind(self) -> Hashable:
+        return self._call.name, self.is_decoding, self.batch_size
+
+    @property
+    def size(self) -> int:
+        """Of its known tensors, to tell the larger of two passes by."""
+        return sum(self._moment(device, self._inside(device)).size for device in self.devices())
+
+    def extend(self, length: int) -> None:
+        """The same generation has gone on to so many positions."""
+        measured = length_of_cache(self.seen.cache)
+        if measured:
+            self._stretch = max(self._stretch, length / measured)
+
+    def devices(self) -> set[str]:
+        return {*by_device(self.parameters.values()), *self.seen.fullest}
+
+    def parts_on(self, device: str, parameters: int) -> StepParts:
+        seen = self.seen
+        inputs = by_device(self._call.data.values())[device]
+        at_start = inputs + total_on(device, seen.cache_before.values())
+        moments = [self._moment(device, self._inside(device)), self._moment(device, self._outputs)]
+        fullest = self._inside(device) if moments[0].size > moments[1].size else self._outputs
+        cache = list(map(self._stretched, seen.cache.values()))
+        added = total_on(device, cache) - moments[0].cache
+        moments = [_with_more_cache(moment, added) for moment in seen.as_measured(device, moments, at_start)]
+        return StepParts(
+            device=device,
+            moments=moments,
+            basis=seen.basis,
+            work="generation" if self.is_decoding else "inference",
+            framework=seen.framework,
+            parameters=parameters,
+            weights_to_narrow=seen.weights.float32[device],
+            kv_cache=total_on(device, cache),
+            outputs=total_on(device, self._outputs),
+            tensors=largest_groups([*cache, *fullest], device, self._models),
+            small_block=min((tensor.size for tensor in cache if tensor.device == device), default=0),
+            batch_size=self.batch_size,
+            sequence_length=round(self._stretch * self._length) or None,
+            other=max(0, seen.at_start[device] - at_start - parameters),
+        )
+
+    def _inside(self, device: str) -> list[SizedTensor]:
+        """Its layers are alike, so the last is as full as any, and by then the cache is whole."""
+        fullest = self.seen.fullest.get(device, {})
+        outputs = {tensor._replace(role=""): tensor for tensor in self._outputs}
+        beside_cache = [
+            tensor
+            for address, tensor in fullest.items()
+            if self.seen.cache.get(address) != tensor._replace(module=None)
+        ]
+        return [outputs.get(tensor, tensor) for tensor in beside_cache]
+
+    def _moment(self, device: str, tensors: list[SizedTensor]) -> StepMoment:
+        inputs = by_device(self._call.data.values())[device]
+        cache = list(self.seen.cache.values())
+        square = (self._length, self._length)
+        return StepMoment(
+            phase="forward",
+            module=None,
+            gradients=0,
+            fixed=0,
+            saved=0,
+            passing=inputs + total_on(device, tensors + cache),
+            cache=total_on(device, cache),
+            squared=total_on(device, (tensor for tensor in tensors if tensor.shape[2:] == square)),
+            narrowed=total_on(device, (tensor for tensor in tensors + cache if tensor.dtype == _FLOAT32)) // 2,
+        )
+
+    def _stretched(self, tensor: SizedTensor) -> SizedTensor:
+        """What an encoder has left in the cache is shorter or longer than the rest, and does not grow."""
+        shape = tensor.shape
+        before = {earlier.shape for earlier in self.seen.cache_before.values()}
+        if self._stretch == 1 or shape in before:
+            return tensor._replace(role=KV_CACHE)
+        shape = (*shape[:-2], round(self._stretch * shape[-2]), shape[-1])
+        return tensor._replace(size=round(self._stretch * tensor.size), shape=shape, role=KV_CACHE)
+
+
+def _with_more_cache(moment: StepMoment, added: int) -> StepMoment:
+    narrowed = round(moment.narrowed * (1 + added / max(1, moment.passing - moment.unseen)))
+    return moment._replace(passing=moment.passing + added, cache=moment.cache + added, narrowed=narrowed)
+
+
+def as_generation(prompt: StepParts, decoding: StepParts) -> StepParts:
+    """The pass over the prompt and the decoding that followed it, as one step."""
+    peaks = [max(moment.size for moment in parts.moments) for parts in (prompt, decoding)]
+    return replace(
+        decoding,
+        moments=prompt.moments + decoding.moments,
+        tensors=prompt.tensors if peaks[0] > peaks[1] else decoding.tensors,
+        outputs=max(prompt.outputs, decoding.outputs),
+        prompt_length=prompt.sequence_length,
+        other=min(prompt.other, decoding.other),
+    )
