@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from functools import cached_property
 from itertools import pairwise
 
+from jupyter_memlens._diagnose.causes.generation import is_state_of_generation
 from jupyter_memlens._diagnose.growth import MemoryChange, Series, unexplained_part
 from jupyter_memlens._diagnose.holder_growth import graphs_pile_up, keeps_growing, was_kept_for_backward
 from jupyter_memlens._diagnose.loop_memory import LoopMemory
@@ -17,13 +18,14 @@ _SHORTEST_TOOTH = 3  # readings
 
 
 class Attribution:
-    """Each owned holding is in one of `graphs`, `objects`, `limited`, `temporaries` and `settled`, or in none."""
+    """Each holding is in at most one of its lists."""
 
     def __init__(self, memory: LoopMemory) -> None:
         self.memory = memory
         self.graphs: list[Holding] = []
         self.objects: list[Holding] = []
         self.limited: list[Holding] = []  # they grow, toward a limit that fits
+        self.of_generation: list[Holding] = []  # they grow until a generation ends
         self.temporaries: list[Holding] = []
         self.settled: list[Holding] = []  # they grew, and have stopped or were emptied
         self.unowned: list[Holding] = []
@@ -35,6 +37,8 @@ class Attribution:
             return [] if holding.has_stopped else self.unowned
         if graphs_pile_up(self.memory, holding):
             return self.graphs
+        if not holding.is_graph and is_state_of_generation(self.memory, holding):
+            return self.of_generation
         if holding.temporary:
             return [] if holding.has_stopped else self.temporaries
         if holding.is_graph or not keeps_growing(self.memory, holding):
@@ -53,7 +57,7 @@ class Attribution:
     @cached_property
     def held(self) -> float:
         let_go = filter(_was_used_up, self.settled)
-        return self.grown([*self.graphs, *self.objects, *self.limited, *self.temporaries, *let_go])
+        return self.grown([*self.graphs, *self.objects, *self.limited, *self.of_generation, *self.temporaries, *let_go])
 
     @cached_property
     def unheld_rise(self) -> float:

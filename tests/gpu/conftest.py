@@ -46,11 +46,16 @@ WARM_UP = """
 REAL_SCALE = 32  # CUDA reserves 20 MB at a time, which has to be small beside the room that a test leaves
 
 
-def torch_kernel():
+def torch_kernel(env=None):
     search_path = os.pathsep.join(filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")]))
-    kernel = Kernel(env={"PYTHONPATH": search_path})
+    kernel = Kernel(env={"PYTHONPATH": search_path, **(env or {})})
     kernel.run("%load_ext jupyter_memlens\nimport torch\ntorch.set_num_threads(1)")
     return kernel
+
+
+@pytest.fixture(scope="session")
+def start_torch_kernel():
+    return torch_kernel
 
 
 @pytest.fixture(scope="session")

@@ -58,18 +58,19 @@ def test_the_peak_is_in_the_phase_that_holds_most(host, model, phase):
     assert anatomy_of(host, "train(model, optimizer, 32, steps=2)")["peak_phase"] == phase
 
 
-def test_it_stops_watching_after_two_steps_and_a_leak_is_still_found(host):
+def test_steps_of_one_size_are_measured_only_twice_and_a_leak_is_still_found(host):
     host.run(setup("ConvNet()"))
     cell = """
-        watchers = [each for each in gc.get_objects() if type(each).__name__ == "StepWatcher"]
-        watched, kept = [], []
+        [steps] = [each for each in gc.get_objects() if type(each).__name__ == "Steps" and not each.measured][-1:]
+        measured, kept = [], []
         for i in range(30):
             train(model, optimizer, 2)
-            watched.append(any(each in each._instruments.events.listeners for each in watchers))
+            measured.append(steps.measured)
             kept.append(torch.ones(500_000))
     """
     report = host.profile(cell, "--peak")
-    assert host.value("watched") == [True] + [False] * 29
+    measured = host.value("measured")
+    assert 0 < measured[0] < measured[1] == measured[-1]
     assert (report["leak"], report["findings"][0]["holder"], len(report["anatomy"])) == (True, "kept[*]", 1)
 
 
@@ -99,8 +100,8 @@ def test_no_grad_is_advised_only_where_no_backward_follows(host):
     evaluation = "for i in range(30):\n    model(inputs)"
     anatomy = anatomy_of(host, evaluation)
     assert (anatomy["savings"][0]["kind"], anatomy["gradients"]) == ("no-grad", 0)
-    anatomy = anatomy_of(host, f"{evaluation}\nfor i in range(2):\n    train(model, optimizer, 4)")
-    assert anatomy["batch_size"] == 4
+    anatomy = anatomy_of(host, f"{evaluation}\nfor i in range(2):\n    train(model, optimizer, 12)")
+    assert anatomy["batch_size"] == 12
     assert "no-grad" not in [saving["kind"] for saving in anatomy["savings"]]
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from operator import attrgetter
 
 from jupyter_memlens._diagnose.attribution import Attribution
+from jupyter_memlens._diagnose.causes.generation import generation_finding
 from jupyter_memlens._diagnose.holder_growth import was_kept_for_backward
 from jupyter_memlens._diagnose.loop_memory import LoopMemory
 from jupyter_memlens._recording import thresholds
@@ -18,6 +19,8 @@ def find_bounded(attribution: Attribution) -> list[Finding]:
     findings = [
         _filling(memory, holding) for holding in attribution.limited if memory.kept_now(holding) > thresholds.NOTABLE
     ]
+    large = [holding for holding in attribution.of_generation if memory.kept_now(holding) > thresholds.NOTABLE]
+    findings += [generation_finding(memory, holding) for holding in large]
     consumed = [
         holding
         for holding in attribution.settled
