@@ -12,13 +12,18 @@ from scripts.environment import ROOT, Environment, run
 # The 3.12 is one from before 3.12.10, as Ubuntu 24.04 has: reading a frame's variables there can overwrite them.
 _INTERPRETERS = {"3.10": "=3.10", "3.11": "=3.11", "3.12": ">=3.12,<3.12.10", "3.13": "=3.13", "3.14": "=3.14"}
 _COLABS = "3.13"
+_OLDER_TORCH = {
+    "torch-2.4": "2.4",
+    "torch-2.9": "2.9",
+}  # the oldest that is supported, and the last without `SavedTensor.data`
 _NO_EXTENSION = {"MEMLENS_LABEXTENSION": "skip"}
 
 
 def main(arguments: list[str]) -> None:
-    """Run the tests, with torch, on Python 3.10 to 3.14 from conda-forge, on Colab's stack and with the portable
-    probes. Name some of 3.10 ... 3.14, colab and portable to run only those. Further arguments go to pytest."""
-    known = [*_INTERPRETERS, "colab", "portable"]
+    """Run the tests, with torch, on Python 3.10 to 3.14 from conda-forge, with torch 2.4 and 2.9, on Colab's
+    stack and with the portable probes. Name some of 3.10 ... 3.14, torch-2.4, torch-2.9, colab and portable to run only
+    those. Further arguments go to pytest."""
+    known = [*_INTERPRETERS, *_OLDER_TORCH, "colab", "portable"]
     targets = list(takewhile(known.__contains__, arguments))
     if not shutil.which("micromamba"):
         sys.exit("dev.py versions gets its interpreters and torch from conda-forge. Put micromamba on PATH.")
@@ -55,9 +60,15 @@ def _environment(target: str) -> Environment:
 def _from_conda_forge(version: str, variables: dict[str, str]) -> Environment:
     folder = ROOT / f".venv-{version}"
     if not folder.exists():
-        packages = [f"python{_INTERPRETERS[version]}", "pytorch-cpu", "pip"]
+        packages = ["pip", *_python_and_torch(version)]
         run("micromamba", "create", "--yes", "--quiet", "--prefix", folder, "--channel", "conda-forge", *packages)
     return Environment(folder, variables=_NO_EXTENSION | variables)
+
+
+def _python_and_torch(version: str) -> list[str]:
+    if version in _OLDER_TORCH:
+        return ["python=3.11", f"pytorch={_OLDER_TORCH[version]}.*=cpu_generic*"]
+    return [f"python{_INTERPRETERS[version]}", "pytorch-cpu"]
 
 
 def _install_beside_colab_stack(environment: Environment) -> None:

@@ -36,7 +36,7 @@ def look_ahead(report: ReportData, memories: list[LoopMemory]) -> None:
     failed = [memory for memory in memories if report.out_of_memory and memory.device == report.out_of_memory.device]
     forecasts = [_forecast(each, rates[each.device]) for each in failed or memories]
     if rates[HOST] and not memories[0].recording.ran_out:
-        forecasts += _forecasts_of_shared(memories[0])
+        forecasts += _forecasts_of_shared(memories[0], rates[HOST])
     report.forecast = min(filter(None, forecasts), key=_urgency, default=None)
 
 
@@ -94,20 +94,23 @@ def _rate_of_peaks(memory: LoopMemory) -> float:
     return trend_of(memory.rows, lambda reading: reading.on(memory.device).peak).rate
 
 
-def _forecasts_of_shared(memory: LoopMemory) -> Iterator[Forecast]:
-    """Batches that are kept from DataLoader workers meet these limits long before that of memory."""
+def _forecasts_of_shared(memory: LoopMemory, leak_rate: float) -> Iterator[Forecast]:
+    """Batches that are kept from DataLoader workers meet these limits long before that of memory.
+
+    One that nobody has read is not resident here, and shows only by its open file.
+    """
     limits = memory.recording.shared_limits
     rows = [row for row in memory.rows if row.reading.open_files]
-    rate = trend_of(rows, attrgetter("shared")).rate
+    files_rate = trend_of(rows, attrgetter("open_files")).rate
+    rate = leak_rate if files_rate else trend_of(rows, attrgetter("shared")).rate
     if limits is None or rate <= 0:
         return
-    last = rows[-1].reading
     rooms = {_SHARED_MEMORY: limits.free_bytes}
-    if files_rate := trend_of(rows, attrgetter("open_files")).rate:
-        files_left = limits.open_files - last.open_files - files_rate * (memory.span - rows[-1].x)
+    if files_rate:
+        files_left = limits.open_files - rows[-1].reading.open_files - files_rate * (memory.span - rows[-1].x)
         rooms[_OPEN_FILES] = max(0, round(files_left / files_rate * rate))
     for limit, room in rooms.items():
-        yield _with_ending(Forecast(limit, last.shared + room, room, ""), memory, room, rate)
+        yield _with_ending(Forecast(limit, round(rate * memory.span) + room, room, ""), memory, room, rate)
 
 
 def _working_room(memory: LoopMemory) -> int:

@@ -149,7 +149,7 @@ class Gatherer:
             headrooms=[guard.headroom(), *gauge.headrooms()],
             inactive={name: device.inactive_split for name, device in gauge.devices.items()},
             expandable=list(filter(can_expand_segments, gauge.devices)),
-            shared_limits=read_shared_limits() if gauge.memory.shared and gauge.workers.growth() else None,
+            shared_limits=read_shared_limits() if gauge.workers.growth() else None,
             machine_bytes=guard.machine_bytes,
             notes=self._notes(),
         )

@@ -38,7 +38,7 @@ class Reading(NamedTuple):
     modules: int = 0  # imported so far
     peak: int = 0  # the highest private memory since the row before; a lower bound, where it comes from samples
     devices: Mapping[str, DeviceReading] = MappingProxyType({})
-    open_files: int = 0  # read only where workers have handed over shared memory
+    open_files: int = 0  # read only while there are workers
 
     @property
     def resident(self) -> int:

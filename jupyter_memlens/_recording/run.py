@@ -118,7 +118,7 @@ class Recording:
     headrooms: Sequence[Headroom] = ()
     inactive: Mapping[str, int] = field(default_factory=dict)  # by device: free parts of blocks that are in use
     expandable: Sequence[str] = ()  # the devices on which `expandable_segments` would take effect
-    shared_limits: SharedLimits | None = None  # where the process has tensors from workers
+    shared_limits: SharedLimits | None = None  # where the process has had workers
     machine_bytes: int = 0
     error_stack: Sequence[Location] = ()
     largest: Sequence[tuple[str, int]] = ()  # variables, by what they hold

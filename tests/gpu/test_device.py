@@ -58,6 +58,22 @@ def test_reserved_memory_that_rises_alone_is_no_leak(cuda):
     assert report["cause"] in ("allocator", "input-size")
 
 
+@pytest.mark.linux_probes
+def test_the_cache_of_pinned_memory_is_no_leak(stand_in):
+    stand_in.run("""
+        import mmap
+        blocks = []
+        def pinned():
+            return {"active_bytes": {"current": 0}, "allocated_bytes": {"current": sum(map(len, blocks))}}
+        mock.patch("torch.cuda.host_memory_stats_as_nested_dict", pinned, create=True).start()
+        block(1000)
+    """)
+    cell = "for i in range(30):\n    blocks.append(mmap.mmap(-1, 2_000_000))\n    blocks[-1].write(bytes(2_000_000))"
+    report = stand_in.profile(cell)
+    assert (report["leak"], report["cause"]) == (False, "allocator")
+    assert "pinned host memory" in report["summary"]
+
+
 def test_the_users_peak_statistics_are_untouched(cuda):
     cuda.run("block(300_000_000);model = ConvNet().to(DEVICE)")
     before = cuda.value("torch.cuda.max_memory_allocated()")

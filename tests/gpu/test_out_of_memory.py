@@ -1,5 +1,7 @@
 """A step that does not fit on its GPU: the report, and whether its advice works."""
 
+import re
+
 import pytest
 from support.cells import MB
 from support.kernel import profiled
@@ -148,7 +150,7 @@ def test_where_no_batch_is_small_enough_the_optimizer_is_blamed(cuda):
     report = run_out(cuda, "train(model, optimizer, 4)")
     assert "in the optimizer" in report["summary"]
     assert report["anatomy"][0]["largest_batch"] == 0
-    assert report["findings"][0]["advice"].startswith("Replace Adam")
+    assert re.match(r"In a notebook, first run %memlens release: [^.]+\. Replace Adam", report["findings"][0]["advice"])
     cuda.run("optimizer = torch.optim.SGD(model.parameters())")
     assert fits(cuda, 4)
 

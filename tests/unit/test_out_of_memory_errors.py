@@ -20,6 +20,16 @@ TEXTS = {
         Refusal("cuda:0", 36 * MIB, 8 * GIB, free=0, allocated=7 * GIB),
     ),
     "the driver": ("CUDA error: out of memory", Refusal("cuda")),
+    "the driver's own interface": ("CUDA driver error: out of memory", Refusal("cuda")),
+    "cuBLAS": ("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`", Refusal("cuda")),
+    "cuDNN": ("cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED", Refusal("cuda")),
+    "HIP": ("HIP error: out of memory", Refusal("cuda")),
+    "Triton": ("Triton Error [CUDA]: out of memory", Refusal("cuda")),
+    "WSL": (
+        "CUDA out of memory. GPU 0 has a total capacity of 8.00 GiB of which 0 bytes is free. Including non-PyTorch "
+        "memory, this process has 17179869184.00 GiB memory in use.",
+        Refusal("cuda:0", total=8 * GIB, free=0),
+    ),
     "xpu": (
         "XPU out of memory. Tried to allocate 2.00 GiB. GPU 0 has a total capacity of 8.00 GiB of which 1.00 GiB is "
         "free. Of the allocated memory 6.00 GiB is allocated by PyTorch, and 0 bytes is reserved by PyTorch but "
@@ -42,6 +52,11 @@ TEXTS = {
 def test_the_device_and_its_figures_are_read(kind):
     text, expected = TEXTS[kind]
     assert refusal_in(RuntimeError(text)) == expected
+
+
+def test_torchs_own_class_is_enough():
+    torch = pytest.importorskip("torch")
+    assert refusal_in(torch.cuda.OutOfMemoryError("Allocation on device ")) == Refusal("cuda")
 
 
 @pytest.mark.parametrize("error", [None, RuntimeError(), RuntimeError(7), RuntimeError("shapes differ"), MemoryError()])

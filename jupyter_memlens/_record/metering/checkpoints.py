@@ -59,7 +59,7 @@ class CheckpointReader:
         workers = self._gauge.workers.read()
         self._cost_of_workers = sum(worker.anonymous for worker in workers) // (mmap.PAGESIZE * _PAGES_A_CHUNK)
         reading = self.read()._replace(workers=sum(worker.private for worker in workers))
-        return reading._replace(open_files=count_open_files()) if workers and reading.shared else reading
+        return reading._replace(open_files=count_open_files()) if workers else reading
 
     @contextlib.contextmanager
     def own_work(self, *, follows_checkpoint: bool = False) -> Iterator[None]:

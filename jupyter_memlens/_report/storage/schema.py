@@ -62,6 +62,8 @@ def _decode_tuple(hint: Any, value: Any, where: str) -> Any:
     hints = get_args(hint) or _hints_of(hint)
     if hints[-1] is ...:
         hints = hints[:1] * len(value)
+    elif not get_origin(hint) and len(value) >= len(hints) - len(hint._field_defaults):
+        hints = hints[: len(value)]  # a named tuple has gained fields since
     items = [
         decode(kind, item, f"{where}[{index}]") for index, (kind, item) in enumerate(zip(hints, value, strict=True))
     ]

@@ -117,7 +117,7 @@ def _checkpointing(parts: StepParts) -> Iterator[Saving]:
     heaviest = max((each.dropped for each in singly), default=0)
     heavy = [each for each in singly if each.dropped > max(0, _SMALLEST_BLOCK * heaviest)]
     plans = []
-    layers = [block for block in heavy if block.names[0].rpartition(".")[2].isdigit()]
+    layers = [_Block([name], totals[name] - size) for name, size in parts.module_inputs.items() if _is_layer(name)]
     if layers and (switch := advice.checkpointing_switch(parts)):
         plans.append((layers, switch))
     elif heavy:
@@ -127,6 +127,12 @@ def _checkpointing(parts: StepParts) -> Iterator[Saving]:
         plans.append((runs, advice.checkpointing_in_segments(f"`{parent}`" if parent else "the model", len(runs))))
     savings = [Saving("checkpointing", _saved_by(parts, _checkpointed(parts, blocks)), text) for blocks, text in plans]
     yield from sorted(savings, key=lambda each: -each.saved_bytes)[:1]
+
+
+def _is_layer(name: str) -> bool:
+    """An item of a list of modules that is inside no other such list."""
+    *outer, last = name.split(".")
+    return last.isdigit() and not any(map(str.isdigit, outer))
 
 
 def _with_submodules(own: dict[str, int]) -> Counter[str]:

@@ -27,7 +27,8 @@ class ForwardCall:
         self.heads: list[Any] = []  # the newest tensors with history
         self._models = models
         self._reader = TensorReader()
-        self._caches: dict[int, Any] = {}
+        self._given_caches = call.caches
+        self._caches: dict[int, Any] = {}  # those that its modules are given, and fill in place
         self._live: LiveTensors | None = None
         self._latest_input: list[Any] = []  # with history
         self._hidden = 0  # of the latest call, for as long as it has made no other
@@ -70,5 +71,7 @@ class ForwardCall:
         seen.returned = sizes_of(tensors)
         if live:
             seen.returned = {at: tensor._replace(module=live.maker_of(at)) for at, tensor in seen.returned.items()}
-            seen.cache = sizes_of_caches([*self._caches.values(), *filter(is_cache, parts)])
+            given = sizes_of_caches(self._given_caches)
+            seen.cache = sizes_of_caches([*self._caches.values(), *filter(is_cache, parts)]) or given
+            seen.replaced_cache = {address: tensor for address, tensor in given.items() if address not in seen.cache}
             seen.fullest = live.fullest

@@ -12,12 +12,13 @@ from jupyter_memlens._step.capture.passes import Pass
 from jupyter_memlens._step.capture.tensor_sizes import SizedTensor, largest_groups, total_on
 
 KV_CACHE = "the KV cache"
+_REPLACED = "the KV cache of the token before, which the caller still has"
 OUTPUTS = "the model's output"
 _FLOAT32 = "torch.float32"
 
 
 class InferenceAnalysis:
-    """A pass that is given a filled cache decodes a token. Later ones that are not measured only `extend` it."""
+    """A pass that is given a filled cache decodes a token. Later ones that are not measured only extend it."""
 
     def __init__(self, seen: Pass, models: Models) -> None:
         self.seen = seen
@@ -26,7 +27,10 @@ class InferenceAnalysis:
         self.parameters = seen.weights.parameters
         self.batch_size = self._call.batch_size
         self.is_decoding = bool(seen.cache_before)
-        self._length = max(length_of_cache(seen.cache), self._call.length or 0)
+        # What an encoder has left in the cache keeps its shape, and so does all of a static cache.
+        shapes_before = {tensor.shape for tensor in seen.cache_before.values()}
+        self._growing = {at: tensor for at, tensor in seen.cache.items() if tensor.shape not in shapes_before}
+        self._constant = {at: tensor for at, tensor in seen.cache.items() if at not in self._growing}
         self._stretch = 1.0  # of the cache, since it was measured
         known = seen.cache.keys() | self._call.data.keys() | self.parameters.keys()
         returned = (tensor for address, tensor in seen.returned.items() if address not in known)
@@ -41,11 +45,23 @@ class InferenceAnalysis:
         """Of its known tensors, to tell the larger of two passes by."""
         return sum(self._moment(device, self._inside(device)).size for device in self.devices())
 
-    def extend(self, length: int) -> None:
-        """The same generation has gone on to so many positions."""
-        measured = length_of_cache(self.seen.cache)
-        if measured:
-            self._stretch = max(self._stretch, length / measured)
+    def extend_to(self, positions: int) -> None:
+        """The generation is going on to so many."""
+        if self._growing:
+            self._stretch = max(self._stretch, positions / length_of_cache(self._growing))
+
+    def extend_past(self, cache_bytes: int) -> None:
+        """A later call of the generation has been given a cache of that size, and adds a token to it."""
+        if self._growing:
+            growing, constant = (
+                sum(tensor.size for tensor in part.values()) for part in (self._growing, self._constant)
+            )
+            self.extend_to(round((cache_bytes - constant) / growing * length_of_cache(self._growing)) + 1)
+
+    def _length(self) -> int | None:
+        if not self.is_decoding:
+            return self._call.length or length_of_cache(self.seen.cache) or None
+        return round(self._stretch * length_of_cache(self._growing)) + length_of_cache(self._constant) or None
 
     def devices(self) -> set[str]:
         return {*by_device(self.parameters.values()), *self.seen.fullest}
@@ -56,8 +72,10 @@ class InferenceAnalysis:
         at_start = inputs + total_on(device, seen.cache_before.values())
         moments = [self._moment(device, self._inside(device)), self._moment(device, self._outputs)]
         fullest = self._inside(device) if moments[0].size > moments[1].size else self._outputs
-        cache = list(map(self._stretched, seen.cache.values()))
-        added = total_on(device, cache) - moments[0].cache
+        cache = [*self._constant.values(), *map(self._stretched, self._growing.values())]
+        cache = [tensor._replace(role=KV_CACHE) for tensor in cache]
+        replaced = [self._stretched(tensor)._replace(role=_REPLACED) for tensor in seen.replaced_cache.values()]
+        added = total_on(device, cache + replaced) - moments[0].cache
         moments = [_with_more_cache(moment, added) for moment in seen.as_measured(device, moments, at_start)]
         return StepParts(
             device=device,
@@ -66,13 +84,13 @@ class InferenceAnalysis:
             work="generation" if self.is_decoding else "inference",
             framework=seen.framework,
             parameters=parameters,
-            weights_to_narrow=seen.weights.float32[device],
+            weights_to_narrow=seen.weights.float32[device] if seen.weights.gain_from_half_precision(device) else 0,
             kv_cache=total_on(device, cache),
             outputs=total_on(device, self._outputs),
-            tensors=largest_groups([*cache, *fullest], device, self._models),
+            tensors=largest_groups([*cache, *replaced, *fullest], device, self._models),
             small_block=min((tensor.size for tensor in cache if tensor.device == device), default=0),
             batch_size=self.batch_size,
-            sequence_length=round(self._stretch * self._length) or None,
+            sequence_length=self._length(),
             other=max(0, seen.at_start[device] - at_start - parameters),
         )
 
@@ -89,8 +107,8 @@ class InferenceAnalysis:
 
     def _moment(self, device: str, tensors: list[SizedTensor]) -> StepMoment:
         inputs = by_device(self._call.data.values())[device]
-        cache = list(self.seen.cache.values())
-        square = (self._length, self._length)
+        cache = [*self.seen.cache.values(), *self.seen.replaced_cache.values()]
+        square = (self._call.length, self._call.length)
         return StepMoment(
             phase="forward",
             module=None,
@@ -104,13 +122,8 @@ class InferenceAnalysis:
         )
 
     def _stretched(self, tensor: SizedTensor) -> SizedTensor:
-        """What an encoder has left in the cache is shorter or longer than the rest, and does not grow."""
-        shape = tensor.shape
-        before = {earlier.shape for earlier in self.seen.cache_before.values()}
-        if self._stretch == 1 or shape in before:
-            return tensor._replace(role=KV_CACHE)
-        shape = (*shape[:-2], round(self._stretch * shape[-2]), shape[-1])
-        return tensor._replace(size=round(self._stretch * tensor.size), shape=shape, role=KV_CACHE)
+        shape = (*tensor.shape[:-2], round(self._stretch * tensor.shape[-2]), tensor.shape[-1])
+        return tensor._replace(size=round(self._stretch * tensor.size), shape=shape)
 
 
 def _with_more_cache(moment: StepMoment, added: int) -> StepMoment:

@@ -19,6 +19,7 @@ from jupyter_memlens._platform.runtime.training import (
     named_modules,
     own_tensors,
 )
+from jupyter_memlens._recording.readings import HOST
 
 _FLOAT32_BYTES = 4
 
@@ -40,6 +41,10 @@ class Weights:
     dense_size: int = 0  # of the parameters, were they whole and unpacked, as a layer may make its own for a moment
     float32: Counter[str] = field(default_factory=Counter)  # of the parameters, by device
     are_wrapped: bool = False  # sharded or quantised, so that the graph has other tensors in their place
+
+    def gain_from_half_precision(self, device: str) -> bool:
+        """Most CPUs convolve in half precision by unfolding the input, which takes more memory than it saves."""
+        return device != HOST or all(len(shape) <= 2 for shape in self.shapes)
 
 
 def storages_of(tensors: Iterable[Any]) -> Storages:

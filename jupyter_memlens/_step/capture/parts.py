@@ -95,7 +95,7 @@ class PassAnalysis:
             optimizer_name=optimizers.name,
             activations=sum(activation.size for activation in activations),
             weight_copies=sum(activation.size for activation in activations if activation.is_weight_copy),
-            weights_to_narrow=roles.weights_to_narrow,
+            weights_to_narrow=roles.weights_to_narrow if self.seen.weights.gain_from_half_precision(device) else 0,
             tensors=self._tensors_at(max(moments, key=attrgetter("size")), device, roles),
             small_block=_small_block(activations),
             modules=self._by_module(activations),

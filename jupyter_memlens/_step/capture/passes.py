@@ -41,6 +41,7 @@ class Pass:
     # Of a pass with no graph.
     cache_before: SizedTensors = field(default_factory=dict)
     cache: SizedTensors = field(default_factory=dict)  # after it
+    replaced_cache: SizedTensors = field(default_factory=dict)  # that the caller still has beside the new one
     fullest: dict[str, SizedTensors] = field(default_factory=dict)  # of what goes between its modules
     hidden: int = 0  # the most that one of its modules can have made unseen
 

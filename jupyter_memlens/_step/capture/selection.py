@@ -38,8 +38,8 @@ class Records:
 class WaysToModels:
     """Which functions are listened to between two calls of a model. Before Python 3.12 that slows them.
 
-    They are those that have led to a model, any on its first calls, and the small ones that those call. A framework's
-    check for whether to evaluate is such a small one, and leads to a model only after many steps.
+    They are those that have led to a model or a backward pass, the small ones that those call, and any on its first
+    calls. A framework's check for whether to evaluate is such a small one, and leads to a model only after many steps.
     """
 
     def __init__(self) -> None:
@@ -47,8 +47,8 @@ class WaysToModels:
         self._calls: Counter[int] = Counter()
         self._calls_made: Counter[int] = Counter()
 
-    def learn(self, model_call: FrameType) -> None:
-        self._ways.update(id(frame.f_code) for frame in frames_from(model_call.f_back))
+    def learn(self, pass_frame: FrameType) -> None:
+        self._ways.update(id(frame.f_code) for frame in frames_from(pass_frame.f_back))
 
     def interest_in(self, frame: FrameType) -> int:
         code = id(frame.f_code)

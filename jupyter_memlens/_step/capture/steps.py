@@ -60,7 +60,7 @@ class Steps:
         """For a run that has run out. If it was generating, it would have gone on to that length."""
         for analysis in self.without_graph[-1:]:
             if analysis.is_decoding:
-                analysis.extend(planned_length or 0)
+                analysis.extend_to(planned_length or 0)
                 analysis.seen.basis = "estimated" if planned_length else "partial"
 
     def find_optimizers(self, variables: Mapping[str, Any]) -> None:

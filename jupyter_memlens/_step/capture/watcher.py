@@ -34,7 +34,7 @@ from jupyter_memlens._recording.readings import HOST
 from jupyter_memlens._report.model import Phase
 from jupyter_memlens._source.ownership import is_ours
 from jupyter_memlens._step.capture.activations import parameters_of
-from jupyter_memlens._step.capture.arguments import ModuleCall, length_of_cache, sizes_of_caches
+from jupyter_memlens._step.capture.arguments import ModuleCall, sizes_of_caches
 from jupyter_memlens._step.capture.calls import CallLog
 from jupyter_memlens._step.capture.forward import ForwardCall
 from jupyter_memlens._step.capture.frameworks import framework_of
@@ -221,7 +221,7 @@ class StepWatcher:
         if is_wanted or self.current:
             self._records.note(kind, sizes)
         elif cache and (decoding := self._steps.decoding(next(iter(cache.values())).shape[0])):
-            decoding.extend(length_of_cache(cache) + 1)
+            decoding.extend_past(sizes[0])
         if is_wanted:
             self._current_kind = kind
         return is_wanted
@@ -265,6 +265,7 @@ class StepWatcher:
             self.current = None
 
     def _enter_backward(self, frame: FrameType) -> bool:
+        self._ways.learn(frame)
         variables = frame_variables(frame)
         if creates_graph(variables):
             return False
