@@ -25,6 +25,7 @@ def step():
     F.cross_entropy(model(tokens).flatten(0, 1), tokens.flatten()).backward()
     optimizer.step()
 step()
+cell = nn.Linear(64, 64)
 """
 PLAIN = "for _ in range(50):\n    step()"
 # MemTracker refuses a second step unless its figures by module are reset.
@@ -41,6 +42,7 @@ CELLS = {  # label: cell, highest ratio allowed
     "`%%memlens` alone": (f"{MEMLENS.magic}\n{PLAIN}", None),
     "torch's `MemTracker`": (TRACKED, None),
 }
+DEEP = "state = torch.zeros(8, 64)\nfor _ in range(500):\n    state = cell(state).tanh()\nstate.sum().backward()"
 
 
 def beside_mem_tracker() -> list[Row]:
@@ -50,4 +52,5 @@ def beside_mem_tracker() -> list[Row]:
         for label, (cell, at_most) in CELLS.items():
             pairs = [tuple(pool.map(cpu_seconds, order, (cell, PLAIN))) for order in [(one, other), (other, one)] * 2]
             rows.append(Row(label, "{:.2f}x", statistics.median(watched / plain for watched, plain in pairs), at_most))
-    return rows
+        extra = [cpu_seconds(one, f"{MEMLENS.magic} --peak\n{DEEP}") - cpu_seconds(one, DEEP) for _ in range(3)]
+    return [*rows, Row("`--peak` on one step of 500 calls, extra", "{:.2f} s", statistics.median(extra))]

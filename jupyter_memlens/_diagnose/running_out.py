@@ -41,7 +41,9 @@ def _blame_running_out(report: ReportData, finding: Finding, memory: LoopMemory)
             f"{finding.summary} No steady growth led up to it.",
         )
     elif report.leak is False and causes and causes[0].kept_bytes >= memory.change / 2:
-        report.findings, report.summary = [*causes, finding], f"{finding.summary} {causes[0].summary}"
+        has_step = any(anatomy.device == finding.device for anatomy in report.anatomy)  # whose advice says most
+        report.findings = [finding, *causes] if has_step else [*causes, finding]
+        report.summary = f"{finding.summary} {causes[0].summary}"
     else:
         report.leak, report.cause, report.findings = None, "none", [finding, *causes]
         report.summary = " ".join([finding.summary, *(cause.summary for cause in causes[:1] if cause.holder)])

@@ -196,14 +196,21 @@ def test_a_transformers_trainer(host):
 
 @pytest.mark.long
 @pytest.mark.linux_probes
-def test_the_example_goes_from_running_out_to_a_step_that_fits(start_kernel):
-    pytest.importorskip("torch")
-    notebook = json.loads(Path(__file__).parents[2].joinpath("examples/step_too_big.ipynb").read_text())
+@pytest.mark.parametrize(
+    ("name", "needs", "pairs"),
+    [
+        ("step_too_big", "torch", [("before", "after")]),
+        ("language_model", "transformers", [("too_large", "fine_tuned"), ("too_many", "answered")]),
+    ],
+)
+def test_the_example_goes_from_running_out_to_a_step_that_fits(start_kernel, name, needs, pairs):
+    pytest.importorskip(needs)
+    notebook = json.loads(Path(__file__).parents[2].joinpath(f"examples/{name}.ipynb").read_text())
     kernel = start_kernel(env={"OMP_NUM_THREADS": "1"})
     for cell in (each for each in notebook["cells"] if each["cell_type"] == "code"):
         is_to_fail = "raises-exception" in cell["metadata"].get("tags", [])
         assert kernel.attempt("".join(cell["source"])).error == ("MemoryLimitExceeded" if is_to_fail else None)
-    before, after = kernel.report("before"), kernel.report("after")
-    assert before["anatomy"][0]["peak_bytes"] > before["anatomy"][0]["limit_bytes"]
-    assert (after["status"], after["anatomy"][0]["basis"]) == ("finished", "measured")
-    assert after["anatomy"][0]["batch_size"] <= before["anatomy"][0]["largest_batch"]
+    for before, after in (map(kernel.report, pair) for pair in pairs):
+        assert before["anatomy"][0]["peak_bytes"] > before["anatomy"][0]["limit_bytes"]
+        assert (after["status"], after["anatomy"][0]["basis"]) == ("finished", "measured")
+        assert after["anatomy"][0]["batch_size"] <= before["anatomy"][0]["largest_batch"]

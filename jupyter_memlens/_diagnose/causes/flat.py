@@ -62,7 +62,11 @@ def ran_out_finding(memory: LoopMemory) -> Finding:
     place_at(finding, recording.error_stack)
     largest = ((name, size) for name, size in recording.largest if size > thresholds.NOTABLE)
     for name, size in largest:
-        who = "The traceback of this error" if name == LAST_TRACEBACK else f"`{name}`"
-        finding.evidence.append(f"{who} holds {format_bytes(size)}.")
+        if name != LAST_TRACEBACK:
+            finding.evidence.append(f"`{name}` holds {format_bytes(size)}.")
+        elif recording.status == "limit":
+            finding.evidence.append(f"The variables of the stopped functions held {format_bytes(size)}, now freed.")
+        else:
+            finding.evidence.append(f"The traceback of this error holds {format_bytes(size)}.")
     finding.advice = "Make that step smaller (batches, chunks, a narrower dtype), or free what is no longer needed."
     return finding

@@ -110,7 +110,7 @@ class GrowthHistory:
         earlier = self.holdings.get(holding.key)
         rate = holding.grown / max(1, count - since)
         top_rate = max(rate, earlier.progress.top_rate if earlier else 0)
-        counts, kept = zip(*sizes, strict=True)
+        counts, kept = zip(*dict(sizes).items(), strict=True)  # two snapshots may be of one count
         pace = pace_of(sizes, rate, top_rate)
         holding = replace(holding, progress=Progress(rate, top_rate, count, pace, find_trend(counts, kept).is_growing))
         if earlier:

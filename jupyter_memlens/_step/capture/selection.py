@@ -12,7 +12,7 @@ from jupyter_memlens._platform.runtime.frames import frames_from
 _WARM_UP = 2  # of each kind of step; the first also loads the libraries
 _LARGER = 1.05
 _LARGER_CACHE = 1.25  # the cache itself is read at every call, so only its temporaries are left to measure
-_FEW_CALLS = 8  # that a function makes, on average
+_FEW_CALLS = 32  # of a function, or that it makes on average
 
 
 class Records:
@@ -55,7 +55,7 @@ class WaysToModels:
         caller = id(frame.f_back.f_code) if frame.f_back else 0
         self._calls[code] += 1
         self._calls_made[caller] += 1
-        if code in self._ways or self._calls[code] <= _WARM_UP:
+        if code in self._ways or self._calls[code] <= _FEW_CALLS:
             return CALLEES
         is_small = self._calls_made[code] <= _FEW_CALLS * self._calls[code]
         return CALLEES if is_small and caller in self._ways else NOTHING

@@ -75,6 +75,7 @@ class StepWatcher:
         self.is_watching = False
         self.knows_training = False  # its first steps have been measured
         self._updates = self._backwards = self._calls_on_new_data = self._model_calls = 0
+        self._all_model_calls = 0
         self._nodes_before = 0  # autograd's count at the latest backward pass
         self._gradients_were_cleared = self._cleared_after_forward = False
         self._state_at_update: Counter[str] = Counter()
@@ -124,7 +125,9 @@ class StepWatcher:
             return STARTS
         if is_import(code) or starts_compiling(code) or is_ours(code.co_filename):
             return NOTHING
-        return CALLEES if self._forward else self._ways.interest_in(frame)
+        if self._forward or not (self.knows_training or self._all_model_calls > _PATIENCE):
+            return CALLEES
+        return self._ways.interest_in(frame)
 
     def on_line(self, frame: FrameType) -> None:
         pass
@@ -178,6 +181,7 @@ class StepWatcher:
     def _enter_module(self, frame: FrameType, call: ModuleCall) -> bool:
         if self._forward is None:
             self.failed = None
+            self._all_model_calls += 1
             self._ways.learn(frame)
             self._forward = self._begin_model_call(frame, call)
         if self._forward:
