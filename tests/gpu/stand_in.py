@@ -75,7 +75,8 @@ def install(library):
         "empty_cache": card.release_cached,
     }
     for name, reader in readers.items():
-        assert hasattr(torch.cuda, name), f"torch.cuda has no {name}"
+        is_from_later_torch = name == "get_per_process_memory_fraction" and torch.__version__ < "2.6"
+        assert hasattr(torch.cuda, name) or is_from_later_torch, f"torch.cuda has no {name}"
         setattr(torch.cuda, name, reader)
     torch._C._cuda_hasPrimaryContext = lambda index: True
     tensors.device_of = lambda storage: NAME

@@ -8,27 +8,25 @@ IMPORTS = "import gc, psutil\nfrom dataclasses import replace\nfrom workloads im
 NEEDS = {"conv net": "torch", "plain decoder": "torch", "LoRA": "peft"}
 
 
-def workload(model, work, batch, length=0, new_tokens=0, *, is_quick=False):
-    marks = [] if is_quick else [pytest.mark.long]
-    return pytest.param((model, work, batch, length, new_tokens), id=f"{model} {work}", marks=marks)
-
+pytestmark = pytest.mark.long
 
 WORKLOADS = [
-    workload("conv net", "training", 128),
-    workload("conv net", "inference", 512),
-    workload("plain decoder", "training", 8, 128, is_quick=True),
-    workload("plain decoder", "inference", 32, 128),
-    workload("encoder", "training", 12, 160),
-    workload("encoder", "inference", 64, 192),
-    workload("decoder", "training", 8, 160),
-    workload("decoder", "inference", 24, 160),
-    workload("decoder", "generation", 192, 8, 40),
-    workload("LoRA", "training", 8, 160),
-    workload("LoRA", "inference", 24, 160),
-    workload("encoder-decoder", "training", 6, 128),
-    workload("encoder-decoder", "inference", 24, 128),
-    workload("encoder-decoder", "generation", 96, 32, 64),
+    ("conv net", "training", 128),
+    ("conv net", "inference", 512),
+    ("plain decoder", "training", 8, 128),
+    ("plain decoder", "inference", 32, 128),
+    ("encoder", "training", 12, 160),
+    ("encoder", "inference", 64, 192),
+    ("decoder", "training", 8, 160),
+    ("decoder", "inference", 24, 160),
+    ("decoder", "generation", 192, 8, 40),
+    ("LoRA", "training", 8, 160),
+    ("LoRA", "inference", 24, 160),
+    ("encoder-decoder", "training", 6, 128),
+    ("encoder-decoder", "inference", 24, 128),
+    ("encoder-decoder", "generation", 96, 32, 64),
 ]
+EACH_WORKLOAD = pytest.mark.parametrize("arguments", WORKLOADS, ids=lambda arguments: " ".join(arguments[:2]))
 
 
 def define(kernel, arguments, device="cpu", scale=1):
@@ -62,8 +60,7 @@ def unprofiled(start_torch_kernel):
 
 
 @pytest.mark.linux_probes
-@pytest.mark.long
-@pytest.mark.parametrize("arguments", WORKLOADS)
+@EACH_WORKLOAD
 def test_on_the_host(host, unprofiled, arguments):
     for kernel in (host, unprofiled):
         define(kernel, arguments)
@@ -77,7 +74,7 @@ def test_on_the_host(host, unprofiled, arguments):
         assert host.attempt(profiled("run()", limit)).error is None, fitting
 
 
-@pytest.mark.parametrize("arguments", WORKLOADS)
+@EACH_WORKLOAD
 def test_on_a_gpu(cuda, arguments):
     define(cuda, arguments, cuda.device, cuda.scale)
     cuda.run("run = workload.prepare(); leave_room(250_000_000); torch.cuda.reset_peak_memory_stats()")

@@ -7,9 +7,12 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from collections.abc import Callable
-from types import CodeType
+from collections.abc import Callable, Iterator
+from types import CodeType, FunctionType
 from typing import Any, TypeVar
+
+from jupyter_memlens._platform.runtime.collector import tracked_objects
+from jupyter_memlens._source.ownership import is_ours
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _unmarked: list[CodeType] = []
@@ -22,15 +25,22 @@ def never_compiled(function: _Function) -> _Function:
 
 def mark_callbacks() -> None:
     """Does nothing until torch is imported, which the cell itself may do, so it is called again and again."""
-    if _unmarked and (frames := sys.modules.get("torch._C._dynamo.eval_frame")):
-        with contextlib.suppress(AttributeError, TypeError, IndexError):  # a private interface, and two threads
+    if not _unmarked or "torch._C" not in sys.modules:
+        return
+    with contextlib.suppress(AttributeError, TypeError, IndexError):  # a private interface, and two threads
+        frames = sys.modules["torch._C"]._dynamo.eval_frame
+        if hasattr(frames, "set_code_exec_strategy"):  # torch 2.7 and later can skip their callees too
+            skip = frames._FrameAction.SKIP
             while True:
-                _mark(frames, _unmarked.pop())
+                frames.set_code_exec_strategy(_unmarked.pop(), frames._FrameExecStrategy(skip, skip))
+        for code in _all_our_code():
+            frames.skip_code(code)
+        _unmarked.clear()
 
 
-def _mark(frames: Any, code: CodeType) -> None:
-    if hasattr(frames, "set_code_exec_strategy"):  # torch 2.7 and later can skip its callees too
-        skip = frames._FrameAction.SKIP
-        frames.set_code_exec_strategy(code, frames._FrameExecStrategy(skip, skip))
-    else:
-        frames.skip_code(code)
+def _all_our_code() -> Iterator[CodeType]:
+    functions = tracked_objects({id(FunctionType)})
+    waiting = [function.__code__ for function in functions if is_ours(str(function.__globals__.get("__file__")))]
+    while waiting:
+        yield (code := waiting.pop())
+        waiting += [constant for constant in code.co_consts if type(constant) is CodeType]
