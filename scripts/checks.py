@@ -39,9 +39,9 @@ def main(arguments: list[str]) -> None:
 
 
 def long_tests(arguments: list[str]) -> None:
-    """Run the tests that dev.py test leaves out: the example notebooks, more frameworks and larger inputs. Further
-    arguments go to pytest."""
-    _run_tests(_with_checkout("dev"), "-m", "long", *arguments)
+    """Run the tests that dev.py test leaves out: the example notebooks, more frameworks, the remedies, and
+    larger inputs. Further arguments go to pytest."""
+    _run_tests(_with_checkout("cases"), "-m", "long", *arguments)
 
 
 def cases(arguments: list[str]) -> None:

@@ -15,6 +15,7 @@ from jupyter_memlens._recording.holdings import Holding
 from jupyter_memlens._recording.readings import Reading
 
 _SHORTEST_TOOTH = 3  # readings
+_FILLED_BY_COMPILERS = ("linecache", "weakref", "sympy")
 
 
 class Attribution:
@@ -33,6 +34,8 @@ class Attribution:
             self._group_of(holding).append(holding)
 
     def _group_of(self, holding: Holding) -> list[Holding]:
+        if self._is_of_compiler(holding):
+            return []
         if not holding.is_owned:
             return [] if holding.has_stopped else self.unowned
         if graphs_pile_up(self.memory, holding):
@@ -44,6 +47,13 @@ class Attribution:
         if holding.is_graph or not keeps_growing(self.memory, holding):
             return self.settled
         return self.limited if self._has_room_to_fill(holding) else self.objects
+
+    def _is_of_compiler(self, holding: Holding) -> bool:
+        """A compiler's own tables and objects are part of what it has compiled."""
+        compilers = [function.compiler for function in self.memory.compiled_functions]
+        if not compilers or holding.path[0].kind not in ("module", "unowned"):
+            return False
+        return holding.library.startswith((*compilers, *_FILLED_BY_COMPILERS))
 
     def _has_room_to_fill(self, holding: Holding) -> bool:
         headroom = self.memory.headroom
@@ -65,6 +75,37 @@ class Attribution:
         return (
             self.memory.change - self.held - sum(holding.grown for holding in self.settled if not _was_used_up(holding))
         )
+
+    @cached_property
+    def compiled(self) -> float:
+        """What no holder has gained between checkpoints that had a compilation between them."""
+        memory = self.memory
+        if not memory.compiled_functions:
+            return 0
+        level = memory.growth.level
+        held_rate = self.held / max(1, memory.span)
+        size = 0.0
+        for earlier, later in pairwise(memory.rows):
+            if later.reading.compiled > earlier.reading.compiled:
+                size += level(later.reading) - level(earlier.reading) - held_rate * (later.x - earlier.x)
+        return max(0, min(size, self.unheld_rise - memory.collected))
+
+    @cached_property
+    def queued(self) -> float:
+        """What no holder had as the loop ended with work queued, and was gone once that work was done."""
+        memory = self.memory
+        if not (memory.is_host and memory.last.has_queued_work) or self.may_be_queued:
+            return 0
+        freed = memory.growth.level(memory.last) - memory.growth.level(memory.recording.checkpoints[-1])
+        return max(0, min(freed, self.unheld_rise - self.compiled))
+
+    @property
+    def may_be_queued(self) -> bool:
+        """Work was queued as the loop ended, and has not been seen to be done."""
+        recording = self.memory.recording
+        if not self.memory.last.has_queued_work:
+            return False
+        return recording.status == "running" or recording.checkpoints[-1].has_queued_work
 
     @cached_property
     def collected_during_run(self) -> float:
@@ -91,12 +132,14 @@ class Attribution:
 
     @cached_property
     def garbage(self) -> float:
-        at_end = max(0, min(self.memory.collected, self.unheld_rise - self.grown(self.unowned)))
+        if self.may_be_queued:  # a collection is also when JAX lets go of the inputs of finished work
+            return 0
+        at_end = max(0, min(self.memory.collected, self.unheld_rise - self.grown(self.unowned) - self.queued))
         smallest_tooth = self.memory.trend.swing / 200
         for holding in self.settled:
             if holding.progress.top_rate > smallest_tooth and self.makes_teeth(holding):
                 return at_end  # the falls are that holder's own
-        return max(at_end, self.collected_during_run)
+        return at_end if self.queued else max(at_end, self.collected_during_run)
 
     @cached_property
     def kept_by_allocator(self) -> float:
@@ -125,7 +168,7 @@ class Attribution:
         """Growth that goes on, and that no holder, garbage or free memory accounts for."""
         memory = self.memory
         missing = min(memory.trend.grown - self.held, self.unheld_rise + memory.trend.swing)
-        missing -= self.garbage + self.shown_to_be_free
+        missing -= self.garbage + self.shown_to_be_free + self.compiled + self.queued
         if memory.is_host:
             missing -= mapped_from_memory(memory)
         return unexplained_part(memory.trend.grown, missing)

@@ -14,6 +14,7 @@ from jupyter_memlens._report.model import Balance, Part
 
 GARBAGE = "garbage"
 FREE = "free but not returned"
+COMPILED = "compiled code"
 SET_UP = "imports and set-up"
 WARM_UP = "warm-up"
 UNEXPLAINED = "unexplained"
@@ -21,6 +22,7 @@ FREED = "freed, or not yet written"
 _DETAILS = {
     GARBAGE: "in reference cycles, which the collector frees",
     FREE: "the allocators will use it again",
+    COMPILED: "kept by jax.jit or torch.compile",
     SET_UP: "taken outside the loop's iterations",
     WARM_UP: "taken in the loop, and no longer growing",
     UNEXPLAINED: "no holder was found",
@@ -76,7 +78,9 @@ def _balance_on(device: str, recording: Recording, attributions: list[Attributio
     others = {FREE: free}
     rest = grown - held.total() - free
     others[GARBAGE] = max(0, min(rest, recording.garbage.get(device, 0)))
-    rest -= others[GARBAGE] + round(max((attribution.unexplained for attribution in attributions), default=0))
+    rest -= others[GARBAGE]
+    others[COMPILED] = max(0, min(rest, round(sum(attribution.compiled for attribution in attributions))))
+    rest -= others[COMPILED] + round(max((attribution.unexplained for attribution in attributions), default=0))
     # These two are known by when they were taken, so they get only what no holder has, and what has stopped growing.
     taken_in_loops = sum(_rise_in_loop(attribution) for attribution in attributions)
     for name, most in ((SET_UP, _set_up_on(device, recording)), (WARM_UP, taken_in_loops)):

@@ -15,6 +15,7 @@ from jupyter_memlens._diagnose.growth import (
 )
 from jupyter_memlens._diagnose.trend import Trend
 from jupyter_memlens._recording import thresholds
+from jupyter_memlens._recording.compilations import CompiledFunction
 from jupyter_memlens._recording.holdings import Holding
 from jupyter_memlens._recording.readings import HOST, DeviceReading, Headroom
 from jupyter_memlens._recording.run import LoopRecording, Recording
@@ -99,6 +100,12 @@ class LoopMemory:
     def collected(self) -> int:
         """What the collector freed when we ran it."""
         return self.loop.collection.freed.get(self.device, 0) if self.loop.collection else 0
+
+    @cached_property
+    def compiled_functions(self) -> list[CompiledFunction]:
+        """Those that were compiled after the loop's warm-up. Compiled code lies on the host."""
+        functions = self.recording.compiled if self.is_host else ()
+        return [each for each in functions if each.last > self.first.compiled and each.first <= self.last.compiled]
 
     def is_alarming(self, grown: float, *, floor: float = thresholds.NOISE) -> bool:
         """It has passed the mark, or will over the loop's known length."""

@@ -15,6 +15,8 @@ from jupyter_memlens._diagnose.causes.graph import find_graphs
 from jupyter_memlens._diagnose.causes.input_size import find_input_size
 from jupyter_memlens._diagnose.causes.native import find_unheld, may_be_free
 from jupyter_memlens._diagnose.causes.objects import find_objects, remarks_on_objects
+from jupyter_memlens._diagnose.causes.queued import find_queued
+from jupyter_memlens._diagnose.causes.recompilation import find_recompilation
 from jupyter_memlens._diagnose.causes.workers import find_workers
 from jupyter_memlens._diagnose.holder_growth import proves_leak
 from jupyter_memlens._diagnose.loop_memory import LoopMemory, memories_of
@@ -26,7 +28,9 @@ from jupyter_memlens._units import format_bytes, format_seconds, plural
 CAUSES: tuple[Callable[[Attribution], Iterable[Finding]], ...] = (
     find_graphs,
     find_objects,
+    find_recompilation,
     find_unheld,
+    find_queued,
     find_bounded,
     find_cycles,
     find_workers,
@@ -94,6 +98,11 @@ def _unexplained_growth(attributions: list[Attribution], findings: list[Finding]
         return None
     if memory.recording.status == "running":
         why = "what keeps it is still being looked for"
+    elif attribution.may_be_queued:
+        why = (
+            "JAX had not finished the work that the loop queued, which holds memory until it is done. "
+            "End the code with `jax.block_until_ready(...)` on its result, and profile it again"
+        )
     elif memory.loop.has_searched and may_be_free(memory):
         why = (
             "no Python object holds it. Here a leak in C code cannot be told from freed memory that the allocator "

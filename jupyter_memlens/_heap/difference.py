@@ -5,40 +5,68 @@ from __future__ import annotations
 import functools
 from collections.abc import Collection, Iterator
 from dataclasses import replace
+from itertools import pairwise
 
 from jupyter_memlens._heap.graphs import Graph
 from jupyter_memlens._heap.listing import leaf_of, piles_up
-from jupyter_memlens._heap.paths import hops_of, path_text
+from jupyter_memlens._heap.merging import joined, with_alike_joined
+from jupyter_memlens._heap.paths import hops_of, path_text, step_text
 from jupyter_memlens._heap.snapshot import Snapshot
 from jupyter_memlens._heap.tree import Node, Totals, is_numbered, merged, with_numbered_globals_folded
+from jupyter_memlens._libraries.registry import remedy_for
+from jupyter_memlens._platform.runtime.tensors import MODULE_TABLES
 from jupyter_memlens._recording.holdings import DeviceShare, Holding
-from jupyter_memlens._recording.paths import ITEM, Path, Step
+from jupyter_memlens._recording.paths import ITEM, Path, Step, overlap
 
 _NOTHING = Node(ITEM)
 _CONTENTS = ("item", "keys")
 _MOST_HOLDINGS = 40
 _FEWEST_ALIKE = 5
+_MOSTLY = 0.7
 
 
 def find_growth(before: Snapshot, after: Snapshot, known: Collection[Path]) -> list[Holding]:
     """The largest first. Where the two snapshots have seen different parts of a container, only `known` paths count."""
-    prefixes = {path[:end] for path in known for end in range(len(path) + 1)}
     olds = before.root.children
     news = after.root.children
     news = with_numbered_globals_folded(news, news.keys() - olds.keys())
-    holdings = [each for step, node in news.items() for each in _grown(olds.get(step, _NOTHING), [node], prefixes)]
+    holdings = [each for step, node in news.items() for each in _grown(olds.get(step, _NOTHING), [node], known)]
+    holdings = with_alike_joined(holdings)
     largest = sorted(holdings, key=lambda holding: -holding.grown)[:_MOST_HOLDINGS]
-    return [replace(each, temporary=each.path[0] in after.temporaries) for each in largest]
+    return [_with_its_root(holding, after) for holding in largest]
 
 
-def _grown(old: Node, trail: list[Node], known: set[Path]) -> Iterator[Holding]:
+def _with_its_root(holding: Holding, snapshot: Snapshot) -> Holding:
+    root = holding.path[0]
+    library = holding.library or snapshot.libraries.get(root, "")
+    return replace(holding, temporary=root in snapshot.temporaries, library=library)
+
+
+def _grown(old: Node, trail: list[Node], known: Collection[Path]) -> Iterator[Holding]:
+    """All that grows inside one of a library's wholes is one holding. Graphs keep their own paths, for the edit."""
+    holdings = _grown_below(old, trail, known)
+    if not trail[-1].lineage.is_whole:
+        yield from holdings
+        return
+    inside = []
+    for holding in holdings:
+        if holding.is_graph:
+            yield holding
+        else:
+            inside.append(holding)
+    if inside:
+        yield replace(joined(inside, len(trail)), type_name=trail[-1].type_name)
+
+
+def _grown_below(old: Node, trail: list[Node], known: Collection[Path]) -> Iterator[Holding]:
     new = trail[-1]
     if old.total == new.total:
         return
     path = tuple(node.step for node in trail)
-    if not _saw_the_same(old, new) and path not in known:
+    if not (_saw_the_same(old, new) or _is_known(path, old, known)):
         return
-    olds, news = _comparable_children(old, new, was_folded=(*path, ITEM) in known)
+    was_folded = any(other[: len(path) + 1] == (*path, ITEM) for other in known)
+    olds, news = _comparable_children(old, new, was_folded=was_folded)
     contents = [step for step, child in news.items() if _gained_items(olds.get(step, _NOTHING), child, old, new)]
     if contents:
         contents = [step for step in news if step.kind in _CONTENTS or step in contents]
@@ -51,6 +79,12 @@ def _grown(old: Node, trail: list[Node], known: set[Path]) -> Iterator[Holding]:
 
 def _saw_the_same(old: Node, new: Node) -> bool:
     return not (old.skipped or new.skipped) or old.offered - old.skipped == new.offered - new.skipped
+
+
+def _is_known(path: Path, old: Node, known: Collection[Path]) -> bool:
+    """Whether it leads to a known holder, or lies in one and the earlier snapshot has at least a sample of it."""
+    was_sampled = old.offered > old.skipped
+    return any(overlap(path, other) and (was_sampled or len(path) <= len(other)) for other in known)
 
 
 def _comparable_children(old: Node, new: Node, *, was_folded: bool) -> tuple[dict[Step, Node], dict[Step, Node]]:
@@ -114,6 +148,7 @@ def _part(node: Node, children: dict[Step, Node], steps: list[Step]) -> Node:
     part.type_name, part.count, part.offered = node.type_name, node.count, node.offered
     part.max_items, part.tensors, part.own = node.max_items, node.tensors, node.own
     part.identity = node.identity
+    part.lineage = node.lineage
     part.children = {step: children[step] for step in steps if step in children}
     part.total = Totals()
     for totals in (node.own, *(child.total for child in part.children.values())):
@@ -178,33 +213,66 @@ def _common(old: Node, trail: list[Node], is_graph: bool) -> Holding:
 def _of_objects(old: Node, trail: list[Node]) -> Holding:
     holding = _common(old, trail, is_graph=False)
     new = trail[-1]
-    below = _heaviest_trail(new)
-    shown = below[:1]
-    while len(shown) < len(below) and _is_public(below[len(shown)].step):
-        shown.append(below[len(shown)])
+    is_unsized = new.total.unsized > old.total.unsized
+    to_bytes = _heaviest_trail(new)
+    below = list(_while_mostly_there(new, to_bytes))
+    named = _while_named(trail, below, is_unsized=is_unsized)
     return replace(
         holding,
-        holder=path_text((*holding.path, *(node.step for node in shown))),
+        holder=path_text(tuple(node.step for node in named)),
         hops=hops_of([*trail, *below], of_graphs=False),
-        bulk=tuple(node.step for node in below),
+        bulk=tuple(node.step for node in to_bytes),
         slack=new.total.slack,
-        unsized=new.total.unsized > old.total.unsized,
+        unsized=is_unsized,
+        library=_library_around(trail),
+        remedy=remedy_for(_signs_of(trail), _signs_of([*trail, *to_bytes])),
     )
 
 
 def _heaviest_trail(node: Node) -> list[Node]:
     trail: list[Node] = []
     while node.children:
-        child = max(node.children.values(), key=lambda child: child.total.size)
-        if trail and child.total.size < 0.7 * node.total.size:
-            break
-        trail.append(node := child)
+        node = max(node.children.values(), key=lambda child: child.total.size)
+        trail.append(node)
     return trail
 
 
-def _is_public(step: Step) -> bool:
-    is_private = step.name.startswith("_") and step.name != "__self__"
-    return step.kind != "inner" and not (step.kind == "attribute" and (is_private or step.name in ("base", "*")))
+def _while_mostly_there(holder: Node, below: list[Node]) -> Iterator[Node]:
+    """The first step, and those after it that each have most of their parent's bytes."""
+    for parent, child in pairwise([holder, *below]):
+        if parent is not holder and child.total.size < _MOSTLY * parent.total.size:
+            return
+        yield child
+
+
+def _while_named(trail: list[Node], below: list[Node], *, is_unsized: bool) -> list[Node]:
+    """As far as the holder's name goes. It does not go past the objects that cannot be sized, which may have most."""
+    named = [*trail, *below[:1]]
+    for node in below[1:]:
+        is_past_private = named[-1].step.kind == "attribute" and named[-1].step.name.startswith("_")
+        if is_past_private or not _has_name(node.step) or (is_unsized and not node.total.unsized):
+            break
+        named.append(node)
+    whole = next((position for position, node in enumerate(named) if node.lineage.is_whole), len(named))
+    return named[: whole + 1]
+
+
+def _has_name(step: Step) -> bool:
+    if step.kind == "attribute":
+        return step.name not in ("base", "_base", "*", *MODULE_TABLES)
+    return step.kind != "inner"
+
+
+def _library_around(trail: list[Node]) -> str:
+    """The package of the object that the last node is part of. Python's own containers belong to whoever has them."""
+    is_own_owner = trail[-1].lineage.is_whole or trail[0].step.kind == "unowned"
+    owners = trail if is_own_owner else trail[:-1]
+    libraries = [node.lineage.library for node in owners if node.lineage.library is not None]
+    return libraries[-1] if libraries else ""
+
+
+def _signs_of(trail: list[Node]) -> set[str]:
+    return {sign for node in trail for sign in (step_text(node.step), *node.lineage.names)}
 
 
 def _of_graphs(old: Node, trail: list[Node]) -> Holding:

@@ -13,8 +13,9 @@ import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import tee
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
+from jupyter_memlens._libraries.registry import WHOLES
 from jupyter_memlens._platform.runtime.arrays import ArrayOutline
 from jupyter_memlens._platform.runtime.objects import (
     bases_of,
@@ -26,9 +27,11 @@ from jupyter_memlens._platform.runtime.objects import (
     dict_offset,
     has_gc,
     loaded_class,
+    owner_of_class,
     type_flags,
 )
 from jupyter_memlens._platform.runtime.tensors import tensor_class
+from jupyter_memlens._source.ownership import Owner
 
 Shape = Literal[
     "atom",
@@ -65,6 +68,21 @@ _KERNEL_MODULES = ("jupyter_memlens", "IPython.core.interactiveshell", "ipykerne
 LRU_CACHE = type(functools.lru_cache(len))
 
 
+class Lineage(NamedTuple):
+    """Whose class it is."""
+
+    names: tuple[str, ...] = ()  # of it and its bases, each with its package: "dask.Array"
+    library: str | None = None  # its package; empty for the user's class, and None for one of Python's own
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether its insides mean nothing to a user."""
+        return not WHOLES.isdisjoint(self.names)
+
+
+NO_LINEAGE = Lineage()
+
+
 @dataclass
 class Layout:
     name: str
@@ -76,6 +94,7 @@ class Layout:
     slots: dict[str, Any]
     fields: tuple[str, ...]  # of a named tuple or a dataclass, as its constructor takes them
     unsized: bool  # an extension's object, which may own any amount of memory
+    lineage: Lineage = NO_LINEAGE
 
 
 def layout_of(cls: type) -> Layout:
@@ -93,10 +112,18 @@ def layout_of(cls: type) -> Layout:
         size_of=_sizer(cls, bases, shape),
         overhead=_GC_HEADER if has_gc(cls) else 0,
         has_dict=has_dict,
-        slots={name: slot for parent in bases for name, slot in _slots_of(parent).items()},
+        slots={name: slot for parent in reversed(bases) for name, slot in _slots_of(parent).items()},
         fields=_fields_of(cls, shape),
         unsized=shape == "foreign" and _is_from_extension(base),
+        lineage=_lineage_of(bases),
     )
+
+
+def _lineage_of(bases: tuple[type, ...]) -> Lineage:
+    packages = [class_module(base).partition(".")[0] for base in bases]
+    names = tuple(f"{package}.{class_name(base)}" for package, base in zip(packages, bases, strict=True))
+    libraries = {Owner.USER: "", Owner.LIBRARY: packages[0]}
+    return Lineage(names, libraries.get(owner_of_class(bases[0])))
 
 
 def _shape_of(bases: tuple[type, ...]) -> tuple[Shape, type]:

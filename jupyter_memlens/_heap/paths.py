@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import takewhile
 
 from jupyter_memlens._heap.tree import Node
 from jupyter_memlens._platform.runtime.tensors import MODULE_TABLES
@@ -42,6 +43,21 @@ def path_text(*paths: Path) -> str:
         columns = [[part] for part in spelled[0]]
     root = paths[0][0]
     return "".join(map(_alternatives, columns)) + (f" in {root.scope}()" if root.kind == "local" else "")
+
+
+def shared_start(paths: Sequence[Path]) -> Path:
+    """The first steps, as far as all the paths have the same."""
+    columns = takewhile(lambda steps: len(set(steps)) == 1, zip(*paths, strict=False))
+    return tuple(steps[0] for steps in columns)
+
+
+def shared_text(paths: Sequence[Path]) -> str:
+    """One name for several paths from one variable: all of them where they differ in one step, or else their start."""
+    together = path_text(*sorted(paths))
+    if together != path_text(min(paths)):
+        return together
+    start = shared_start(paths)
+    return path_text(start[:-1] if start[-1].name in MODULE_TABLES else start)
 
 
 def _alternatives(parts: list[str]) -> str:

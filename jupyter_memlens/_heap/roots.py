@@ -17,6 +17,7 @@ from jupyter_memlens._recording.paths import FIGURES, LAST_TRACEBACK, Step
 RootKind = Literal["variable", "local", "module", "result", "traceback", "printed", "figure", "library", "member"]
 
 OUTSIDE = "a library or a running thread"
+_OF_TORCH_COMPILE = ("__compiled_fn_", "__resume_at_", "__builtins_dict__")  # it puts these among the globals
 _LAST_ERROR = ("last_value", "last_traceback", "last_exc")
 
 
@@ -118,4 +119,6 @@ def _by_name(namespace: Mapping[str, Any]) -> list[tuple[str, Any]]:
 
 
 def _is_special(name: str) -> bool:
+    if name.startswith(_OF_TORCH_COMPILE):
+        return True
     return not name.isidentifier() or (name.startswith("__") and name.endswith("__") and len(name) > 4)

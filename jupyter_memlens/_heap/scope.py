@@ -16,7 +16,7 @@ from jupyter_memlens._platform.runtime.frames import frame_variables, function_o
 from jupyter_memlens._platform.runtime.objects import class_name, instance_variables, is_a
 from jupyter_memlens._platform.runtime.tensors import tensor_class
 from jupyter_memlens._recording.paths import Step
-from jupyter_memlens._source.ownership import is_users
+from jupyter_memlens._source.ownership import is_users, package_of
 
 Named = dict[Step, list[Any]]
 
@@ -93,6 +93,11 @@ class Scope:
             for step, values in _by_step(locals_of(frame)).items():
                 found.setdefault(step, values)
         return found
+
+    def libraries_of_locals(self) -> dict[Step, str]:
+        """The packages of those locals whose function is a library's."""
+        packages = ((frame, package_of(frame.f_code.co_filename)) for frame in self.frames)
+        return {step: package for frame, package in packages if package for step in _by_step(locals_of(frame))}
 
 
 def _by_step(roots: Iterable[Root]) -> Named:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import collections
 import sys
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any
 
@@ -81,6 +81,7 @@ class Snapshot:
     work: int
     interrupted: bool = False
     meets_users_code: bool = False  # an instance of a class of the user's
+    libraries: Mapping[Step, str] = field(default_factory=dict)  # the packages of the roots that are not the user's
 
 
 def take_snapshot(
@@ -161,6 +162,7 @@ class _Walk:
             self._skip_all()
             self._record_graphs([Graph(partial=True) for _ in self._histories], list(self._histories))
         self._root.sum_up(self._limits.extrapolate)
+        libraries = [Step("module", module) for module, _ in self._reach.libraries]
         return Snapshot(
             self._root,
             frozenset(self._temporaries),
@@ -169,6 +171,7 @@ class _Walk:
             self._work,
             interrupted,
             self._meets_users_code,
+            self._scope.libraries_of_locals() | {step: step.name.partition(".")[0] for step in libraries},
         )
 
     def _walk_all(self) -> None:
@@ -247,6 +250,7 @@ class _Walk:
                 group = self._worth_entering(node, group, layout)
             if len(group) > node.count or not node.type_name:
                 node.type_name = layout.name
+                node.lineage = layout.lineage
             node.count += len(group)
             if group:
                 node.identity = id(group[0]) if node.count == 1 else None

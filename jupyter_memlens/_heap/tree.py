@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from jupyter_memlens._heap.graphs import Graph
+from jupyter_memlens._heap.layouts import NO_LINEAGE, Lineage
 from jupyter_memlens._recording.paths import ITEM, Path, Step
 from jupyter_memlens._recording.readings import HOST
 
@@ -80,6 +81,7 @@ class Node:
     step: Step
     depth: int = 0
     type_name: str = ""
+    lineage: Lineage = NO_LINEAGE
     offered: int = 0  # references that lead here
     count: int = 0  # objects that no shorter path has claimed
     skipped: int = 0  # references that the budget left out
@@ -134,7 +136,9 @@ def merged(step: Step, nodes: list[Node]) -> Node:
     result.total = Totals()
     parts: dict[Step, list[Node]] = {}
     for node in nodes:
-        result.type_name = node.type_name or result.type_name
+        if node.type_name:
+            result.type_name = node.type_name
+            result.lineage = node.lineage
         result.offered += node.offered
         result.count += node.count
         result.skipped += node.skipped

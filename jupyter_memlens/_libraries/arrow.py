@@ -7,10 +7,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from jupyter_memlens._libraries.library import Buffer, Insides, InsidesReader, Library
+from jupyter_memlens._platform.probes.heap import resident_between
 from jupyter_memlens._platform.runtime.objects import instance_variables, is_a, loaded_class
 from jupyter_memlens._recording.readings import HOST
 
 _CLASSES = ("Table", "RecordBatch", "ChunkedArray", "Array", "Buffer")
+_MIMALLOC_ADDRESSES = range(2 << 40, 32 << 40)
 
 
 def _reader_for(cls: type) -> InsidesReader | None:
@@ -55,10 +57,27 @@ def _bytes_in_pool() -> int | None:
     return None if pool is None else int(pool.bytes_allocated())
 
 
+def _resident_in_pool() -> int | None:
+    """The pool has no figure for this, but mimalloc maps its memory in a range of addresses that nothing else uses."""
+    pool = _own_pool()
+    if pool is None or not pool.max_memory():
+        return None
+    if sys.modules["pyarrow"].allocate_buffer(1).address not in _MIMALLOC_ADDRESSES:
+        return None
+    return resident_between(_MIMALLOC_ADDRESSES)
+
+
 def _release_pool() -> None:
     pool = _own_pool()
     if pool is not None:
         pool.release_unused()
 
 
-ARROW = Library("Arrow", _reader_for, _bytes_in_pool, _release_pool)
+LIBRARY = Library(
+    "Arrow",
+    _reader_for,
+    bytes_in_pool=_bytes_in_pool,
+    resident_in_pool=_resident_in_pool,
+    release_pool=_release_pool,
+    release_statement="import pyarrow; pyarrow.default_memory_pool().release_unused()",
+)

@@ -21,4 +21,4 @@ def _inside_image(image: Any) -> Insides:
     return Insides(width * height * (2 if image.mode.startswith("I;16") else 4))
 
 
-PILLOW = Library("Pillow", _reader_for)
+LIBRARY = Library("Pillow", _reader_for)

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
-from jupyter_memlens._libraries.library import Buffer, Insides, InsidesReader, Library
-from jupyter_memlens._platform.runtime.objects import class_name
+from jupyter_memlens._libraries.arrow_interface import ArrowArray, exported
+from jupyter_memlens._libraries.library import Buffer, Column, Insides, InsidesReader, Library
+from jupyter_memlens._platform.probes.own_memory import read_words
+from jupyter_memlens._platform.runtime.objects import class_name, instance_variables, is_a, loaded_class
 from jupyter_memlens._recording.readings import HOST
+from jupyter_memlens._source.privacy import literal
 
 _VIEW_BYTES = 16  # of each polars string, which its estimate leaves out
 _HAS_PLAIN_EXPORT = ("Int", "UInt", "Float", "Date", "Duration", "Time", "Bool", "String", "Binary", "List", "Array")
+_WORDS_SEARCHED = 20  # at the start of each of polars' own structures
+_STORAGE_WORDS = 6
 
 
 def _reader_for(cls: type) -> InsidesReader | None:
@@ -29,60 +34,61 @@ def _inside_series(series: Any) -> Insides:
 def _buffers_of(series: Any) -> Iterator[Buffer]:
     """polars tells a column's size, and through Arrow's C interface where it lies."""
     kind = class_name(type(series.dtype()))
+    has_views = kind in ("String", "Binary")
     for chunk in series.get_chunks() if kind != "Object" else ():
         chunk = getattr(chunk, "_s", chunk)
-        size = chunk.estimated_size() + _VIEW_BYTES * chunk.len() * (kind in ("String", "Binary"))
+        size = chunk.estimated_size() + _VIEW_BYTES * chunk.len() * has_views
         if not kind.startswith(_HAS_PLAIN_EXPORT):  # exporting would convert it, so it counts as this column's own
             yield Buffer(HOST, id(series), size, is_contiguous=False, in_malloc=False)
-        elif found := _first_address(chunk.__arrow_c_stream__()):
-            address, is_flat = found
-            yield Buffer(HOST, address, size, is_contiguous=is_flat, in_malloc=False)
+            continue
+        with exported(chunk) as array:
+            if array:
+                yield from _whole_buffers(array, has_views=has_views) or _own_part(array, size)
 
 
-class _Array(ctypes.Structure):
-    """ArrowArray of the C data interface."""
+def _whole_buffers(array: ArrowArray, *, has_views: bool) -> list[Buffer]:
+    """All that a column pins, which for a slice is far more than it shows. Empty where that cannot be read."""
+    size = None if array.n_children else _size_of_storage(array)
+    if size is None:
+        return []
+    places = [(array.buffers[1], size), *(array.variadic_buffers() if has_views else ())]
+    return [Buffer(HOST, address, size, in_malloc=False) for address, size in places]
 
 
-_Release = ctypes.PYFUNCTYPE(None, ctypes.POINTER(_Array))
-_Array._fields_ = [
-    *((name, ctypes.c_int64) for name in ("length", "null_count", "offset", "n_buffers", "n_children")),
-    ("buffers", ctypes.POINTER(ctypes.c_void_p)),
-    ("children", ctypes.POINTER(ctypes.POINTER(_Array))),
-    ("dictionary", ctypes.c_void_p),
-    ("release", _Release),
-    ("private_data", ctypes.c_void_p),
-]
+def _size_of_storage(array: ArrowArray) -> int | None:
+    """No call tells this. Two pointers lead from an export to its storage, which has its address and then its size."""
+    address = array.buffers[1] if array.n_buffers > 1 else None
+    for in_export in read_words(array.private_data, _WORDS_SEARCHED) if address else ():
+        for in_array in read_words(in_export, _WORDS_SEARCHED):
+            storage = read_words(in_array, _STORAGE_WORDS)
+            for word, size in pairwise(storage):
+                if word == address and _is_plausible(size, array):
+                    return size
+    return None
 
 
-class _Stream(ctypes.Structure):
-    """The beginning of ArrowArrayStream."""
-
-    _fields_ = (
-        ("get_schema", ctypes.c_void_p),
-        ("get_next", ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.POINTER(_Array))),
-    )
+def _is_plausible(size: int, array: ArrowArray) -> bool:
+    """It has at least a bit for each value, and its last word can be read."""
+    return 8 * size >= array.offset + array.length and bool(read_words(array.buffers[1] + max(0, size - 8), 1))
 
 
-_pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
+def _own_part(array: ArrowArray, size: int) -> list[Buffer]:
+    inner = array
+    while inner.n_buffers < 2 and inner.n_children:
+        inner = inner.children[0].contents
+    address = inner.buffers[1] if inner.n_buffers > 1 else None
+    is_flat = array.n_buffers == 2 and not (array.n_children or array.null_count or array.offset)
+    return [Buffer(HOST, address, size, is_contiguous=is_flat, in_malloc=False)] if address else []
 
 
-def _first_address(capsule: object) -> tuple[int, bool] | None:
-    """Of the values of a stream's first array, and whether they are all that it has."""
-    stream = _pointer_in(capsule, b"arrow_array_stream")
-    array = _Array()
-    if _Stream.from_address(stream).get_next(stream, array) != 0 or not array.release:
-        return None
-    try:
-        inner = array
-        while inner.n_buffers < 2 and inner.n_children:
-            inner = inner.children[0].contents
-        address = inner.buffers[1] if inner.n_buffers > 1 else None
-        is_flat = array.n_buffers == 2 and not (array.n_children or array.null_count or array.offset)
-        return (address, is_flat) if address else None
-    finally:
-        array.release(array)
+def _columns_if_frame(value: Any) -> Iterator[Column] | None:
+    return _columns_of(value) if is_a(value, loaded_class("polars", "DataFrame")) else None
 
 
-POLARS = Library("polars", _reader_for)
+def _columns_of(frame: Any) -> Iterator[Column]:
+    for series in instance_variables(frame)["_df"].get_columns():
+        name = literal(series.name())
+        yield Column(f"[{name or '…'}]", series, f"{{}}.drop_in_place({name});" if name else "")
+
+
+LIBRARY = Library("polars", _reader_for, _columns_if_frame, wholes=("polars.DataFrame", "polars.Series"))

@@ -18,4 +18,4 @@ def _inside_tree(tree: Any) -> Insides:
     return Insides(tree.capacity * (_NODE_BYTES + 8 * tree.n_outputs * tree.max_n_classes))
 
 
-SKLEARN = Library("scikit-learn", _reader_for)
+LIBRARY = Library("scikit-learn", _reader_for)

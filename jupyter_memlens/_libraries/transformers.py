@@ -1,4 +1,4 @@
-"""transformers: its KV caches, its models, and how far `generate` is going to run."""
+"""transformers: its KV caches, its models, its Trainer's evaluation, and how far `generate` is going to run."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from types import FrameType
 from typing import Any
 
+from jupyter_memlens._libraries.library import Library, Remedy
 from jupyter_memlens._platform.runtime.frames import frame_variables
 from jupyter_memlens._platform.runtime.objects import instance_variables, is_a, loaded_class
 from jupyter_memlens._platform.runtime.tensors import tensor_class
@@ -39,3 +40,26 @@ def planned_length(frames: Iterable[FrameType]) -> int | None:
             if type(length) is int:
                 return length
     return None
+
+
+LIBRARY = Library(
+    "transformers",
+    wholes=("transformers.Cache", "transformers.EvalLoopContainer"),
+    remedies=(
+        Remedy(
+            "With `compute_metrics`, the Trainer gathers the logits of every batch. Reduce them first: "
+            "`Trainer(..., preprocess_logits_for_metrics=lambda logits, labels: logits.argmax(-1))`.",
+            through=("transformers.EvalLoopContainer",),
+        ),
+        Remedy(
+            "This KV cache is passed to every call, and each call adds its tokens to it. If the calls are independent, "
+            "make a new cache for each. To reuse a prompt, cut it back after each call with `cache.crop(...)`.",
+            through=("transformers.Cache",),
+        ),
+        Remedy(
+            "Each output is kept together with its KV cache. Keep only the field that you need, such "
+            "as `.sequences` or `.loss`, or pass `use_cache=False` to a plain forward pass.",
+            keeps=("transformers.Cache",),
+        ),
+    ),
+)

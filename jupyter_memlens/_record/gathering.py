@@ -10,6 +10,7 @@ from jupyter_memlens._heap.scope import USERS_ONLY
 from jupyter_memlens._heap.snapshot import Limits, Snapshot
 from jupyter_memlens._loops.choice import Choice
 from jupyter_memlens._platform.probes.devices import can_expand_segments
+from jupyter_memlens._platform.probes.heap import is_glibc_serving
 from jupyter_memlens._platform.probes.procfs import linux_readers
 from jupyter_memlens._platform.probes.shared_memory import read_shared_limits
 from jupyter_memlens._platform.runtime.collector import collector_paused
@@ -143,6 +144,7 @@ class Gatherer:
             checkpoints=list(self._watched.checkpointer.of_run),
             seconds=self._watched.elapsed() if status == "running" else samples[-1].seconds,
             garbage=dict(garbage),
+            has_glibc_malloc=is_glibc_serving(),
             mapped=self._watched.checkpointer.mapped.growth(),
             names_files=linux_readers(),
             workers=gauge.workers.growth(),

@@ -19,6 +19,7 @@ from jupyter_memlens._platform.runtime import debug, interpreter, torch_version
 from jupyter_memlens._platform.runtime.event_sources import open_events
 from jupyter_memlens._platform.runtime.faults import Faults
 from jupyter_memlens._platform.runtime.frames import users_lines
+from jupyter_memlens._record.compilations import CompilationLog
 from jupyter_memlens._record.debug_files import write_for_debugging
 from jupyter_memlens._record.endings import ending_of, status_of
 from jupyter_memlens._record.gathering import Gatherer
@@ -84,7 +85,8 @@ class Recorder:
         tracker = self.tracker
         guard = self._guard
         faults = self.faults
-        reader = CheckpointReader(gauge)
+        self._compilations = CompilationLog(self.setting.sources)
+        reader = CheckpointReader(gauge, self._compilations.count)
         inspector = HeapInspector(self.setting, reader, tracker, lambda: guard.headroom().size, faults)
         self._backward = BackwardObserver()
         instruments = Instruments(inspector, reader, gauge, self._events, self._backward, self.setting.sources, faults)
@@ -127,6 +129,7 @@ class Recorder:
             recording,
             title=self._title(),
             started=self._started,
+            compiled=self._compilations.functions(),
             rank=rank_of_process(),
             notes=list(dict.fromkeys([*recording.notes, *self.faults.notes])),
         )
@@ -210,6 +213,7 @@ class Recorder:
         self._investigator.stop()
         self._events.close()
         self._backward.close()
+        self._compilations.close()
         self._sampler.stop()
 
 

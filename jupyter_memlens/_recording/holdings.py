@@ -102,7 +102,11 @@ class Holding:
     max_items: int | None = None
     container: int | None = None  # the id of the one that was first seen gaining items
     leaves: list[Leaf] = field(default_factory=list)
+    inner: Path = ()  # from a holder that stands for several containers to the one that has grown most
     bulk: Path = ()  # from a holder of objects to where most of its memory is
+    alike: int = 1  # containers below `path` that grow together, and count as this one holder
+    library: str = ""  # the package whose object or variable the container is part of
+    remedy: str = ""  # where a library's file has one for what was seen on the way to the memory
     own_bytes: int = 0  # of the tensors in `leaves`
     saved: list[Saved] = field(default_factory=list)
     new_nodes: int = 0

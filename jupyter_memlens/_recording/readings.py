@@ -39,6 +39,8 @@ class Reading(NamedTuple):
     peak: int = 0  # the highest private memory since the row before; a lower bound, where it comes from samples
     devices: Mapping[str, DeviceReading] = MappingProxyType({})
     open_files: int = 0  # read only while there are workers
+    compiled: int = 0  # compilations so far
+    has_queued_work: bool = False  # whose inputs and results are alive until it is done
 
     @property
     def resident(self) -> int:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from jupyter_memlens._recording.compilations import CompiledFunction
 from jupyter_memlens._recording.holdings import Holding, Store
 from jupyter_memlens._recording.native import NativeCapture
 from jupyter_memlens._recording.readings import Headroom, Reading, Row, WorkerGrowth
@@ -107,6 +108,8 @@ class Recording:
     names: Sequence[KeptName] = ()  # largest first
     garbage: Mapping[str, int] = field(default_factory=dict)  # by device: in the last checkpoint, and collected by us
     trim: Trim | None = None
+    has_glibc_malloc: bool = False
+    compiled: Sequence[CompiledFunction] = ()
     tensors: Sequence[TensorGroup] = ()
     mapped: Mapping[str, int] = field(default_factory=dict)  # growth of resident pages by file
     names_files: bool = True  # the mapped files can be told by name

@@ -8,7 +8,17 @@ from typing import Literal
 FORMAT = 1
 
 Cause = Literal[
-    "graph", "objects", "native", "workers", "cycles", "allocator", "file-backed", "input-size", "bounded", "none"
+    "graph",
+    "objects",
+    "native",
+    "recompilation",
+    "workers",
+    "cycles",
+    "allocator",
+    "file-backed",
+    "input-size",
+    "bounded",
+    "none",
 ]
 Kind = Literal["run", "scan", "comparison", "top", "why", "cells"]
 Status = Literal["running", "finished", "error", "interrupted", "limit", "out-of-memory", "killed"]

@@ -20,6 +20,7 @@ _MACHINERY = frozenset(
     "matplotlib_inline _pytest pluggy".split()
 )
 _CELL_NAMES = ("<ipython-input", "<timed", "<magic-timeit")
+_MODULE_FILES = (".py", ".so", ".pyd")
 _COMPILED_BY_TORCH = "torchinductor"  # the folder in which torch.compile writes code
 _launchers: set[str] = set()
 
@@ -121,9 +122,9 @@ def _import_folders(search_path: tuple[str, ...]) -> list[str]:
 
 @functools.cache
 def _recorded_files(folder: str) -> frozenset[str]:
-    """The Python files that an installer has put in a folder. An editable install records none."""
+    """The modules that an installer has put in a folder. An editable install records none."""
     from importlib.metadata import distributions  # slow to import, and often never needed
 
     records = (distribution.read_text("RECORD") or "" for distribution in distributions(path=[folder]))
     paths = (row[0] for record in records for row in csv.reader(record.splitlines()) if row)
-    return frozenset(os.path.normcase(os.path.normpath(path)) for path in paths if path.endswith(".py"))
+    return frozenset(os.path.normcase(os.path.normpath(path)) for path in paths if path.endswith(_MODULE_FILES))

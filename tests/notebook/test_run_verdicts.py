@@ -157,7 +157,8 @@ def test_one_step_at_the_very_end_is_not_called_flat(fresh_kernel):
 
 
 def test_leak_comes_with_a_forecast(kernel):
-    forecast = kernel.profile(LEAK, "--limit 1GB")["forecast"]
+    in_use = kernel.value("__import__('psutil').Process().memory_info().rss")
+    forecast = kernel.profile(LEAK, f"--limit {in_use // MB + 900}MB")["forecast"]
     assert (forecast["limit"], forecast["finishes_first"]) == ("--limit", True)
     assert forecast["iterations_left"] == pytest.approx(forecast["headroom_bytes"] / (2 * MB), rel=0.25)
 

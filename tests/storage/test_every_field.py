@@ -59,7 +59,9 @@ def test_a_report_with_every_field_set_comes_back_from_a_file_a_page_and_a_journ
 
 def test_a_released_report_with_an_anatomy_opens_whole_and_can_be_shown_and_compared():
     report = jupyter_memlens.load(RELEASED / "step.json")
-    assert report.to_dict()["anatomy"] == json.loads((RELEASED / "step.json").read_bytes())["anatomy"]
+    (stored,) = json.loads((RELEASED / "step.json").read_bytes())["anatomy"]
+    (loaded,) = report.to_dict()["anatomy"]
+    assert {key: loaded[key] for key in stored} == stored
     assert "activations" in str(report)
     assert jupyter_memlens.compare(report, RELEASED / "step.json").summary
 

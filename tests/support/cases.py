@@ -22,6 +22,22 @@ SIZE_TOLERANCE = 0.25
 LEFT_AFTER_FIX = 0.25
 
 HEAP_IN_USE = "(__import__('gc').collect(), sum(__import__('psutil').heap_info()))[1]"
+WATCH_HEAP = """
+    import gc as _gc, psutil as _psutil, sys as _sys, threading as _threading, time as _time
+
+    def _in_use():
+        in_arrow = _sys.modules["pyarrow"].total_allocated_bytes() if "pyarrow.lib" in _sys.modules else 0
+        return sum(_psutil.heap_info()) + 64 * _sys.getallocatedblocks() + in_arrow
+
+    def _watch():
+        while True:
+            _time.sleep(0.002)
+            _levels.append(_in_use())
+
+    _gc.collect()
+    _levels = [_in_use()]
+    _threading.Thread(target=_watch, daemon=True).start()
+"""
 WEIGHTS = (
     "[float(p.detach().double().sum()) for _, m in sorted(globals().items())"
     " if issubclass(type(m), __import__('torch').nn.Module) for p in m.parameters()]"
@@ -102,6 +118,16 @@ class Case:
             kernel.run(self.sources["after"])
             return growth, kernel.value(WEIGHTS)
 
+    def late_growth(self) -> int:
+        """With no profiler loaded: the median of the memory in use over the cell's last third, less its start."""
+        with Kernel(self.files) as kernel:
+            kernel.run(self.sources["setup"])
+            kernel.run(WATCH_HEAP)
+            kernel.run(self.sources["cell"])
+            levels = kernel.value("_levels[:]")
+        late = sorted(levels[2 * len(levels) // 3 :])
+        return late[len(late) // 2] - levels[0]
+
 
 def runnable_case(name: str) -> Case:
     """The case, or a skipped test where one of its libraries is missing."""
@@ -144,6 +170,8 @@ def report_faults(report: Json, expect: Json) -> dict[str, str]:
     )
     if said := [text for text in expect.get("never", []) if text in words]:
         found["never"] = f"said {said}"
+    if "says" in expect and not any(text in words for text in expect["says"]):
+        found["says"] = f"none of {expect['says']}"
     for key, text in {"holder": top.get("holder"), "line": (top.get("location") or {}).get("source")}.items():
         if key in expect and not any(accepted in (text or "") for accepted in expect[key]):
             found[key] = f"got {text!r}"

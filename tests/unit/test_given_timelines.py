@@ -181,7 +181,7 @@ def test_a_cgroup_that_throttles_is_forecast_against():
 def test_a_fragmented_cache_is_blamed_where_it_has_the_room():
     refusal = Refusal(GPU, 100 * MB, 1000 * MB, free=0, allocated=700 * MB, cached=300 * MB)
     shortage = Shortage(refusal, 700 * MB, 300 * MB, 1000 * MB, step=700 * MB, variables=[], phase="forward")
-    report = run(lambda x: on_gpu(700, 1000), status="out-of-memory", shortage=shortage)
+    report = run(lambda x: on_gpu(700, 1000), status="out-of-memory", shortage=shortage, expandable=[GPU])
     assert report.summary.startswith("cuda:0 ran out of memory in the forward pass: 100 MB was asked for")
     assert "expandable_segments" in report.findings[0].advice
     assert report.forecast.limit == GPU

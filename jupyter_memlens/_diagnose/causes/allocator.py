@@ -37,10 +37,14 @@ def _on_host(memory: LoopMemory, size: float) -> Finding:
     if trim := memory.recording.trim:
         finding.evidence.append(f"A heap trim after the loop gave {format_bytes(trim.returned)} back to the OS.")
     finding.advice = (
-        "Small long-lived allocations between large temporary ones fragment the heap, and it can still exhaust memory. "
-        "Write results into a preallocated array or keep them as Python numbers, call "
-        "ctypes.CDLL(None).malloc_trim(0) now and then, or start Python with MALLOC_MMAP_THRESHOLD_=65536."
+        "Small results that are kept between large temporary arrays leave holes in the heap, and that can still use "
+        "up the memory. Write the results into one preallocated array, or keep them as Python numbers."
     )
+    if memory.recording.has_glibc_malloc:
+        finding.advice += (
+            " Or call `ctypes.CDLL(None).malloc_trim(0)` now and then, or start Python with "
+            "`MALLOC_MMAP_THRESHOLD_=65536` in the environment."
+        )
     return finding
 
 

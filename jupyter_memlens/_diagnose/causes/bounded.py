@@ -67,7 +67,9 @@ def _sawtooth(attribution: Attribution) -> Finding | None:
     swing = attribution.memory.trend.swing
     gaining = [holding for holding in attribution.settled if attribution.makes_teeth(holding) or holding.new_nodes > 0]
     holding = max(gaining, key=lambda each: each.progress.top_rate, default=None)
-    if holding is None or holding.progress.top_rate <= swing / 1000:
+    if holding is None:
+        return None
+    if holding.grown < thresholds.A_GOOD_PART * swing and holding.progress.top_rate <= swing / 1000:
         return None
     if swing < max(thresholds.NOTABLE, 2.5 * holding.progress.top_rate, memory.trend.rise / 2):
         return None
@@ -75,7 +77,7 @@ def _sawtooth(attribution: Attribution) -> Finding | None:
         return _kept_for_backward(memory, holding, swing)
     summary = f"`{holding.holder}` fills and is emptied again, taking up to {format_bytes(swing)}."
     finding = _at_most(memory, holding, summary, swing)
-    finding.advice = "Emptying it more often lowers the peak."
+    finding.advice = holding.remedy or "Emptying it more often lowers the peak."
     if holding.is_graph:
         finding.advice += " Its tensors carry autograd history: unless a backward pass needs that, detach them."
     return finding
@@ -84,7 +86,8 @@ def _sawtooth(attribution: Attribution) -> Finding | None:
 def _plateau(attribution: Attribution) -> Finding | None:
     memory = attribution.memory
     trend = attribution.memory.trend
-    rise = trend.rise - max(trend.grown, attribution.held + attribution.garbage + attribution.unexplained)
+    explained = attribution.held + attribution.garbage + attribution.compiled + attribution.queued
+    rise = trend.rise - max(trend.grown, explained + attribution.unexplained)
     if rise < max(thresholds.NOTABLE, trend.swing) or trend.may_step_again:
         return None
     when = "" if trend.levels_off_at is None else f" after {memory.moment_text(trend.levels_off_at)}"

@@ -22,7 +22,7 @@ _MOST_OTHER_STACKS = 2
 def find_unheld(attribution: Attribution) -> Iterator[Finding]:
     memory = attribution.memory
     size = attribution.unexplained
-    if not size or opaque_holder(attribution):
+    if not size or attribution.may_be_queued or opaque_holder(attribution):
         return
     is_alarming = memory.is_alarming(size, floor=thresholds.UNHELD_FLOOR)
     is_over = memory.loop.collection is not None

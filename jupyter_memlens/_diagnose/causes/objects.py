@@ -15,37 +15,6 @@ from jupyter_memlens._units import format_bytes, plural
 
 _MOST_REMARKS = 3
 _IN_HISTORY = ("Out", "_", "__", "___", LAST_TRACEBACK)
-# What to do, by a part of the holder's path or a type on the way to the memory.
-_ADVICE = {
-    ("_lru_cache_wrapper",): (
-        "A functools cache keeps every argument and result, and on a method every instance. "
-        "Give it a maxsize, or use functools.cached_property."
-    ),
-    ("._forward_hooks", "._forward_pre_hooks", "._backward_hooks"): (
-        "A hook is registered again and again. Register it once, or call remove() on its handle when done."
-    ),
-    (".figs",): "pyplot keeps every figure until it is closed. Call plt.close(fig) after saving it.",
-    (".__defaults__", ".__kwdefaults__"): (
-        "A default argument is built once and shared by all calls. Default to None, and build it inside the function."
-    ),
-    ("cycle",): (
-        "itertools.cycle saves every item for its next round. "
-        "Loop over the iterable again instead: chain.from_iterable(repeat(loader))."
-    ),
-    ("traceback",): (
-        "A kept exception keeps its traceback, and with it every local of every frame. "
-        "Keep repr(error), or call traceback.clear_frames()."
-    ),
-    ("Task", "Future"): (
-        "A finished task or future keeps its result. "
-        "Drop it once the result is used, for instance with add_done_callback(tasks.discard)."
-    ),
-    ("generator",): "A suspended generator keeps its locals. Keep less in them, or close it when done.",
-    (".handlers", "LogRecord"): (
-        "A logging handler, or the records that it buffers, stays for good. "
-        "Add handlers once, and log text rather than objects."
-    ),
-}
 
 
 def find_objects(attribution: Attribution) -> Iterator[Finding]:
@@ -96,45 +65,54 @@ def _is_of_views(holding: Holding) -> bool:
     return holding.slack > holding.kept / 2
 
 
-def _describe(holding: Holding, size: float) -> list[str]:
-    if holding.new_items > 0:
+def _is_inside_library(holding: Holding) -> bool:
+    """Whether only a library's code fills it, so that advice about the container would be no use to the reader."""
+    names = [step.name for step in holding.path if step.kind in ("attribute", "local")]
+    is_named_by_user = bool(names and holding.store and names[-1] in holding.store.location.source)
+    return bool(holding.library) and not is_named_by_user
+
+
+def _describe(holding: Holding, size: float) -> Iterator[str]:
+    if holding.alike > 1:
+        yield f"{holding.alike} {holding.type_name}s inside it grow together."
+    elif holding.new_items > 0:
         each = format_bytes(size / max(1, holding.items))
-        evidence = [f"The {holding.type_name} has {plural(holding.items, 'item')}, of about {each} each."]
+        yield f"It holds {plural(holding.items, 'item')}, of about {each} each."
     else:
-        evidence = ["The holder gains no items: what it has gets larger."]
-    if _is_of_views(holding):
-        evidence.append(
-            f"They are views: {format_bytes(holding.slack)} of that is the rest of the arrays they were cut from."
-        )
+        yield f"`{holding.holder}` is one {holding.type_name} that gets larger as the loop goes on."
+    if _is_inside_library(holding) and not holding.remedy:
+        yield f"It is {holding.library} that keeps this memory. memlens knows of no setting there that prevents it."
+    elif _is_of_views(holding) and not holding.remedy:
+        yield f"They are slices: {format_bytes(holding.slack)} of that is the rest of the arrays they were cut from."
     if holding.capacity and holding.max_items:
-        evidence.append(
-            f"Its limit of {holding.max_items:,} items would take {format_bytes(holding.capacity)}, which does not fit."
-        )
+        limit = f"{holding.max_items:,} items would take {format_bytes(holding.capacity)}"
+        yield f"Its limit of {limit}, which does not fit."
     if holding.released:
-        evidence.append("It was let go after the loop, so the cost lasts only while the loop runs.")
-    return evidence
+        yield "It was freed after the loop, so the cost lasts only while the loop runs."
 
 
 def _advise(holding: Holding) -> str:
+    root = holding.path[0].name
+    if root == PRINTED:
+        return "IPython keeps all that a cell prints. Print less, or free it afterwards with `%memlens release`."
+    if root in _IN_HISTORY:
+        return "IPython keeps cell results and the last traceback. `%memlens release` frees them."
+    if holding.remedy:
+        return holding.remedy
+    if root.startswith(ITERATOR):
+        return "The iterator keeps what it has handed out. Clear each item after use, as `element.clear()` does."
+    if _is_inside_library(holding):
+        return ""
     if _is_of_views(holding):
         return (
-            "A slice keeps its whole base alive. Store a copy: .copy() for numpy and pandas, .clone() for a tensor. "
-            "Detaching would not help."
+            "A slice keeps the whole array that it was cut from. Store a copy: `.copy()` for numpy and pandas, "
+            "`.clone()` for a tensor. Detaching would not help."
         )
-    if holding.path[0].name == PRINTED:
-        return "IPython keeps all that a cell prints. Print less, or free it afterwards with %memlens release."
-    if holding.path[0].name in _IN_HISTORY:
-        return "IPython keeps cell results and the last traceback. %memlens release frees them."
-    if holding.path[0].name.startswith(ITERATOR):
-        return "The iterator keeps what it has handed out. Clear each item when done with it, as element.clear() does."
-    marks = {mark for hop in holding.hops for mark in (hop.step, hop.type)}
-    if advice := next((advice for signs, advice in _ADVICE.items() if marks.intersection(signs)), None):
-        return advice
     if holding.new_items <= 0:
         return (
             "Keep only the part that is needed. If all of it is, collect the pieces and join them once, after the loop."
         )
     return (
-        "If these are results collected on purpose, this is what they cost. Otherwise keep a summary of each, "
-        "bound the container (deque(maxlen=...)), or write them to disk as you go."
+        "If you collect these on purpose, this is what they cost. Otherwise keep a summary of each, keep only the "
+        "latest with `deque(maxlen=...)`, or write them to disk as you go."
     )

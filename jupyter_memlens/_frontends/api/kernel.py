@@ -7,7 +7,7 @@ import datetime
 import gc
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from types import FrameType
 from typing import Any
 
@@ -15,12 +15,13 @@ from jupyter_memlens._frontends.api.host import Process, ScanProgress
 from jupyter_memlens._frontends.api.report import Report, as_report
 from jupyter_memlens._heap.modules import current_modules
 from jupyter_memlens._heap.reader import ObjectReader
-from jupyter_memlens._heap.retention.answers import top_report, variable_report, why_report
-from jupyter_memlens._heap.retention.expressions import evaluate, spelled
+from jupyter_memlens._heap.retention.answers import top_report, variable_report, why_report, why_unnamed_report
+from jupyter_memlens._heap.retention.expressions import evaluate, spelled, why_gone
 from jupyter_memlens._heap.retention.query import RetentionQuery
 from jupyter_memlens._heap.retention.ranking import member_roots
 from jupyter_memlens._heap.retention.regions import Regions
 from jupyter_memlens._heap.retention.remainder import read_totals
+from jupyter_memlens._heap.retention.unnamed import lost_weights
 from jupyter_memlens._heap.roots import Root, locals_of, open_figures, users_modules
 from jupyter_memlens._platform.probes.limits import LimitProbe
 from jupyter_memlens._platform.runtime.arrays import items_of, listed, sparing_arrays
@@ -61,7 +62,7 @@ def top_in(namespace: Mapping[str, Any], name: str | None, frame: FrameType | No
     if name is None:
         gc.collect()
         totals = read_totals()
-        report = _answer(namespace, frame, [], lambda regions: top_report(regions, totals))
+        report = _answer(namespace, frame, [], lambda regions: top_report(regions, totals), lost_weights(namespace))
     else:
         values = listed([evaluate(name, _visible(namespace, frame))])
         name = spelled(name)
@@ -73,6 +74,11 @@ def top_in(namespace: Mapping[str, Any], name: str | None, frame: FrameType | No
 
 @sparing_arrays()
 def why_in(namespace: Mapping[str, Any], expression: str) -> Report:
+    if missing := why_gone(expression, namespace):
+        gc.collect()
+        report = _answer(namespace, None, lost_weights(namespace), lambda regions: why_unnamed_report(regions, missing))
+        report.summary = f"`{expression.strip()}` is gone. {report.summary}"
+        return report
     values = listed([evaluate(expression, namespace)])
     target = Root(spelled(expression), "member", values)
     return _answer(namespace, None, [target], lambda regions: why_report(regions, 0))
@@ -83,15 +89,19 @@ def _visible(namespace: Mapping[str, Any], frame: FrameType | None) -> Mapping[s
 
 
 def _answer(
-    namespace: Mapping[str, Any], frame: FrameType | None, asked: list[Root], report_on: Callable[[Regions], ReportData]
+    namespace: Mapping[str, Any],
+    frame: FrameType | None,
+    asked: list[Root],
+    report_on: Callable[[Regions], ReportData],
+    beside: Sequence[Root] = (),
 ) -> Report:
-    """The question is about the first of `asked`, if there is one."""
+    """The question is about the first of `asked`, if there is one. `beside` are further roots, which keep nothing."""
     began = time.perf_counter()
     started = datetime.datetime.now().astimezone().isoformat(timespec="seconds")
     if asked:
         gc.collect()  # garbage would count as a keeper of whatever it refers to
     roots = [*asked, *(locals_of(frame) if frame else ()), *Process.host.roots(namespace)]
-    roots += users_modules(namespace) + open_figures()
+    roots += [*users_modules(namespace), *open_figures(), *beside]
     with contextlib.closing(ScanProgress(Process.host)) as progress:
         report = RetentionQuery(roots, [namespace], LimitProbe().read().headroom, progress, bool(asked)).answer(
             report_on

@@ -17,6 +17,7 @@ from jupyter_memlens._frontends.api.host import Display, Host
 from jupyter_memlens._frontends.notebook.display import CellDisplay
 from jupyter_memlens._frontends.notebook.roots import notebook_roots, printed_by_cell
 from jupyter_memlens._heap.roots import Root
+from jupyter_memlens._libraries.registry import release_pools
 from jupyter_memlens._platform.probes.heap import trim_heap
 from jupyter_memlens._platform.runtime.frames import frames_from
 from jupyter_memlens._source.files import Source, Sources, TypedCell
@@ -108,7 +109,7 @@ class NotebookHost(Host):
         return notebook_roots(self.shell, namespace)
 
     def release(self) -> None:
-        """Drops outputs and the last error. A variable that the user has given one of their names stays."""
+        """Drops outputs and the last error, and returns free memory. A user's variable with such a name stays."""
         shell = self.shell
         hook = self.shell.displayhook
         results = {id(value) for value in (*shell.user_ns.get("_oh", {}).values(), hook._, hook.__, hook.___)}
@@ -124,6 +125,7 @@ class NotebookHost(Host):
         self._release_error()
         gc.collect()
         trim_heap()
+        release_pools()
 
     def _release_error(self) -> None:
         for name in ("last_type", "last_value", "last_traceback", "last_exc"):

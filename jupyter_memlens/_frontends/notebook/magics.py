@@ -92,7 +92,7 @@ class MemlensMagics(Magics):
             %memlens last            the latest run, also one whose kernel was killed
             %memlens compare [A B]   did the fix work? Reports or files; by default the last two runs
             %memlens load FILE       a saved report
-            %memlens release         drop what IPython itself keeps (Out, _, the last traceback)
+            %memlens release         drop what IPython keeps (Out, _, the last traceback), and return free memory
 
         To profile a cell, start it with %%memlens.
         """
@@ -165,8 +165,11 @@ class MemlensMagics(Magics):
         # Without malloc's figures, no reading shows memory that is freed and stays with the process.
         held = 0 if before.pools else size_kept_by_host(Scope(self._host.shell.user_ns, list_roots=self._host.roots))
         self._host.release()
-        freed = max(held, -rise(before, reader.read()))
-        return f"Dropped Out, _, printed text and the last traceback: {format_bytes(max(0, freed))} came back."
+        after = reader.read()
+        freed = max(0, held, -rise(before, after), before.resident - after.resident)
+        return (
+            f"Freed {format_bytes(freed)}: IPython's cell results, printed text and last traceback, and unused memory."
+        )
 
 
 def _unquoted(text: str) -> str:

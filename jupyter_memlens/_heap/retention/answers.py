@@ -13,7 +13,10 @@ from jupyter_memlens._heap.retention.reasons import hops_of
 from jupyter_memlens._heap.retention.regions import Regions
 from jupyter_memlens._heap.retention.remainder import ProcessTotals, remainder, unlisted
 from jupyter_memlens._heap.retention.trails import Target
+from jupyter_memlens._heap.retention.unnamed import LOST_WEIGHTS, unnamed_by_row
 from jupyter_memlens._heap.roots import OUTSIDE
+from jupyter_memlens._libraries.registry import release_statements
+from jupyter_memlens._recording import thresholds
 from jupyter_memlens._recording.readings import HOST
 from jupyter_memlens._report.model import Finding, Hop, ReportData
 from jupyter_memlens._units import format_bytes, plural
@@ -54,7 +57,28 @@ def why_report(regions: Regions, position: int) -> ReportData:
     name = regions.roots[position].name
     if not regions.entries[position]:
         return ReportData(kind="why", title=name, summary=_holds_nothing(name or "this"))
-    target = Target(regions, regions.entries[position][0])
+    return _why_report(regions, regions.entries[position][0], name)
+
+
+def why_unnamed_report(regions: Regions, missing: str) -> ReportData:
+    """For a variable that has been deleted: about the largest object that is still kept, and has no name.
+
+    ValueError with `missing` where there is none.
+    """
+    if regions.roots[0].name == LOST_WEIGHTS:
+        return _why_report(regions, regions.entries[0][0], LOST_WEIGHTS)
+    owners = Owners(regions)
+    unnamed = unnamed_by_row(owners)
+    for (row, _), size in owners.bytes_by_owners().most_common():
+        if row in unnamed and size >= thresholds.NOTABLE:
+            report = _why_report(regions, unnamed[row], "")
+            report.summary = f"This is the largest object that has lost its name. {report.summary}"
+            return report
+    raise ValueError(missing)
+
+
+def _why_report(regions: Regions, region: int, name: str) -> ReportData:
+    target = Target(regions, region)
     keepers = list(KeeperSearch(regions, target).keepers())
     findings = [_keeper_finding(keeper, regions) for keeper in keepers[:_MOST_KEEPERS]]
     name = name or next(
@@ -68,7 +92,9 @@ def why_report(regions: Regions, position: int) -> ReportData:
     kept_by_others = outside.union(*(keeper.regions for keeper in keepers if keeper is not own))
     freed = target.size - _size(kept_by_others, regions)
     sizes = _sizes(target.regions(), regions)
-    report = ReportData(kind="why", title=name, findings=findings, statements=statements_of(keepers, regions.roots))
+    for_pools = [] if regions.outside_malloc.isdisjoint(target.regions()) else release_statements()
+    statements = statements_of(keepers, regions.roots, for_pools)
+    report = ReportData(kind="why", title=name, findings=findings, statements=statements)
     report.summary = _why_summary(name, sizes, own, freed, len(findings) - bool(own))
     report.notes += _note_on_what_is_left(keepers, regions)
     if len(keepers) > _MOST_KEEPERS:
@@ -87,6 +113,8 @@ def _holds_nothing(name: str) -> str:
 
 
 def _why_summary(name: str, sizes: Counter[str], own: Keeper | None, freed: int, others: int) -> str:
+    if name == LOST_WEIGHTS:
+        return f"{name.capitalize()} still take {_sizes_text(sizes)}, kept by {plural(others, 'path')}."
     opening = f"{f'`{name}`' if name else 'It'} takes {_sizes_text(sizes)}"
     if own is None or not own.statement:
         others += bool(own)

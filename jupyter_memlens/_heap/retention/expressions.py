@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import ast
 import difflib
+import keyword
 from collections.abc import Mapping
 from typing import Any
 
+from jupyter_memlens._libraries.library import Column
+from jupyter_memlens._libraries.registry import columns_of
 from jupyter_memlens._platform.runtime.expressions import follow, is_constant
 
 _FORM = "Give a variable, followed by any attributes and constant indexes, as in results['best'].model"
@@ -20,10 +23,29 @@ def evaluate(text: str, namespace: Mapping[str, Any]) -> Any:
     if isinstance(tree.body, ast.Constant):
         raise ValueError(_why_not(tree.body, namespace))
     value, stopped_at = follow(tree.body, namespace, into_records=True)
+    if stopped_at is tree.body and (column := _column_at(tree.body, value)):
+        return column.value
     if stopped_at:
         del value  # the traceback would keep it
         raise ValueError(_why_not(stopped_at, namespace))
     return value
+
+
+def why_gone(text: str, namespace: Mapping[str, Any]) -> str | None:
+    """What to say of a plain name that has been deleted or set to None. None for any other text."""
+    name = text.strip()
+    if not name.isidentifier() or keyword.iskeyword(name) or namespace.get(name) is not None:
+        return None
+    return f"{name} is None." if name in namespace else _why_not(ast.Name(name), namespace)
+
+
+def _column_at(node: ast.expr, table: object) -> Column | None:
+    """The column that `top` lists under this last step, or the block of columns that it is one of."""
+    step = ast.unparse(node).removeprefix(ast.unparse(getattr(node, "value", node)))
+    for column in columns_of(table) or ():
+        if column.step == step or step[1:-1] in column.step.strip("[]").split(", "):
+            return column
+    return None
 
 
 def spelled(text: str) -> str:

@@ -8,27 +8,33 @@ from jupyter_memlens._heap.retention.keepers import LOOP_VARIABLE, Keeper
 from jupyter_memlens._heap.roots import Root
 from jupyter_memlens._recording.paths import LAST_TRACEBACK
 
-_COLLECT = "import gc; gc.collect()"
+_COLLECT = "import gc; gc.collect();"  # without the semicolon, a notebook would show the count
 
 
-def statements_of(keepers: list[Keeper], roots: Sequence[Root]) -> list[str]:
-    """Entries go before the variables that lead to them. Models and optimizers have cycles, hence the collection."""
+def statements_of(keepers: list[Keeper], roots: Sequence[Root], for_pools: list[str]) -> list[str]:
+    """Entries go before the variables that lead to them. `for_pools` are those that return the freed memory.
+
+    Models and optimizers have cycles, hence the collection. A magic comes last, since it says how much it has freed.
+    """
     acting = [keeper for keeper in keepers if keeper.statement]
     if not acting:
         return []
     modules = [keeper.root.name.rpartition(".")[0] for keeper in acting if keeper.root.kind == "module"]
     statements = [f"import {module}" for module in dict.fromkeys(modules)]
     names = []
+    ending = [_COLLECT, *for_pools]
     for statement in dict.fromkeys(keeper.statement for keeper in acting):
         if statement.removeprefix("del ").isidentifier():
             names.append(statement.removeprefix("del "))
+        elif statement.startswith("%"):  # it collects, and releases the pools
+            ending = [*_comment_on(statement, acting, roots), statement]
         else:
             statements += [*_comment_on(statement, acting, roots), statement]
     if any(LOOP_VARIABLE in statement for statement in statements):
         names.append(LOOP_VARIABLE)
     if names:
         statements.append(f"del {', '.join(names)}")
-    return [*statements, _COLLECT]
+    return statements + ending
 
 
 def _comment_on(statement: str, acting: list[Keeper], roots: Sequence[Root]) -> Iterator[str]:

@@ -11,6 +11,7 @@ from jupyter_memlens._heap.layouts import Layout
 from jupyter_memlens._heap.paths import step_text
 from jupyter_memlens._heap.references import references_of
 from jupyter_memlens._heap.samples import item_count
+from jupyter_memlens._libraries.registry import columns_of
 from jupyter_memlens._platform.runtime.arrays import (
     are_same_array,
     in_chunks,
@@ -18,25 +19,22 @@ from jupyter_memlens._platform.runtime.arrays import (
     listed,
 )
 from jupyter_memlens._platform.runtime.frames import frame_variables, frames_of, function_of, is_top_level
-from jupyter_memlens._platform.runtime.objects import class_name, instance_variables, is_a, loaded_class
+from jupyter_memlens._platform.runtime.objects import class_name, instance_variables, is_a
 from jupyter_memlens._platform.runtime.tensors import MODULE_TABLES
-from jupyter_memlens._source.privacy import may_be_shown
+from jupyter_memlens._source.privacy import is_short_constant, literal
 
 Members = Iterator[tuple[str, list[Any]]]
 
 LONG = 1000  # items; a longer container is never copied
 _MOST_NUMBERED = 12
 _MOST_KEYED = 200
-_MOST_COLUMNS_NAMED = 4
-_LONGEST_KEY = 80
-_LITERALS = {id(cls) for cls in (str, int, float, bool, bytes, type(None))}
 
 
 def members_of(group: list[Any], layout: Layout) -> Members:
     """Of objects of one class. The items of a single small container each have their own name."""
     only: Any = group[0] if len(group) == 1 else None
-    if is_a(only, loaded_class("pandas", "DataFrame")):
-        yield from _columns_of(only)
+    if (columns := columns_of(only)) is not None:
+        yield from ((column.step, [column.value]) for column in columns)
     elif layout.base is list and only is not None and list.__len__(only) <= _MOST_NUMBERED:
         yield from ((f"[{at}]", [item]) for at, item in enumerate(listed(list.__iter__(only))))
     elif layout.base is dict and not layout.slots and _has_few_literal_keys(only):
@@ -50,22 +48,6 @@ def members_of(group: list[Any], layout: Layout) -> Members:
         for step, values in references_of(group, layout):
             is_table = step.kind == "attribute" and step.name in MODULE_TABLES
             yield from _module_entries(values) if is_table else [(step_text(step), values)]
-
-
-def literal(key: object) -> str | None:
-    """A key's source text, where writing it runs nobody's code and gives no secret away."""
-    if type(key) is tuple:
-        is_plain = all(literal(part) for part in key)
-    else:
-        is_plain = _is_constant(key) and may_be_shown(repr(key).removeprefix("b").strip("'\""))
-    text = repr(key) if is_plain else ""
-    return text if 0 < len(text) <= _LONGEST_KEY and text not in ("nan", "inf", "-inf") else None
-
-
-def _is_constant(key: Any) -> bool:
-    if type(key) is str or type(key) is bytes:
-        return len(key) <= _LONGEST_KEY
-    return id(type(key)) in _LITERALS and not (type(key) is int and key.bit_length() > 256)
 
 
 def key_step(key: object) -> str:
@@ -99,7 +81,7 @@ def _has_few_literal_keys(table: Any) -> bool:
 
 
 def _is_plain_key(key: object) -> bool:
-    return _is_constant(key) or literal(key) is not None
+    return is_short_constant(key) or literal(key) is not None
 
 
 def _locals_of(frames: list[types.FrameType]) -> Members:
@@ -115,15 +97,3 @@ def _module_entries(tables: list[Any]) -> list[tuple[str, list[Any]]]:
             if type(name) is str:
                 columns[f"[{name}]" if name.isdigit() else f".{name}"].append(value)
     return list(columns.items())
-
-
-def _columns_of(frame: Any) -> Members:
-    """pandas keeps columns of one dtype together, and then none of them can be freed alone."""
-    manager = instance_variables(frame)["_mgr"]
-    labels, index = manager.axes
-    for block in manager.blocks:
-        positions = block.mgr_locs.as_array
-        names = [literal(labels[at : at + 1].tolist()[0]) or "…" for at in positions[:_MOST_COLUMNS_NAMED]]
-        names += ["…"] * (len(positions) > _MOST_COLUMNS_NAMED)
-        yield f"[{names[0]}]" if len(names) == 1 else f"[[{', '.join(names)}]]", [block.values]
-    yield ".index", [index]

@@ -60,6 +60,7 @@ class Regions:
         self.histories: dict[int, int] = {}  # the head node of a tensor, by its id
         self.graph_nodes = range(0)  # the regions that are nodes of autograd graphs
         self.blocks: dict[tuple[str, int], Placed] = {}  # by the device and address of each buffer
+        self.outside_malloc: set[int] = set()  # regions with a buffer from a library's own allocator
         self.objects = self.small_objects = self.in_malloc = 0
         self.is_partial = False
         self._sampled_types: set[int] = set()
@@ -285,6 +286,8 @@ class Regions:
                 self.devices[region] = device
             elif size and all(buffer.in_malloc for buffer in block.buffers):
                 self.in_malloc += max(size, block.size)
+            elif size:
+                self.outside_malloc.add(region)
             if len(block.buffers) > 1:
                 shared.append(range(block.first.address, block.end))
             placed = Placed(region, size, block.first.address)

@@ -7,12 +7,15 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from jupyter_memlens._heap.retention.regions import Regions
+from jupyter_memlens._libraries.registry import free_in_pools
 from jupyter_memlens._platform.probes.allocators import Heap
 from jupyter_memlens._platform.probes.devices import read_devices
 from jupyter_memlens._platform.probes.heap import read_heap
 from jupyter_memlens._platform.probes.process import open_process_probe, without_devices
+from jupyter_memlens._recording import thresholds
 from jupyter_memlens._recording.readings import HOST
 from jupyter_memlens._report.model import Part
+from jupyter_memlens._units import format_bytes
 
 _TYPICAL_OBJECT = 64  # bytes
 
@@ -23,6 +26,7 @@ class ProcessTotals:
     heap: Heap | None
     small_objects: int
     devices: Mapping[str, tuple[int, int]]  # allocated and reserved
+    free_in_pools: Mapping[str, int]  # by the library whose allocator keeps it
 
 
 def read_totals() -> ProcessTotals:
@@ -30,7 +34,9 @@ def read_totals() -> ProcessTotals:
     found = read_devices()
     memory = without_devices(memory, found)
     devices = {name: (each.allocated, each.reserved) for name, each in found.items()}
-    return ProcessTotals(memory.private + memory.shared, read_heap(), sys.getallocatedblocks(), devices)
+    return ProcessTotals(
+        memory.private + memory.shared, read_heap(), sys.getallocatedblocks(), devices, free_in_pools()
+    )
 
 
 def unlisted(held: Mapping[str, int], listed: Mapping[str, int], name: str) -> list[Part]:
@@ -54,9 +60,13 @@ def _on_host(totals: ProcessTotals, rest: int, regions: Regions) -> Iterator[Par
     if totals.heap is None:
         yield Part("libraries, C heap and free memory", rest, "they cannot be told apart on this system")
         return
+    in_pools = min(rest, sum(totals.free_in_pools.values()))
+    rest -= in_pools
     objects = min(rest, _TYPICAL_OBJECT * max(0, totals.small_objects - regions.small_objects))
     in_c = min(rest - objects, max(0, totals.heap.in_use - regions.in_malloc))
     free = min(rest - objects - in_c, totals.heap.free)
     yield Part("libraries", rest - in_c - free, "Python, imported modules, and allocators of their own")
     yield Part("C heap", in_c, "in use by C code, and by libraries' large objects")
-    yield Part("free but not returned", free, "malloc will use it again")
+    keepers = [f"{name}'s memory pool" for name, size in totals.free_in_pools.items() if size >= thresholds.NOTABLE]
+    reuse = f"{' and '.join(keepers)} keeps {format_bytes(in_pools)} of it" if keepers else "it will be used again"
+    yield Part("free but not returned", free + in_pools, f"{reuse}; `%memlens release` returns what it can")

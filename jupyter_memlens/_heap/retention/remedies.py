@@ -65,7 +65,7 @@ class Remedies:
             return Remedy.DETACH
         if shares_memory and self._is_small_view(value):
             return Remedy.CLONE if is_tensor else Remedy.COPY
-        if is_module(target.value):  # as in its `state_dict()`, or a list of its parameters
+        if _is_model(target.value):  # as in its `state_dict()`, or a list of its parameters
             return Remedy.DROP if is_entry and (shares_memory or (is_part and is_parameter(value))) else Remedy.LEAVE
         is_same_data = shares_memory and self._data_bytes(value) == self._data_bytes(target.value)
         return Remedy.DROP if is_same_data and not is_parameter(value) else Remedy.LEAVE
@@ -92,7 +92,7 @@ class Remedies:
         """Whether it is an optimizer of this model alone, or the scheduler of one."""
         if is_a(value, loaded_class("torch.optim.lr_scheduler", "LRScheduler")):
             value = instance_variables(value).get("optimizer")
-        if not (is_optimizer(value) and is_module(self._target.value)):
+        if not (is_optimizer(value) and _is_model(self._target.value)):
             return False
         groups = instance_variables(value).get("param_groups", ())
         parameters = [parameter for group in groups for parameter in group["params"]]
@@ -124,3 +124,8 @@ class Remedies:
         is_figure = is_a(self._target.value, loaded_class("matplotlib.figure", "Figure"))
         is_part = self._target.owns(self._regions.region_of(value))
         return is_figure and is_part and class_module(type(value)).startswith("matplotlib.")
+
+
+def _is_model(value: Any) -> bool:
+    """A module, or a list of the weights of one."""
+    return is_module(value) or (type(value) is list and bool(value) and all(map(is_parameter, value)))

@@ -10,7 +10,6 @@ from typing import Any
 
 from jupyter_memlens._heap.layouts import Layout
 from jupyter_memlens._heap.references import slots_of
-from jupyter_memlens._heap.retention.members import literal
 from jupyter_memlens._heap.retention.remedies import Remedy
 from jupyter_memlens._platform.runtime.arrays import in_chunks, items_of
 from jupyter_memlens._platform.runtime.objects import (
@@ -20,6 +19,7 @@ from jupyter_memlens._platform.runtime.objects import (
     owner_of_class,
 )
 from jupyter_memlens._source.ownership import Owner
+from jupyter_memlens._source.privacy import literal
 
 _TABLES = {id(cls) for cls in (dict, collections.OrderedDict, collections.defaultdict)}
 _SEQUENCES = {id(cls) for cls in (list, collections.deque)}

@@ -84,7 +84,8 @@ def has_bfloat16(name: str) -> bool:
 
 def can_expand_segments(name: str) -> bool:
     """Whether `expandable_segments` would take effect. Windows, ROCm and cudaMallocAsync ignore it."""
-    if not name.startswith("cuda") or sys.platform != "linux" or sys.modules["torch"].version.hip:
+    torch = sys.modules.get("torch")
+    if not (torch and name.startswith("cuda") and sys.platform == "linux") or torch.version.hip:
         return False
     settings = "".join(os.environ.get(variable, "") for variable in ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF"))
     settings = settings.replace(" ", "")

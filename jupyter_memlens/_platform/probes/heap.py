@@ -5,12 +5,14 @@ from __future__ import annotations
 import ctypes
 import mmap
 import platform
+import re
 import sys
 from functools import cache
 
 from jupyter_memlens._platform.probes.allocators import Glibc, Heap, serving_allocator
 from jupyter_memlens._platform.probes.procfs import linux_readers, read_once
 
+_ANONYMOUS = re.compile(rb"^([0-9a-f]+)-([0-9a-f]+) rw-p \S+ \S+ 0 ", re.MULTILINE)
 _PAGES_A_CALL = 65536
 _START_BRK = 44  # among the fields of /proc/self/stat that follow the name
 
@@ -21,6 +23,11 @@ def read_heap() -> Heap | None:
         return None
     allocator = serving_allocator()
     return allocator.read() if allocator else None
+
+
+def is_glibc_serving() -> bool:
+    """Whether glibc's malloc has the process's large data, so that its settings and `malloc_trim` take effect."""
+    return linux_readers() and not _torch_has_own_heap() and isinstance(serving_allocator(), Glibc)
 
 
 def main_heap() -> range:
@@ -55,6 +62,18 @@ def untouched_bytes(address: int, size: int) -> int:
             return 0
         absent += residency.count(0)
     return absent * mmap.PAGESIZE
+
+
+def resident_between(addresses: range) -> int | None:
+    """How much is resident of the anonymous mappings that begin in a range. None where they cannot be listed."""
+    if not linux_readers():
+        return None
+    resident = 0
+    for start, end in _ANONYMOUS.findall(read_once("/proc/self/maps")):
+        mapping = range(int(start, 16), int(end, 16))
+        if mapping.start in addresses:
+            resident += len(mapping) - untouched_bytes(mapping.start, len(mapping))
+    return resident
 
 
 def _residency(first_page: int, pages: int) -> bytearray | None:

@@ -77,7 +77,11 @@ class GrowthHistory:
     def update(self, snapshot: LoopSnapshot) -> None:
         self.net_growth = _in_variables(snapshot) - _in_variables(self.first)
         found = {} if snapshot.heap.sampled else self._grown_since(self.first_wide, snapshot)
-        found |= {key: pair for key, pair in self._grown_since(self.first, snapshot).items() if not _is_far(key[0])}
+        for key, (holding, since) in self._grown_since(self.first, snapshot).items():
+            # The first snapshot may have reached only some of the containers that a holder stands for.
+            is_partly_seen = key in found and bool(holding.inner) and found[key][0].grown > holding.grown
+            if not (_is_far(holding.path) or is_partly_seen):
+                found[key] = holding, since
         stopped = {
             key: replace(holding, progress=replace(holding.progress, pace=0))
             for key, holding in self.holdings.items()

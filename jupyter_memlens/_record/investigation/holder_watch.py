@@ -24,7 +24,7 @@ class HolderWatch:
     """`carriers` are single tensors with history that an edit might have to detach along with a holder."""
 
     def __init__(self, holdings: list[Holding], carriers: list[Holding], loop: Loop, instruments: Instruments) -> None:
-        self._paths = list(dict.fromkeys(holding.path for holding in holdings))
+        self._paths = {holding.path: (*holding.path, *holding.inner) for holding in holdings}  # to the container
         self._graphs = [holding for holding in holdings if holding.is_graph]
         self._graphs += [carrier for carrier in carriers[:_MOST_CARRIERS] if carrier.path not in self._paths]
         self._objects = [holding for holding in holdings if not holding.is_graph]
@@ -43,7 +43,7 @@ class HolderWatch:
 
     def begin(self, scope: Scope) -> None:
         with plain_tensors():
-            self._fingerprints = {path: self._reader.fingerprint(scope, path) for path in self._paths}
+            self._fingerprints = self._read_fingerprints(scope)
             self._tensors = {graph.path: _versions(self._reader.tensors_in(scope, graph)) for graph in self._graphs}
             self._records = {graph.path: set(map(id, self._records_in(scope, graph))) for graph in self._graphs}
             self._bulk = {holding.path: self._bulk_of(scope, holding) for holding in self._objects}
@@ -52,13 +52,16 @@ class HolderWatch:
         """The holders that are not as they were, and those that have gained tensors or other bulk at any depth."""
         with plain_tensors():
             earlier = self._fingerprints
-            self._fingerprints = {path: self._reader.fingerprint(scope, path) for path in self._paths}
+            self._fingerprints = self._read_fingerprints(scope)
             gained = {graph.path for graph in self._graphs if self._watch_new_tensors(scope, graph)}
             for holding in self._graphs:
                 self._check_new_records(scope, holding, frame)
             gained |= {holding.path for holding in self._objects if self._has_new_bulk(scope, holding)}
         changed = [path for path in self._paths if self._fingerprints[path] != earlier[path]]
         return changed, list(gained)
+
+    def _read_fingerprints(self, scope: Scope) -> dict[Path, Hashable]:
+        return {path: self._reader.fingerprint(scope, container) for path, container in self._paths.items()}
 
     def _records_in(self, scope: Scope, holding: Holding) -> list[Any]:
         """The containers between a holder and its tensors, which an edit might copy."""

@@ -6,9 +6,9 @@ import contextlib
 import gc
 import mmap
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
-from jupyter_memlens._libraries.registry import read_pools
+from jupyter_memlens._libraries.registry import has_queued_work, read_pools
 from jupyter_memlens._platform.probes.allocators import Heap
 from jupyter_memlens._platform.probes.devices import read_devices, read_pinned
 from jupyter_memlens._platform.probes.heap import main_heap, read_heap, untouched_bytes
@@ -27,8 +27,9 @@ _NO_POOL = Pool(0, 0)
 class CheckpointReader:
     """Its readings leave out what the profiler itself has taken. It passes each on to the gauge."""
 
-    def __init__(self, gauge: Gauge) -> None:
+    def __init__(self, gauge: Gauge, count_compilations: Callable[[], int] = lambda: 0) -> None:
         self._gauge = gauge
+        self._count_compilations = count_compilations
         self._process = open_process_probe()
         self._own = Reading()
         self._is_working = False
@@ -73,11 +74,14 @@ class CheckpointReader:
             yield
         finally:
             try:
-                self._own = _difference(self._measure(), _difference(before, self._own))
+                after = self._measure()
+                if not (before.has_queued_work and after.allocated < before.allocated):  # that work has ended meanwhile
+                    self._own = _difference(after, _difference(before, self._own))
             finally:
                 self._is_working = self._gauge.is_paused = False
 
     def _measure(self) -> Reading:
+        is_queued = has_queued_work()  # first, so that work which ends meanwhile counts as queued
         devices = read_devices()
         memory = without_devices(self._process.read(), devices)
         heap = read_heap()
@@ -89,6 +93,8 @@ class CheckpointReader:
             collected=sum(generation["collected"] for generation in gc.get_stats()),
             modules=len(sys.modules),
             devices={name: DeviceReading(device.allocated, device.reserved) for name, device in devices.items()},
+            compiled=self._count_compilations(),
+            has_queued_work=is_queued,
         )
         if heap and devices and (pinned := read_pinned()):
             self.latest = _with_pinned(self.latest, pinned)
