@@ -116,7 +116,7 @@ def _lasting_growth(attributions: Iterable[Attribution]) -> Iterator[tuple[str, 
 def _rise_in_loop(attribution: Attribution) -> int:
     """Less what its holders, its garbage and its unexplained growth have."""
     memory = attribution.memory
-    if memory.loop.location is None:
+    if memory.loop.location is None and not memory.loop.steps:
         return 0
     rise = rise_by_device(memory.loop.rows[0].reading, memory.last)[memory.device]
     explained = sum(size for *_, size in _lasting_growth([attribution])) + attribution.unexplained

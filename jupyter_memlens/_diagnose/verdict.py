@@ -94,16 +94,15 @@ def _add_other_loop(report: ReportData, verdict: LoopVerdict) -> None:
     """Its leaks that are not reported yet, or else one finding for what it keeps."""
     loop = verdict.loop
     location = loop.step_location or loop.location
-    assert location
-    place = f"{location.file}:{location.line}"
+    place = f"{location.file}:{location.line}" if location else ""
     if verdict.leak and not loop.is_set_up:
         leaks = [finding for finding in verdict.findings if finding.leak and _is_news(finding, report, loop)]
         for finding in leaks:
-            finding.evidence.append(f"This is in another loop, at {place}.")
+            finding.evidence.append(f"This is in another loop, at {place}." if place else "This is outside the loop.")
             finding.bytes_per_iteration = 0  # the report's iterations are those of its own loop
         position = sum(finding.leak for finding in report.findings)
         report.findings[position:position] = leaks
-    elif loop.kept > thresholds.NOTABLE:
+    elif location and loop.kept > thresholds.NOTABLE:
         top = verdict.findings[0] if verdict.findings else Finding("none", False, "")
         if top.holder is None or top.holder not in {finding.holder for finding in report.findings}:
             where = f" in `{top.holder}`" if top.holder else ""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 from itertools import pairwise
@@ -38,6 +39,10 @@ def find_growth(before: Snapshot, after: Snapshot, known: Collection[Path]) -> l
 
 def _with_its_root(holding: Holding, snapshot: Snapshot) -> Holding:
     root = holding.path[0]
+    if snapshot.is_spread:  # a path that leads through a sample, as into a long list of slots, stands for the rest too
+        nodes = (snapshot.root.find(holding.path[:end]) for end in range(1, len(holding.path) + 1))
+        scale = math.prod(node.offered / max(1, node.offered - node.skipped) for node in nodes if node and node.skipped)
+        holding = replace(holding, kept=round(scale * holding.kept), grown=round(scale * holding.grown))
     library = holding.library or snapshot.libraries.get(root, "")
     return replace(holding, temporary=root in snapshot.temporaries, library=library)
 

@@ -38,6 +38,9 @@ class HolderReader:
     def fingerprint(self, scope: Scope, path: Path) -> Hashable:
         return tuple(map(self._fingerprint, self.values_at(scope, path)))
 
+    def fingerprint_below(self, root: object, steps: Path) -> Hashable:
+        return tuple(map(self._fingerprint, self._below([root], steps)))
+
     def values_at(self, scope: Scope, path: Path) -> list[Any]:
         """Where the path goes through a large container, only its oldest and newest items are followed."""
         root = scope.value_of(path[0])

@@ -81,6 +81,7 @@ class Snapshot:
     work: int
     interrupted: bool = False
     meets_users_code: bool = False  # an instance of a class of the user's
+    is_spread: bool = False  # its samples are spread evenly over their containers
     libraries: Mapping[Step, str] = field(default_factory=dict)  # the packages of the roots that are not the user's
 
 
@@ -134,6 +135,7 @@ class _Walk:
         self._with_history: set[int] = set()
         self._temporaries: set[Step] = set()
         self._library_roots: set[Node] = set()
+        self._locals: list[list[Any]] = []
         self._visited = 0
         self._work = 0
         # Unowned objects are told by not having been reached, so for them every variable is walked in full.
@@ -171,6 +173,7 @@ class _Walk:
             self._work,
             interrupted,
             self._meets_users_code,
+            self._limits.spares_pages,
             self._scope.libraries_of_locals() | {step: step.name.partition(".")[0] for step in libraries},
         )
 
@@ -179,7 +182,10 @@ class _Walk:
         variables, of_host = self._scope.globals()
         steps = [Step("global", name) for name in self._scope.newest]
         newest = [{step: variables.pop(step)} for step in steps if step in variables]
-        for roots in (variables, *newest, self._scope.locals()):
+        in_functions = self._scope.locals()
+        # A local's one owner may be a cell, which a closure leads to as well. This reference has it recorded as seen.
+        self._locals = [list(values) for values in in_functions.values()]
+        for roots in (variables, *newest, in_functions):
             temporaries |= {step: roots.pop(step) for step in list(roots) if self._scope.is_temporary(step)}
             self._walk(roots)
         self._temporaries = set(temporaries)

@@ -39,6 +39,7 @@ class Loop:
     total: int | None = None
     is_exact: bool = True
     is_timed: bool = False  # it has been too fast to count, and ticks by the clock
+    is_over_time: bool = False  # it is no loop, but the time in which code that is called back has worked
 
     @property
     def counted(self) -> int:
@@ -62,11 +63,13 @@ class Loop:
 
     @property
     def is_in_library(self) -> bool:
-        return not (self.is_chosen or is_users(self.code.co_filename))
+        return not (self.is_chosen or self.is_over_time or is_users(self.code.co_filename))
 
     def ancestors(self) -> list[Loop]:
         return [] if self.parent is None else [self.parent, *self.parent.ancestors()]
 
     def __str__(self) -> str:
+        if self.is_over_time:
+            return "work over time"
         kind = "calls of" if self.started_by else "loop in"
         return f"{kind} {function_of(self.code)} at {self.code.co_filename}:{self.site.line}"

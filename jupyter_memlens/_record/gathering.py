@@ -50,21 +50,30 @@ class Gatherer:
 
     def so_far(self, status: Status) -> Recording:
         """Cheap, and safe from the sampler's thread."""
-        recording = self._without_loops(status)
+        return replace(self._without_loops(status), loops=self.loops_so_far())
+
+    def loops_so_far(self) -> list[LoopRecording]:
         loops = []
         for choice in self._loops.choose():
-            loop = self._loops.record(choice, recording.samples)
+            loop = self._loops.record(choice, list(self._samples.rows))
             if investigation := self._investigation_of(choice):
                 loop = self._explainer.with_seen_stores(loop, investigation)
             loops.append(loop)
-        return replace(recording, loops=loops)
+        return loops
+
+    def finished_loops(self) -> list[LoopRecording]:
+        """Only the loops' part of `conclude`."""
+        return [_with_lines_merged(loop) for loop, _ in self._finish_all(self._loops.choose())]
+
+    def _finish_all(self, choices: list[Choice]) -> list[tuple[LoopRecording, Snapshot | None]]:
+        for unfinished in filter(None, map(self._investigation_of, choices)):
+            self._finish(unfinished)
+        return [self._finished_loop(choice) for choice in choices]
 
     def conclude(self, status: Status, failed_in: list[CodeLine]) -> Recording:
         """Takes the last snapshots, which may be long."""
         choices = self._loops.choose(explains=True)
-        for unfinished in filter(None, map(self._investigation_of, choices)):
-            self._finish(unfinished)
-        finished = [self._finished_loop(choice) for choice in choices]
+        finished = self._finish_all(choices)
         loops = [loop for loop, _ in finished]
         leading = max(range(len(loops)), key=lambda index: _importance(loops[index]), default=None)
         loop, snapshot = (None, None) if leading is None else finished[leading]
@@ -78,7 +87,7 @@ class Gatherer:
         sizes = ((step.name, node.total.on(HOST)) for step, node in snapshot.root.children.items())
         recording = replace(
             self._without_loops(status),
-            loops=[replace(loop, holdings=merged_by_line(list(loop.holdings))) for loop in loops],
+            loops=list(map(_with_lines_merged, loops)),
             tensors=list(self._explainer.tensor_groups(snapshot, loop, investigation, inspector.origin)),
             error_stack=self._loops.locate_lines(failed_in[-_MOST_NAMED:]),
             largest=sorted(sizes, key=lambda pair: -pair[1])[:_MOST_NAMED],
@@ -166,6 +175,10 @@ class Gatherer:
                 "storing lines are read from the source, and loops in called code may go uncounted."
             )
         return notes
+
+
+def _with_lines_merged(loop: LoopRecording) -> LoopRecording:
+    return replace(loop, holdings=merged_by_line(list(loop.holdings)))
 
 
 def _importance(loop: LoopRecording) -> tuple[bool, int]:

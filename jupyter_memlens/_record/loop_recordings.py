@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from jupyter_memlens._diagnose.growth import rise
 from jupyter_memlens._diagnose.holder_growth import proves_leak
 from jupyter_memlens._loops.choice import Choice, Weight, choose_loops
 from jupyter_memlens._loops.loop import Loop
@@ -16,7 +17,7 @@ from jupyter_memlens._record.investigation.investigation import Investigation
 from jupyter_memlens._record.investigation.investigator import Investigator
 from jupyter_memlens._record.sampler import Watched
 from jupyter_memlens._recording import thresholds
-from jupyter_memlens._recording.holdings import Progress
+from jupyter_memlens._recording.holdings import Holding, Progress
 from jupyter_memlens._recording.readings import Row
 from jupyter_memlens._recording.run import LoopRecording
 from jupyter_memlens._recording.traces import CodeLine
@@ -91,7 +92,7 @@ class LoopRecorder:
             axis="iteration" if judged is followed else "step",
             rows=_alike(list(checkpoints.rows)),
             latest_sample=checkpoints.latest_sample,
-            location=self.locate(followed),
+            location=None if followed.is_over_time else self.locate(followed),
             names=sorted(followed.site.words)[:_MOST_WORDS],
             iterations=followed.counted,
             total=followed.total if followed.is_exact else None,
@@ -138,17 +139,33 @@ def _over_time(loop: LoopRecording) -> LoopRecording:
     """For a loop whose count is only estimated from the time that it has run."""
     seconds = max(1e-9, loop.rows[-1].seconds - loop.rows[0].seconds)
     rows = [row._replace(x=row.x * seconds / loop.rows[-1].x) for row in loop.rows]
-    holdings = [
-        replace(holding, progress=Progress(holding.grown / seconds, holding.grown / seconds))
-        for holding in loop.holdings
-    ]
+    holdings = [_by_the_second(holding, loop, seconds) for holding in loop.holdings]
     return replace(loop, axis="second", rows=rows, latest_sample=None, holdings=holdings)
+
+
+def _by_the_second(holding: Holding, loop: LoopRecording, seconds: float) -> Holding:
+    if loop.location:  # its holders were seen at counts that are estimates too
+        return replace(holding, progress=Progress(holding.grown / seconds, holding.grown / seconds))
+    progress = holding.progress
+    seen = next((row for row in loop.rows if row.x >= (progress.seen_at or loop.steps)), loop.rows[-1])
+    at_its_rate = round(progress.rate * (loop.steps - seen.x)) * (not holding.has_stopped)
+    since = max(0, min(at_its_rate, rise(seen.reading, loop.rows[-1].reading)))
+    scale = loop.rows[-1].x / seconds
+    progress = replace(progress, rate=scale * progress.rate, top_rate=scale * progress.top_rate, seen_at=loop.steps)
+    kept = min(holding.kept + since, holding.capacity or holding.kept + since)
+    return replace(
+        holding,
+        kept=kept,
+        grown=holding.grown + kept - holding.kept,
+        exact=holding.exact and not since,
+        progress=progress,
+    )
 
 
 def _notes_on_count(loop: Loop) -> Iterator[str]:
     if loop.started_by:
         yield f"The loop is inside a library, so each call of {function_of(loop.code)} counts as an iteration."
-    if not loop.is_exact:
+    if not (loop.is_exact or loop.is_over_time):
         yield (
             f"The loop ran at least {loop.counted:,} times: it could not be counted throughout from outside. "
             "For an exact count, write the loop in the cell, or pass its iterable through record().track()."

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from types import CodeType
 
@@ -20,6 +20,7 @@ class Options:
     watches: Mapping[str, CodeType] = field(default_factory=dict)
     peak: bool = False
     native: bool = False
+    is_attached: bool = False  # to a process that was running already
     has_sampler: bool = True  # without one, readings and the guard come only between iterations
 
 
@@ -34,6 +35,7 @@ class Run:
     checkpointer: Checkpointer
     investigator: Investigator
     guard: Guard
+    elapsed: Callable[[], float]
 
 
 class RecorderPlugin(Subscriber):

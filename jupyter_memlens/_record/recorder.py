@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import datetime
-import os
 import traceback
 from collections.abc import Callable
 from dataclasses import replace
@@ -19,6 +18,7 @@ from jupyter_memlens._platform.runtime import debug, interpreter, torch_version
 from jupyter_memlens._platform.runtime.event_sources import open_events
 from jupyter_memlens._platform.runtime.faults import Faults
 from jupyter_memlens._platform.runtime.frames import users_lines
+from jupyter_memlens._record.called_back import CalledBackCode
 from jupyter_memlens._record.compilations import CompilationLog
 from jupyter_memlens._record.debug_files import write_for_debugging
 from jupyter_memlens._record.endings import ending_of, status_of
@@ -45,10 +45,11 @@ from jupyter_memlens._recording.traces import LineKey
 from jupyter_memlens._report.model import ReportData
 from jupyter_memlens._report.storage.journal import Journal
 from jupyter_memlens._report.storage.owner import current_owner
+from jupyter_memlens._report.storage.ranks import rank_of_process
 from jupyter_memlens._source.identity import identified
 
 _JOURNAL_SECONDS = 0.9
-PLUGINS: tuple[type[RecorderPlugin], ...] = (StepAnatomy, NativeStacks, WorkerHolders)
+PLUGINS: tuple[type[RecorderPlugin], ...] = (StepAnatomy, NativeStacks, WorkerHolders, CalledBackCode)
 
 
 class Recorder:
@@ -63,6 +64,7 @@ class Recorder:
             Recorder.current.give_way()
         self.give_way: Callable[[], None] | None = None  # ends a recording that nobody asked for
         self.setting = setting
+        self.is_attached = options.is_attached
         self.faults = Faults()
         self._on_update = on_update
         self._has_sampler = options.has_sampler
@@ -95,13 +97,13 @@ class Recorder:
         peaks = PeakRecorder(gauge, timer, options.watches)
         self._investigator = Investigator(tracker, checkpointer, instruments)
         stopper = LimitStopper(guard, tracker, timer, self._investigator, instruments)
-        run = Run(options, self.setting, instruments, tracker, checkpointer, self._investigator, guard)
+        run = Run(options, self.setting, instruments, tracker, checkpointer, self._investigator, guard, self._elapsed)
         self.statements = StatementMeter(run)
         self._plugins = [self.statements, *(kind(run) for kind in PLUGINS)]
         # A traced iteration has to end before the checkpoint, and the next to be prepared before its stretch begins.
         tracker.subscribers += [self._investigator, *self._plugins, checkpointer, timer, peaks, stopper]
-        watched = Watched(gauge, tracker, checkpointer, timer, peaks, guard, stopper, self._elapsed)
-        self._sampler = Sampler(watched, faults, self._publish)
+        watched = Watched(gauge, tracker, checkpointer, timer, peaks, guard, self._elapsed)
+        self._sampler = Sampler(watched, stopper, faults, self._publish)
         self._gatherer = Gatherer(watched, self._sampler.timeline, self._investigator, instruments)
 
     def _elapsed(self) -> float:
@@ -112,6 +114,9 @@ class Recorder:
         with self.faults.noted(self._checkpointer.activity):
             self._checkpointer.take_for_run()
         self._tell_plugins(lambda plugin: plugin.start())
+        if self._journal:  # the process may be killed before the first sample
+            with self.faults.noted("writing the journal"):
+                self._journal.write(self.so_far())
         if self._has_sampler:
             self._sampler.start()
 
@@ -160,6 +165,11 @@ class Recorder:
             self._journaled_at = perf_counter()
             self._journal.write(report)
         self._on_update(report)
+
+    def stop_sampling(self) -> None:
+        """From any thread. The rest has to wait for the run's own."""
+        self._sampler.stop()
+        self._tell_plugins(lambda plugin: plugin.close())
 
     def stop_watching(self, error: BaseException | None) -> None:
         """The user's code has ended. Whatever runs from here on, such as showing its error, is no part of the run."""
@@ -215,9 +225,3 @@ class Recorder:
         self._backward.close()
         self._compilations.close()
         self._sampler.stop()
-
-
-def rank_of_process() -> int | None:
-    """Under torchrun."""
-    rank = os.environ.get("RANK", "")
-    return int(rank) if rank.isdecimal() and "WORLD_SIZE" in os.environ else None

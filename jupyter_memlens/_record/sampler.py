@@ -61,13 +61,13 @@ class Watched:
     timer: StretchTimer
     peaks: PeakRecorder
     guard: Guard
-    stopper: LimitStopper
     elapsed: Callable[[], float]
 
 
 class Sampler:
-    def __init__(self, watched: Watched, faults: Faults, publish: Callable[[], None]) -> None:
+    def __init__(self, watched: Watched, stopper: LimitStopper, faults: Faults, publish: Callable[[], None]) -> None:
         self._watched = watched
+        self._stopper = stopper
         self._faults = faults
         self._publish = publish
         self._gauge = watched.gauge
@@ -136,7 +136,7 @@ class Sampler:
             self.add_row()
         self._watched.checkpointer.mapped.follow(self._gauge.as_reading())
         mark_callbacks()
-        self._watched.stopper.stop_if_due()
+        self._stopper.stop_if_due()
 
     def _catch_peaks(self) -> None:
         stretches = ((loop, self._timer.of_loop.get(loop)) for loop in tuple(self._tracker.active))

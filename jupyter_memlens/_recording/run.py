@@ -12,7 +12,7 @@ from jupyter_memlens._recording.readings import Headroom, Reading, Row, WorkerGr
 from jupyter_memlens._recording.statements import KeptName, Statement
 from jupyter_memlens._recording.steps import Shortage, StepParts
 from jupyter_memlens._recording.traces import CodeLine
-from jupyter_memlens._recording.workers import InsideWorkers
+from jupyter_memlens._recording.workers import CopiedContainer
 from jupyter_memlens._report.model import Axis, Line, Location, SourceFile, Status, TensorGroup
 
 
@@ -91,6 +91,20 @@ class LoopRecording:
     peaks: Sequence[Peak] = ()
     peak_stack: Sequence[Location] = ()
     notes: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class WorkerRecording:
+    pid: int
+    loop: LoopRecording  # over the time that it worked
+
+
+@dataclass(frozen=True)
+class InsideWorkers:
+    recordings: Sequence[WorkerRecording] = ()
+    obstacles: Mapping[int, str] = field(default_factory=dict)  # by pid: why it has no recording, and what to do
+    copied: Sequence[CopiedContainer] = ()  # the largest share first
+    were_replaced: bool = False  # those that were recorded have ended, and others have grown in their place
 
 
 @dataclass(frozen=True)

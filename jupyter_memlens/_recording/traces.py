@@ -18,6 +18,9 @@ class CodeLine(NamedTuple):
     function: str
 
 
+Stack = tuple[CodeLine, ...]  # the user's lines, outermost first
+
+
 class Ran(NamedTuple):
     """A line's turn in a traced iteration."""
 
@@ -78,3 +81,16 @@ class Trace:
     numbers: dict[LineKey, set[str]] = field(default_factory=dict)  # variables that were plain numbers
     complete: bool = True
     has_sizes: bool = True  # otherwise memory was too dear to read at every line, and `changes` is empty
+
+
+def moment_of(stack: Stack) -> Moment:
+    """The innermost line of a stack, as if it had been traced."""
+    *callers, (filename, line, function) = stack
+    caller, called_at = moment_of(tuple(callers)) if callers else (None, Ran(0, 0))
+    return Moment(Activation(filename, function, caller, called_at, direct=False, has_torch=False), Ran(0, line))
+
+
+def stack_of(moment: Moment) -> Stack:
+    activation = moment.activation
+    callers = stack_of(Moment(activation.caller, activation.called_at)) if activation.caller else ()
+    return (*callers, CodeLine(activation.filename, moment.ran.line, activation.function))

@@ -1,1 +1,1 @@
-"""Finding what grows inside forked workers."""
+"""Reaching another process: a worker, or one that we attach to."""

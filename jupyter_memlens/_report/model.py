@@ -289,6 +289,17 @@ class CellMemory:
 
 
 @dataclass
+class RankSummary:
+    """One process of a distributed job."""
+
+    rank: int
+    status: Status
+    leak: bool | None
+    peak_bytes: int
+    summary: str
+
+
+@dataclass
 class ReportData:
     kind: Kind = "run"
     status: Status = "finished"
@@ -321,3 +332,5 @@ class ReportData:
     name: str = ""  # what a comparison calls this run: its variable or its file
     out_of_memory: OutOfMemory | None = None
     balance: list[Balance] = field(default_factory=list)  # the host first
+    introduction: str = ""  # of `last`: which script or cell it is, and when it began
+    ranks: list[RankSummary] = field(default_factory=list)  # of `last`: every rank of the job, this one included

@@ -11,7 +11,7 @@ from jupyter_memlens._views.facts import finding_facts, keeper_fact, sentences
 from jupyter_memlens._views.kernel import kernel_breakdowns
 from jupyter_memlens._views.listing import listing_section
 from jupyter_memlens._views.sections import Fact, Layout, Section, Span, Verdict
-from jupyter_memlens._views.tables import findings_table, runs_table, tensors_table
+from jupyter_memlens._views.tables import findings_table, ranks_table, runs_table, tensors_table
 
 
 def lay_out(data: ReportData) -> Layout:
@@ -52,6 +52,8 @@ def _answer(data: ReportData) -> Iterator[Section]:
         yield Section([Fact("to free", [[Span(statement, "code")] for statement in data.statements], "statements")])
     if remarks:
         yield Section([sentences("also", [finding.summary for finding in remarks])])
+    if data.ranks:
+        yield Section(table=ranks_table(data))
     if data.runs:
         runs = [(wording.run_name(run, index), verdict_of(run)) for index, run in enumerate(data.runs)]
         yield Section(table=runs_table(data.runs), runs=runs)

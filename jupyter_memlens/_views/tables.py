@@ -52,6 +52,20 @@ def runs_table(runs: list[ReportData]) -> Table:
     return Table("runs", _RUN_COLUMNS, [_run_row(run, index) for index, run in enumerate(runs)])
 
 
+def ranks_table(data: ReportData) -> Table:
+    rows = []
+    for rank in data.ranks:
+        run = ReportData(status=rank.status, leak=rank.leak, loop=data.loop)
+        cells = [
+            Span(f"rank {rank.rank}", size=rank.rank),
+            Span(wording.STATES[rank.status]),
+            Span(wording.label(run), "badge", tone=wording.tone(run)),
+            size_span(rank.peak_bytes),
+        ]
+        rows.append(Row(cells, [sentences("what", [rank.summary])]))
+    return Table("ranks", [Column("Rank"), Column("Ending"), Column("Verdict"), Column("Peak", is_number=True)], rows)
+
+
 def _finding_row(finding: Finding, data: ReportData) -> Row:
     cells = [
         Span(finding.holder, "code") if finding.holder else Span(finding.summary, "prose"),

@@ -12,12 +12,21 @@ from jupyter_memlens._units import format_bytes, format_seconds, plural
 _UNPRINTABLE = re.compile(
     "[\x00-\x08\x0a-\x1f\x7f-\x9f\u061c\u200b-\u200f\u2028-\u202e\u2060-\u2069\ud800-\udfff\ufeff]"
 )
-_ENDINGS = {
+STATES = {
+    "running": "still running",
+    "finished": "finished",
     "error": "ended in an error",
     "interrupted": "interrupted",
     "limit": "stopped at the limit",
     "out-of-memory": "ran out of memory",
-    "killed": "the process was killed",
+    "killed": "killed",
+}
+_ENDINGS = {
+    "error": "The run ended in an error",
+    "interrupted": "The run was interrupted",
+    "limit": "The run was stopped at its limit",
+    "out-of-memory": "The run ran out of memory",
+    "killed": "The process was killed",
 }
 _KINDS = {"comparison": "COMPARISON", "top": "TOP", "why": "WHY", "cells": "CELLS"}
 _PLACES = dict.fromkeys(("graph", "objects", "bounded", "workers"), "stored at") | {"input-size": "peak at"}
@@ -67,12 +76,18 @@ def tone(data: ReportData) -> str:
 
 
 def ending(data: ReportData) -> str:
-    """Why the run ended early, or nothing."""
+    """Which run it is, where that needs saying, and why it ended early."""
+    return " ".join(filter(None, [data.introduction, _early_end(data)]))
+
+
+def _early_end(data: ReportData) -> str:
     if data.ending and data.status in ("limit", "killed"):  # these are our own words, and say it all
         text = data.ending.removeprefix("MemoryLimitExceeded: ")
         return text[:1].upper() + text[1:]
-    detail = None if data.ending == "KeyboardInterrupt" else data.ending
-    return ": ".join(part for part in (_ENDINGS.get(data.status), detail) if part)
+    if data.status in ("running", "finished"):
+        return data.ending or ""
+    detail = (data.ending or "").removeprefix("KeyboardInterrupt").removeprefix("Terminated: ")
+    return f"{_ENDINGS[data.status]}{': ' if detail else ''}{detail.removesuffix('.')}."
 
 
 def outlook(data: ReportData) -> str:

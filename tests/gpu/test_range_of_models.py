@@ -81,7 +81,9 @@ def test_on_a_gpu(cuda, arguments):
     anatomy = cuda.profile("run()", "--peak")["anatomy"][0]
     assert (anatomy["work"], anatomy["batch_size"]) == (arguments[1], arguments[2] * cuda.scale)
     cuda.run("del run")
-    if cuda.device == "cpu" and arguments[0] == "conv net":  # the stand-in convolves as a CPU does, which gains nothing
+    # The stand-in computes as this CPU does, which may go through float32 and then gains nothing.
+    has_bfloat16 = cuda.value("getattr(torch.cpu, '_is_avx512_bf16_supported', bool)()")
+    if cuda.device == "cpu" and (arguments[0] == "conv net" or not (has_bfloat16 or arguments[1] == "training")):
         anatomy["savings"] = [saving for saving in anatomy["savings"] if saving["kind"] != "precision"]
     assert_as_promised(anatomy, lambda changed: cuda.value(f"peak_on_device({changed})"))
     for fitting in workloads_that_fit(anatomy):

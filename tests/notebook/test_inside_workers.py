@@ -1,4 +1,6 @@
-"""Holders inside forked workers, and what the workers notice of being looked into."""
+"""Holders inside workers, and what the workers notice of being looked into."""
+
+import sys
 
 import pytest
 
@@ -39,11 +41,11 @@ POOL = """
     def remember(star):
         alias = history
         alias.append(np.full(150_000, star))
-        time.sleep(0.005)
+        time.sleep(0.03)
 
     @functools.cache
     def memoised(star):
-        time.sleep(0.005)
+        time.sleep(0.03)
         return np.full(150_000, star)
 
     def peak(star):
@@ -54,7 +56,7 @@ POOL = """
         libc = ctypes.CDLL(None)
         libc.malloc.restype = ctypes.c_void_p
         ctypes.memset(libc.malloc(1_200_000), 1, 1_200_000)
-        time.sleep(0.02)  # the look at a worker takes its turn after the growth is seen
+        time.sleep(0.03)
 
     def state():
         import signal
@@ -190,7 +192,7 @@ def finding_of_new_pool(kernel, task, before_fork="pass"):
 def test_growth_in_c_gets_no_holder(fresh_kernel):
     finding = finding_of_new_pool(fresh_kernel, "in_c")
     assert (finding["cause"], finding["holder"], finding["pids"]) == ("workers", None, [])
-    assert any("found no holder" in each for each in finding["evidence"])
+    assert any("None of your variables" in each for each in finding["evidence"])
 
 
 def test_growth_into_inherited_free_memory_is_not_blamed_on_a_dataset(fresh_kernel):
@@ -223,15 +225,49 @@ def test_what_the_holder_had_at_the_fork_is_not_counted(kernel):
     assert finding["kept_bytes"] == pytest.approx(120 * MB, rel=0.3)
 
 
-def test_spawned_workers_are_said_to_be_out_of_reach(start_kernel):
-    kernel = start_kernel()
-    (kernel.folder / "spawned_task.py").write_text(
-        "import time\nkept = []\ndef task(i):\n    kept.append(b'x' * (1_200_000 + i))\n    time.sleep(0.005)\n"
-    )
-    kernel.run("import importlib, multiprocessing; importlib.invalidate_caches(); import spawned_task")
-    kernel.run("pool = multiprocessing.get_context('spawn').Pool(1); pool.apply(spawned_task.task, (0,))")
-    finding = kernel.profile("for i in range(80):\n    pool.apply(spawned_task.task, (i,))")["findings"][0]
-    kernel.run("pool.terminate(); pool.join()")
+TASK = "import time\nkept = []\ndef task(i):\n    kept.append(b'x' * (1_200_000 + i))\n    time.sleep(0.03)\n"
+IN_POOL = """
+    with multiprocessing.get_context(METHOD).Pool(1) as pool:
+        for i in range(100):
+            pool.apply(tasks.task, (i,))
+"""
+IN_JOBLIB = """
+    with joblib.Parallel(2, batch_size=1) as parallel:
+        for i in range(50):
+            parallel(joblib.delayed(tasks.task)(i) for _ in range(2))
+"""
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [IN_POOL.replace("METHOD", "'spawn'"), IN_POOL.replace("METHOD", "'forkserver'"), IN_JOBLIB],
+    ids=["spawn", "forkserver", "joblib"],
+)
+def test_workers_that_are_not_forked_need_no_debugger(start_kernel, cell):
+    pytest.importorskip("joblib")
+    kernel = start_kernel({"tasks.py": TASK})
+    kernel.run("import joblib, multiprocessing, os, tasks; os.environ['PATH'] = ''")
+    finding = kernel.profile(cell)["findings"][0]
+    assert (finding["cause"], finding["leak"], finding["holder"]) == ("workers", True, "tasks.kept[*]")
+    assert finding["location"]["source"].startswith("kept.append(")
+    assert finding["kept_bytes"] == pytest.approx(120 * MB, rel=0.25)
+
+
+@pytest.mark.skipif(sys.version_info >= (3, 14), reason="needs no gdb")
+def test_an_earlier_pool_that_cannot_be_entered_says_why(fresh_kernel):
+    finding = finding_of_new_pool(fresh_kernel, "remember", "os.environ['PATH'] = ''")
     assert (finding["cause"], finding["holder"]) == ("workers", None)
-    assert any("start method is spawn" in each for each in finding["evidence"])
+    assert any("gdb is needed" in each for each in finding["evidence"])
     assert "num_workers=0" in finding["advice"]
+
+
+def test_a_worker_has_no_thread_of_ours_outside_a_recording(fresh_kernel):
+    fresh_kernel.run("""
+        import multiprocessing, os
+        def threads():
+            return len(os.listdir("/proc/self/task"))
+        before = multiprocessing.get_context("fork").Pool(1)
+    """)
+    fresh_kernel.profile("during = multiprocessing.get_context('fork').Pool(1)\ncount = during.apply(threads)")
+    fresh_kernel.run("after = multiprocessing.get_context('fork').Pool(1); time.sleep(0.2)")
+    assert fresh_kernel.value("[count] + [pool.apply(threads) for pool in (before, during, after)]") == [2, 1, 1, 1]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from jupyter_memlens._diagnose.attribution import Attribution
@@ -11,8 +11,9 @@ from jupyter_memlens._diagnose.trend import Trend, find_trend
 from jupyter_memlens._recording import thresholds
 from jupyter_memlens._recording.holdings import Holding
 from jupyter_memlens._recording.paths import Path
-from jupyter_memlens._recording.readings import WorkerGrowth
-from jupyter_memlens._recording.workers import InsideWorkers, Obstacle, WorkerLook, copied_by
+from jupyter_memlens._recording.readings import HOST, WorkerGrowth
+from jupyter_memlens._recording.run import InsideWorkers, Recording
+from jupyter_memlens._recording.workers import copied_by
 from jupyter_memlens._report.model import Finding
 from jupyter_memlens._units import format_bytes, plural
 
@@ -21,15 +22,6 @@ _WORTH_LISTING = 0.05  # of the growth of the largest worker
 _MOST_LISTED = 8
 _WARM_UP = 0.1  # of their time: workers copy pages and fill their queues over several iterations
 _FEWEST_AFTER_WARM_UP = 4  # readings
-_OBSTACLES = {
-    Obstacle.START_METHOD: "Their start method is spawn or forkserver, which puts their variables out of reach.",
-    Obstacle.EARLIER_FORK: (
-        "Their variables are out of reach: that takes workers which multiprocessing has forked from this process "
-        "since memlens was loaded."
-    ),
-    Obstacle.OTHER_PROGRAM: "They were started as programs of their own, which puts their variables out of reach.",
-    Obstacle.PLATFORM: "On this system and interpreter, their variables are out of reach.",
-}
 _RUN_IT_HERE = (
     "The code that they run keeps memory. Profile it in this process (num_workers=0, n_jobs=1, map in place of "
     "pool.map) to get the holder and the line, or restart them now and then (maxtasksperchild, "
@@ -59,7 +51,7 @@ class _Pile:
 
     holding: Holding  # one of theirs, with the storing line where any has it
     sizes: dict[int, float] = field(default_factory=dict)  # by pid
-    grew_lately: bool = False
+    keeps_growing: bool = False
 
     @property
     def size(self) -> float:
@@ -71,7 +63,7 @@ def find_workers(attribution: Attribution) -> Iterator[Finding]:
     if not (memory.is_host and memory.recording.workers):
         return
     trend = _trend(memory)
-    piles = _piles(memory.recording.inside_workers.looks)
+    piles = _piles(memory.recording)
     held = sum(pile.size for pile in piles)
     keeps_growing = trend.grown >= thresholds.ALARM
     size = max(trend.grown, trend.rise) if keeps_growing else 0
@@ -87,15 +79,20 @@ def find_workers(attribution: Attribution) -> Iterator[Finding]:
             yield rest
 
 
-def _piles(looks: Sequence[WorkerLook]) -> list[_Pile]:
+def _piles(recording: Recording) -> list[_Pile]:
+    """Each worker's recording is judged as any loop's is."""
     piles: dict[Path, _Pile] = {}
-    for look in looks:
-        for holding in look.holdings:
+    for worker in recording.inside_workers.recordings:
+        attribution = Attribution(LoopMemory(recording, worker.loop, HOST))
+        growing = [*attribution.graphs, *attribution.objects]
+        for holding in [*growing, *attribution.limited, *attribution.settled]:
+            if holding.grown < thresholds.NOISE:
+                continue
             pile = piles.setdefault(holding.path, _Pile(holding))
             if holding.store and holding.store.observed:
                 pile.holding = holding
-            pile.sizes[look.pid] = pile.sizes.get(look.pid, 0) + holding.kept
-            pile.grew_lately |= look.grew_lately
+            pile.sizes[worker.pid] = pile.sizes.get(worker.pid, 0) + holding.kept
+            pile.keeps_growing |= holding in growing
     return list(piles.values())
 
 
@@ -104,7 +101,7 @@ def _held(memory: LoopMemory, pile: _Pile, trend: Trend) -> Finding:
     workers = plural(len(pile.sizes), "worker")
     were_replaced = memory.recording.inside_workers.were_replaced
     has_room = holding.capacity is not None and _fits(memory, len(pile.sizes) * holding.capacity - pile.size)
-    is_unseen_growth = pile.grew_lately and not were_replaced  # the timeline may have too few readings of workers
+    is_unseen_growth = pile.keeps_growing and not were_replaced  # the timeline may have too few readings of workers
     is_limited = has_room or not (trend.grown >= thresholds.ALARM or is_unseen_growth)
     rate = 0 if is_limited else pile.size / max(1, memory.span)
     if not is_limited:
@@ -169,11 +166,15 @@ def _unheld(memory: LoopMemory, size: float, held: float) -> Finding:
 
 
 def _why_no_holder(inside: InsideWorkers, growing: list[WorkerGrowth]) -> list[str]:
-    obstacles = (inside.obstacles[each.pid] for each in growing if each.pid in inside.obstacles)
-    reasons = [_OBSTACLES[obstacle] for obstacle in dict.fromkeys(obstacles)]
-    if inside.looks:
-        reasons.append("A look at your variables in them found no holder for it, so a library or C code may keep it.")
-    return reasons or ["They were not looked into before they or the run ended. A longer run may name the holder."]
+    if inside.recordings:
+        return ["None of your variables in them holds it, so a library or C code may keep it."]
+    for worker in growing:
+        if worker.pid in inside.obstacles:
+            return [f"Their variables could not be read: {inside.obstacles[worker.pid]}"]
+    return [
+        "Their variables were not read. That takes Python workers of `multiprocessing`, a DataLoader or joblib, "
+        "and a second or so of growth."
+    ]
 
 
 def _sizes_by_pid(sizes: dict[int, float]) -> str:

@@ -105,7 +105,7 @@ class Process:
 
     host = Host()
     runs: deque[Report] = deque(maxlen=2)  # noqa: RUF012
-    scan_since_run: Report | None = None
+    shown_since_run: Report | None = None  # a scan, or a report that was loaded
     holdings: Sequence[Holding] = ()  # of the latest run
     earlier_cells: Collection[str] = ()  # the file names of those up to that run
     cells: Callable[[], ReportData] | None = None  # set while a notebook can watch its cells

@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from types import FrameType
 from typing import Any
 
-from jupyter_memlens._frontends.api.host import Process, ScanProgress
+from jupyter_memlens._frontends.api.host import Host, Process, ScanProgress
 from jupyter_memlens._frontends.api.report import Report, as_report
 from jupyter_memlens._heap.modules import current_modules
 from jupyter_memlens._heap.reader import ObjectReader
@@ -47,7 +47,7 @@ def why(obj: object) -> Report:
     with sparing_arrays():
         target = Root("", "member", listed([obj]), passing=int(CALLER_KEEPS_ARGUMENTS))
         del obj
-        return _answer(frame.f_globals, frame, [target], lambda regions: why_report(regions, 0))
+        return _answer(frame.f_globals, [frame], [target], lambda regions: why_report(regions, 0))
 
 
 def cells() -> Report:
@@ -59,16 +59,29 @@ def cells() -> Report:
 
 @sparing_arrays()
 def top_in(namespace: Mapping[str, Any], name: str | None, frame: FrameType | None = None) -> Report:
+    frames = [frame] if frame else []
     if name is None:
-        gc.collect()
-        totals = read_totals()
-        report = _answer(namespace, frame, [], lambda regions: top_report(regions, totals), lost_weights(namespace))
-    else:
-        values = listed([evaluate(name, _visible(namespace, frame))])
-        name = spelled(name)
-        members = member_roots(name, values.pop(), ObjectReader(current_modules()))
-        report = _answer(namespace, frame, members, lambda regions: variable_report(regions, 0))
-    report.title = name or "all variables"
+        with contextlib.closing(ScanProgress(Process.host)) as progress:
+            return top_of_all(namespace, frames, Process.host, progress)
+    values = listed([evaluate(name, _visible(namespace, frame))])
+    name = spelled(name)
+    members = member_roots(name, values.pop(), ObjectReader(current_modules()))
+    report = _answer(namespace, frames, members, lambda regions: variable_report(regions, 0))
+    report.title = name
+    return report
+
+
+@sparing_arrays()
+def top_of_all(
+    namespace: Mapping[str, Any], frames: Sequence[FrameType], host: Host, progress: Callable[[int], None]
+) -> Report:
+    """`frames` are running on this thread, and their variables count too."""
+    gc.collect()
+    totals = read_totals()
+    roots = [*_all_roots(namespace, frames, host), *lost_weights(namespace)]
+    query = RetentionQuery(roots, [namespace], LimitProbe().read().headroom, progress, is_about_first=False)
+    report = _timed(query, lambda regions: top_report(regions, totals))
+    report.title = "all variables"
     return report
 
 
@@ -76,35 +89,42 @@ def top_in(namespace: Mapping[str, Any], name: str | None, frame: FrameType | No
 def why_in(namespace: Mapping[str, Any], expression: str) -> Report:
     if missing := why_gone(expression, namespace):
         gc.collect()
-        report = _answer(namespace, None, lost_weights(namespace), lambda regions: why_unnamed_report(regions, missing))
+        report = _answer(namespace, [], lost_weights(namespace), lambda regions: why_unnamed_report(regions, missing))
         report.summary = f"`{expression.strip()}` is gone. {report.summary}"
         return report
     values = listed([evaluate(expression, namespace)])
     target = Root(spelled(expression), "member", values)
-    return _answer(namespace, None, [target], lambda regions: why_report(regions, 0))
+    return _answer(namespace, [], [target], lambda regions: why_report(regions, 0))
 
 
 def _visible(namespace: Mapping[str, Any], frame: FrameType | None) -> Mapping[str, Any]:
     return dict(items_of(namespace)) | frame_variables(frame) if frame else namespace
 
 
+def _all_roots(namespace: Mapping[str, Any], frames: Sequence[FrameType], host: Host) -> list[Root]:
+    in_functions = [root for frame in frames for root in locals_of(frame)]
+    return [*in_functions, *host.roots(namespace), *users_modules(namespace), *open_figures()]
+
+
 def _answer(
     namespace: Mapping[str, Any],
-    frame: FrameType | None,
+    frames: Sequence[FrameType],
     asked: list[Root],
     report_on: Callable[[Regions], ReportData],
-    beside: Sequence[Root] = (),
 ) -> Report:
-    """The question is about the first of `asked`, if there is one. `beside` are further roots, which keep nothing."""
+    """The question is about the first of `asked`, if there is one."""
+    gc.collect()  # garbage would count as a keeper of whatever it refers to
+    roots = [*asked, *_all_roots(namespace, frames, Process.host)]
+    with contextlib.closing(ScanProgress(Process.host)) as progress:
+        return _timed(
+            RetentionQuery(roots, [namespace], LimitProbe().read().headroom, progress, bool(asked)), report_on
+        )
+
+
+def _timed(query: RetentionQuery, report_on: Callable[[Regions], ReportData]) -> Report:
     began = time.perf_counter()
     started = datetime.datetime.now().astimezone().isoformat(timespec="seconds")
-    if asked:
-        gc.collect()  # garbage would count as a keeper of whatever it refers to
-    roots = [*asked, *(locals_of(frame) if frame else ()), *Process.host.roots(namespace)]
-    roots += [*users_modules(namespace), *open_figures(), *beside]
-    with contextlib.closing(ScanProgress(Process.host)) as progress:
-        report = RetentionQuery(roots, [namespace], LimitProbe().read().headroom, progress, bool(asked)).answer(
-            report_on
-        )
-    report.started, report.seconds = started, time.perf_counter() - began
+    report = query.answer(report_on)
+    report.started = started
+    report.seconds = time.perf_counter() - began
     return as_report(report)

@@ -25,6 +25,13 @@ def last() -> Report:
     return as_report(found)
 
 
+def introduced(report: Report) -> Report:
+    """With a sentence that says which run it is, for a reader who has not just watched it."""
+    when = report.started[:19].replace("T", " at ")
+    state = " It is still running." if report.status == "running" else ""
+    return replace(report, introduction=f"This is the run of {report.title} that began on {when}.{state}")
+
+
 def recover(title: str, started: str) -> Report:
     """For the view of a run that the page has lost track of: js/recovery.js calls it."""
     found = find_run(title, started)

@@ -8,16 +8,15 @@ import tempfile
 from pathlib import Path
 
 from jupyter_memlens._frontends.api.report import Report
-from jupyter_memlens._record.recorder import rank_of_process
 from jupyter_memlens._report.storage.files import check_writable
 
 
 class Destination:
     """Making one raises ValueError for a path that is no good, before the run."""
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: str | os.PathLike[str], rank: int | None) -> None:
         self._path = Path(os.path.expanduser(path)).absolute()  # the run may change the working folder
-        if (rank := rank_of_process()) is not None:
+        if rank is not None:
             self._path = self._path.with_suffix(f".rank{rank}{self._path.suffix}")
         check_writable(self._path)
         self._modified_before = self._modified()

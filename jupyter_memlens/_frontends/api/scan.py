@@ -64,8 +64,8 @@ def scan_scope(scope: Scope, name: str | None) -> Report:
         report.notes.append(f"The scan {why} after {snapshot.objects:,} objects, so its sizes are lower bounds.")
         if not report.leak:
             report.leak = None
-    Process.scan_since_run = as_report(identified(report, facts.sources))  # for `%memlens fix`
-    return Process.scan_since_run
+    Process.shown_since_run = as_report(identified(report, facts.sources))  # for `%memlens fix`
+    return Process.shown_since_run
 
 
 def size_kept_by_host(scope: Scope) -> int:

@@ -15,6 +15,7 @@ from jupyter_memlens._record.guard import MemoryLimitExceeded
 from jupyter_memlens._record.investigation.inspector import Setting
 from jupyter_memlens._record.plugins import Options
 from jupyter_memlens._record.recorder import Recorder
+from jupyter_memlens._report.storage.ranks import rank_of_process
 
 
 class Session:
@@ -25,7 +26,7 @@ class Session:
             raise ValueError(
                 "a run is being recorded already. Use one of %%memlens, `memlens run` and record(): they do not nest."
             )
-        self._destination = None if save is None else Destination(save)
+        self._destination = None if save is None else Destination(save, rank_of_process())
         self._is_quiet = quiet
         self._display = NoDisplay() if quiet else Process.host.display()
         self.recorder = Recorder(setting, options, self._display.update)
@@ -55,7 +56,7 @@ class Session:
         Process.is_recording = False
         self.report = report = as_report(self.recorder.close(error))
         Process.runs.append(report)
-        Process.scan_since_run = None
+        Process.shown_since_run = None
         Process.holdings = self.recorder.holdings
         Process.earlier_cells = set(self.recorder.setting.sources.cells())
         if self._destination and (problem := self._destination.save(report)):

@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
+import math
 from typing import NoReturn
+
+from jupyter_memlens._version import VERSION
 
 LEAK_STATUS = 3  # apart from Python's 1 for an exception and 2 for bad usage
 
@@ -56,7 +60,8 @@ def _parser() -> _Parser:
         description="Find out whether a loop leaks memory, what holds it, which line stored it, and what to change.",
         allow_abbrev=False,
     )
-    commands = parser.add_subparsers(dest="command", required=True, metavar="{run,last,show,compare}")
+    parser.add_argument("--version", action="version", version=f"memlens {VERSION}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="{run,attach,top,last,fix,show,compare}")
     _add_run_flags(
         commands.add_parser(
             "run",
@@ -67,6 +72,14 @@ def _parser() -> _Parser:
             allow_abbrev=False,
         )
     )
+    attach = commands.add_parser("attach", help="watch a process that is already running", allow_abbrev=False)
+    attach.add_argument("--seconds", metavar="N", type=_seconds, help="watch for so long; otherwise until Ctrl+C")
+    top = commands.add_parser("top", help="what holds the memory of a running process now", allow_abbrev=False)
+    for command in (attach, top):
+        command.add_argument("--save", metavar="FILE", help="write the report to a .json or .html file")
+        command.add_argument("pid", metavar="PID", type=_process_number, help="a Python process of yours")
+    fix = commands.add_parser("fix", help="make the edit of the latest run in this folder, or of a saved report")
+    fix.add_argument("file", metavar="FILE", nargs="?", help="a .json or .html file from --save")
     commands.add_parser("last", help="the latest run in this folder, also one that was killed")
     show = commands.add_parser("show", help="print a saved report")
     show.add_argument("file", metavar="FILE", help="a .json or .html file from --save")
@@ -74,6 +87,19 @@ def _parser() -> _Parser:
     compare.add_argument("before", metavar="A", help="the earlier report, or the first rank's")
     compare.add_argument("after", metavar="B", nargs="+", help="the later report, or the other ranks'")
     return parser
+
+
+def _seconds(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 < (seconds := float(text.removesuffix("s"))) < math.inf:
+            return seconds
+    raise argparse.ArgumentTypeError(f"{text!r} is no number of seconds, such as 60")
+
+
+def _process_number(text: str) -> int:
+    if not text.strip().isdecimal() or int(text) == 0:
+        raise argparse.ArgumentTypeError(f"{text!r} is no process number. `pgrep -af python` lists them")
+    return int(text)
 
 
 def _add_run_flags(run: argparse.ArgumentParser) -> None:

@@ -22,6 +22,7 @@ from jupyter_memlens._record.endings import Terminated
 
 _ANSWER_SECONDS = 1.0  # a main thread that takes longer is inside a C call, such as a collective that hangs
 _REPORT_SECONDS = 8.0  # `docker stop` sends SIGKILL after 10 s
+_SET_HANDLER = _signal.signal
 _WAKE_UP = 0  # no signal has this number
 
 
@@ -85,7 +86,17 @@ class Termination:
         self._is_active = True
         self._open_pipe()
         _signal.signal(signal.SIGTERM, self._handler)
+        _signal.signal = self._set_handler
         _Forks.guard(self)
+
+    def _set_handler(self, number: int, handler: object) -> object:
+        """Stands in for `_signal.signal`, so that a script which puts the default action back gets ours again.
+
+        uvicorn does that after its own shutdown, and then raises the signal once more.
+        """
+        __tracebackhide__ = True
+        is_default = number == signal.SIGTERM and type(handler) is int and handler == signal.SIG_DFL
+        return _SET_HANDLER(number, self._handler if is_default and self._is_active else handler)
 
     def _open_pipe(self, frame: FrameType | None = None) -> None:
         """Also in place of one that the script has closed."""
@@ -119,6 +130,8 @@ class Termination:
     def restore(self) -> None:
         _Forks.guarded = None
         self._is_active = False
+        if _signal.signal == self._set_handler:
+            _signal.signal = _SET_HANDLER
         if self._is_installed() and is_handled_by_python(signal.SIGTERM):
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
         if self._pipe:

@@ -13,7 +13,7 @@ from jupyter_memlens._diagnose.growth import rise
 from jupyter_memlens._frontends.api.host import Process
 from jupyter_memlens._frontends.api.kernel import cells, top_in, why_in
 from jupyter_memlens._frontends.api.report import Report
-from jupyter_memlens._frontends.api.reports import compare, last, load
+from jupyter_memlens._frontends.api.reports import compare, introduced, last, load
 from jupyter_memlens._frontends.api.scan import scan_scope, size_kept_by_host
 from jupyter_memlens._frontends.notebook.arguments import split_line
 from jupyter_memlens._frontends.notebook.auto import AutoWatcher
@@ -120,11 +120,13 @@ class MemlensMagics(Magics):
             case ["scan", *name] if len(name) < 2:
                 return scan_scope(Scope(self._host.shell.user_ns, list_roots=self._host.roots), next(iter(name), None))
             case ["last"]:
-                return last()
+                Process.shown_since_run = None
+                return introduced(last())
             case ["compare", *runs]:
                 return compare(*map(self._report_or_file, runs))
             case ["load", path]:
-                return load(path)
+                Process.shown_since_run = load(path)
+                return Process.shown_since_run
             case ["auto", "on"]:
                 return Pretty(self._watch())
             case ["auto", "off"]:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from jupyter_memlens._platform.probes import darwin
-from jupyter_memlens._recording.readings import Pool
+from jupyter_memlens._recording.readings import HOST, Pool
 
 _SMALLEST_MPS_HEAP = 8 * 2**20  # Metal holds less than this for a device that was only asked whether it exists
 _FIRST_WITH_BFLOAT16 = 8  # the major number of a compute capability
@@ -74,9 +74,11 @@ def read_pinned() -> Pool | None:
 
 
 def has_bfloat16(name: str) -> bool:
-    """Whether a device that is in use has fast kernels for it. NVIDIA's cards before sm80 do not."""
+    """Whether a device that is in use has fast kernels for it. NVIDIA's cards before sm80 do not, nor do most CPUs."""
     kind, _, index = name.partition(":")
     torch = sys.modules["torch"]
+    if name == HOST:
+        return bool(getattr(torch.cpu, "_is_avx512_bf16_supported", bool)())
     if kind != "cuda" or torch.version.hip:
         return True
     return bool(torch.cuda.get_device_properties(int(index)).major >= _FIRST_WITH_BFLOAT16)

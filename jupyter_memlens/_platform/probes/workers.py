@@ -14,6 +14,8 @@ from jupyter_memlens._platform.probes import darwin
 from jupyter_memlens._platform.probes.process import split_memory, unique_bytes
 from jupyter_memlens._platform.probes.procfs import KIB, linux_readers, matching, number, read_once
 
+_WORKER_COMMANDS = ("multiprocessing.spawn", "multiprocessing.forkserver", "popen_loky")
+
 
 class Worker(NamedTuple):
     pid: int
@@ -47,8 +49,17 @@ def read_anonymous(pid: int) -> int:
     return number(read_once(f"/proc/{pid}/status"), b"RssAnon:") * KIB if linux_readers() else 0
 
 
+def is_python_worker(pid: int) -> bool:
+    """Whether it is a fork of this process, or was started by `multiprocessing` or joblib, and is no other program."""
+    try:
+        command = psutil.Process(pid).cmdline()
+        return command == psutil.Process().cmdline() or any(word in " ".join(command) for word in _WORKER_COMMANDS)
+    except psutil.Error:
+        return False
+
+
 def own_private() -> int:
-    """For a worker on Linux: the figure that its parent reads."""
+    """For a worker on Linux: the figure that its parent reads. 0 elsewhere."""
     return _private_kib(read_once("/proc/self/status"), read_once("/proc/self/smaps_rollup")) * KIB
 
 

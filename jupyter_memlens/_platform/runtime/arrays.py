@@ -51,7 +51,7 @@ def are_same_array(one: object, other: object) -> bool:
 def sparing_arrays() -> Iterator[None]:
     """In this block the functions below give outlines, if that is needed."""
     array = loaded_class("numpy", "ndarray")
-    if array is None or not (_has_another_thread() and _resizes_in_place(users_text())):
+    if array is None or not (_has_another_thread() and may_resize_in_place()):
         yield
         return
     _outlined.append(array)
@@ -69,6 +69,11 @@ def _has_another_thread() -> bool:
             if Owner.USER in owners or Owner.MACHINERY not in owners:
                 return True
     return False
+
+
+def may_resize_in_place() -> bool:
+    """Whether the user's source has a call that looks like `ndarray.resize`."""
+    return _resizes_in_place(users_text())
 
 
 @functools.lru_cache(maxsize=1)

@@ -16,7 +16,8 @@ _MOST_NOTES = 12
 
 
 class Faults:
-    def __init__(self) -> None:
+    def __init__(self, *, is_strict: bool = True) -> None:
+        self._is_strict = is_strict  # in another process, a raised fault would reach no test
         self.notes: list[str] = []
 
     def note(self, text: str) -> None:
@@ -34,7 +35,7 @@ class Faults:
         )
         if debug.is_on():
             debug.log(f"failed while {activity}:\n{''.join(traceback.format_exception(error))}")
-        if os.environ.get("MEMLENS_STRICT") == "1":
+        if self._is_strict and os.environ.get("MEMLENS_STRICT") == "1":
             raise error
 
 

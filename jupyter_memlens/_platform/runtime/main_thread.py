@@ -11,10 +11,14 @@ from operator import attrgetter
 from types import FrameType
 
 from jupyter_memlens._platform.runtime.dynamo import never_compiled
+from jupyter_memlens._platform.runtime.frames import frames_from, is_import
 from jupyter_memlens._platform.runtime.interpreter import IS_KNOWN
 from jupyter_memlens._platform.runtime.thread_state import RecursionRoom, untraced
+from jupyter_memlens._source.ownership import PACKAGE, is_ours
 
 Call = Callable[[FrameType], None]
+
+_FRONT_ENDS = (f"{PACKAGE}_frontends", f"{PACKAGE}__main__")
 
 _add_pending_call = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p)(
     ("Py_AddPendingCall", ctypes.pythonapi)
@@ -90,3 +94,14 @@ def forget_pending_calls() -> None:
 
 def is_pending_call(frame: FrameType) -> bool:
     return frame.f_code is _PendingCalls.run.__code__
+
+
+def is_good_moment(frame: FrameType) -> bool:
+    """Whether a frame is outside any import and any work of ours. A front end further out only runs the user's."""
+    for caller in frames_from(frame):
+        filename = caller.f_code.co_filename
+        if is_import(caller.f_code) or (
+            is_ours(filename) and (caller is frame or not filename.startswith(_FRONT_ENDS))
+        ):
+            return False
+    return True

@@ -27,14 +27,17 @@ class LoopSnapshot:
     count: int
     reading: Reading
     reach: Reach
-    has_locals: bool
+    has_locals: bool  # of the same functions as every other snapshot, so that a missing one has gone
 
     def covers(self, path: Path) -> bool:
         if path[0].kind == "unowned":
             return path[0].name in self.reach.unowned_types
         if _is_far(path):
             return bool(self.reach.libraries)
-        return self.has_locals or path[0].kind != "local"
+        if path[0].kind != "local" or self.has_locals:
+            return True
+        root = self.heap.root.children.get(path[0])
+        return root is not None and root.offered > 0
 
 
 class GrowthHistory:
@@ -49,6 +52,14 @@ class GrowthHistory:
         self.holdings: dict[_Key, Holding] = {}  # replaced, never changed, since the sampler's thread reads it
         self.at_highest: dict[_Key, Holding] = {}
         self._sizes: dict[_Key, list[tuple[int, int]]] = {}  # iterations and bytes
+
+    def adopt_locals(self, snapshot: LoopSnapshot) -> None:
+        """With no loop, a function's variables are there only while it runs, so each counts from its first sight."""
+        for first in filter(None, (self.first, self.first_wide)):
+            known = first.heap.root.children
+            for step, root in snapshot.heap.root.children.items():
+                if step.kind == "local" and root.offered and not (step in known and known[step].offered):
+                    known[step] = root
 
     def suspects(self) -> Suspects:
         return {holding.path: holding.container for holding in self.holdings.values() if holding.is_owned}

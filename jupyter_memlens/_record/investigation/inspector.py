@@ -20,17 +20,20 @@ from jupyter_memlens._loops.tracker import LoopTracker
 from jupyter_memlens._platform.runtime import debug, interpreter
 from jupyter_memlens._platform.runtime.collector import collector_paused
 from jupyter_memlens._platform.runtime.events import Events
+from jupyter_memlens._platform.runtime.every_thread import EveryThread
 from jupyter_memlens._platform.runtime.faults import Faults
 from jupyter_memlens._platform.runtime.frames import frames_from, is_top_level, without_recursion
+from jupyter_memlens._platform.runtime.objects import instance_variables
 from jupyter_memlens._record.investigation.backward import BackwardObserver
 from jupyter_memlens._record.metering.checkpoints import CheckpointReader
 from jupyter_memlens._record.metering.gauge import Gauge
 from jupyter_memlens._recording.paths import ITERATOR
 from jupyter_memlens._source.files import Sources
-from jupyter_memlens._source.ownership import Owner, owner_of
+from jupyter_memlens._source.ownership import Owner, is_users, owner_of
 
 SHALLOW = Limits(work=30_000, sample=True)
 SIZING = Limits(work=200_000, sample=True)
+_SPARING = Limits(work=60_000, sample=True, spares_pages=True)
 _MOST_CONTAINERS = 3  # that a search follows up
 
 
@@ -44,6 +47,7 @@ class Setting:
     origin: tuple[str, str] = ("", "")  # the file name and function of the outermost code that is the run's
     extra_roots: Mapping[str, Any] = field(default_factory=dict)
     list_roots: ListRoots = interpreter_roots
+    spares_pages: bool = False  # the process may share its pages with a parent, and copies each that is touched
 
     def is_origin(self, frame: FrameType) -> bool:
         return (frame.f_code.co_filename, frame.f_code.co_name) == self.origin
@@ -71,11 +75,17 @@ class HeapInspector:
         """The file name of the run's own code."""
         return self._setting.origin[0]
 
+    @property
+    def spares_pages(self) -> bool:
+        return self._setting.spares_pages
+
     def scope(self, loop: Loop | None = None, frame: FrameType | None = None) -> Scope:
         """The variables in reach of a loop, from a frame in it."""
         scope = Scope(self._setting.namespace, extra=self._setting.extra_roots, list_roots=self._setting.list_roots)
         if loop is None:
             return scope
+        if loop.is_over_time:
+            return _with_running_code(scope, frame)
         frames = self._frames(loop, frame)
         in_scripts = globals_of_scripts(frames, scope.namespace)
         has_own_frame = bool(frames) and frames[-1].f_code is loop.code
@@ -105,11 +115,13 @@ class HeapInspector:
     def snapshot(
         self, scope: Scope, limits: Limits, reach: Reach = USERS_ONLY, last: Suspects | None = None
     ) -> Snapshot:
+        if self.spares_pages:
+            limits = _SPARING
         return take_snapshot(scope, limits.within(self._headroom()), self._faults, reach=reach, last=last)
 
     def survey(self) -> Survey | None:
         """None where there is no room for one."""
-        if not interpreter.IS_KNOWN or sys.getallocatedblocks() * SURVEY_BYTES > self._headroom():
+        if self.spares_pages or not interpreter.IS_KNOWN or sys.getallocatedblocks() * SURVEY_BYTES > self._headroom():
             return None
         return take_survey()
 
@@ -124,6 +136,15 @@ class HeapInspector:
         return reach_for(largest, types, current_modules())
 
 
+def _with_running_code(scope: Scope, frame: FrameType | None) -> Scope:
+    """Adds the user's functions that are running, and the dataset of a DataLoader's worker."""
+    frames = [caller for caller in without_recursion(list(frames_from(frame))) if is_users(caller.f_code.co_filename)]
+    frames.reverse()
+    worker = instance_variables(sys.modules.get("torch.utils.data._utils.worker")).get("_worker_info")
+    extra = {**scope.extra, "get_worker_info().dataset": worker.dataset} if worker else scope.extra
+    return replace(scope, frames=frames, extra=extra, scripts=globals_of_scripts(frames, scope.namespace))
+
+
 @dataclass(frozen=True)
 class Instruments:
     """What the investigations of a run share."""
@@ -135,3 +156,4 @@ class Instruments:
     backward: BackwardObserver
     sources: Sources
     faults: Faults
+    threads: EveryThread = field(default_factory=EveryThread)  # for a run with no loop

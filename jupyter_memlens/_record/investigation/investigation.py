@@ -69,6 +69,8 @@ class Investigation:
 
     def take_snapshot(self, frame: FrameType | None, limits: Limits, reach: Reach) -> LoopSnapshot:
         snapshot = self._snapshot_with(frame, limits, reach, self.history.suspects())
+        if self.loop.is_over_time:
+            self.history.adopt_locals(snapshot)
         self.latest = snapshot.count, snapshot.reading
         self.highest_at_snapshot = max(self.highest_at_snapshot, self.since_first_snapshot())
         return snapshot
@@ -84,7 +86,8 @@ class Investigation:
         heap = inspector.snapshot(inspector.scope(self.loop, frame), limits, reach, last)
         lasting = (each for _, each in list_tensors(heap) if each.path[0] not in heap.temporaries)
         self.carriers = [each for each in lasting if not each.new_items]
-        return LoopSnapshot(heap, self.loop.count, self.checkpoints.latest, reach, has_locals=frame is not None)
+        has_locals = frame is not None and not self.loop.is_over_time
+        return LoopSnapshot(heap, self.loop.count, self.checkpoints.latest, reach, has_locals)
 
     def since_first_snapshot(self, reading: Reading | None = None) -> int:
         return rise(self.history.first.reading, reading or self.checkpoints.latest)

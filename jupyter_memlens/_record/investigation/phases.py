@@ -24,6 +24,7 @@ from jupyter_memlens._record.investigation.garbage import collect_garbage
 from jupyter_memlens._record.investigation.inspector import SHALLOW, Instruments
 from jupyter_memlens._record.investigation.investigation import Investigation
 from jupyter_memlens._record.investigation.line_tracer import LineTracer, Questions
+from jupyter_memlens._record.investigation.store_watch import StoreWatch
 from jupyter_memlens._record.metering.loop_checkpoints import LoopCheckpoints
 from jupyter_memlens._recording import thresholds
 from jupyter_memlens._recording.holdings import Holding
@@ -39,6 +40,7 @@ _UNSUSPECTED = 60_000  # objects; the first snapshot was a sample, so more of th
 _THOROUGH = Limits(work=1_500_000, unsuspected=_UNSUSPECTED)
 _TRACES = 2
 _MOST_TRACED = 300
+_MOST_TURNS = 12  # over time, where each has a call of the user's code, and snapshots must not wait long
 
 
 class Phase:
@@ -73,7 +75,7 @@ class Watch(Phase):
         if not self._is_snapshot_due():
             return self
         survey = None
-        may_collect = gc.isenabled()
+        may_collect = gc.isenabled() and not investigation.instruments.inspector.spares_pages
         with self._working("shallow snapshot"):
             investigation.history.update(investigation.take_snapshot(frame, SHALLOW, USERS_ONLY))
             if not investigation.has_surveyed and investigation.is_unexplained():
@@ -103,9 +105,12 @@ class Watch(Phase):
         return is_record or iterations >= _LEAST_SPACING * investigation.loop.count
 
     def _may_be_growing_unseen(self, iterations: int) -> bool:
-        """Without malloc's figures, a pile in freed memory moves no reading, so snapshots go by the count."""
+        """Without malloc's figures, a pile in freed memory moves no reading, so snapshots go by the count.
+
+        So do they over time, where the run may be cut off with no last snapshot to show that a holder has stopped.
+        """
         loop = self.investigation.loop
-        if self.investigation.checkpoints.latest.pools or loop.is_in_library:
+        if not loop.is_over_time and (self.investigation.checkpoints.latest.pools or loop.is_in_library):
             return False
         return iterations >= _BLIND_STRETCH * loop.count
 
@@ -153,7 +158,11 @@ class Tracing(Phase):
     def __init__(self, investigation: Investigation, questions: Questions) -> None:
         super().__init__(investigation)
         self._questions = questions
-        self._tracer = LineTracer(questions, investigation.loop, investigation.instruments)
+        self._tracer: LineTracer | StoreWatch
+        if investigation.loop.is_over_time:
+            self._tracer = StoreWatch(questions.holdings, investigation.loop, investigation.instruments)
+        else:
+            self._tracer = LineTracer(questions, investigation.loop, investigation.instruments)
         self._traced = self._kept = 0
         self._is_in_iteration = False
 
@@ -172,7 +181,8 @@ class Tracing(Phase):
         stored = self._stored_paths()
         is_answered = self._kept >= _TRACES and all(holding.path in stored for holding in self._questions.holdings)
         is_answered |= not (self._tracer.has_sizes or self._questions.holdings)  # as far as it ever will be
-        if is_answered or self._tracer.is_spent or self._traced >= _MOST_TRACED:
+        most = _MOST_TURNS if self.investigation.loop.is_over_time else _MOST_TRACED
+        if is_answered or self._tracer.is_spent or self._traced >= most:
             return self.finish()
         self._is_in_iteration = True
         return self if self._tracer.begin_iteration(frame) else self.finish()

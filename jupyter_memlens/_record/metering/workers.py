@@ -22,11 +22,9 @@ _MOST_REMEMBERED = 256
 class _Life:
     first: Worker
     largest: Worker
-    latest: Worker
     first_read_at: float
     last_read_at: float
     left_out: int = 0
-    is_paused: bool = False
 
     def growth(self) -> WorkerGrowth:
         first = self.first
@@ -79,8 +77,7 @@ class WorkerGauge:
         workers = list(map(self._without_our_share, read_workers()))
         now = perf_counter()
         for worker in workers:
-            life = self._seen.pop(worker.pid, None) or _Life(worker, worker, worker, now, now)
-            life.latest = worker
+            life = self._seen.pop(worker.pid, None) or _Life(worker, worker, now, now)
             life.last_read_at = now
             life.largest = max(life.largest, worker, key=attrgetter("private"))
             self._seen[worker.pid] = life
@@ -93,16 +90,16 @@ class WorkerGauge:
         self._seconds_to_read = thread_time() - began
         return workers
 
-    def leave_out(self, pid: int, size: int, *, is_taking_more: bool) -> None:
-        """The memory that the profiler has taken in a worker. While it takes more, the worker's last reading stands."""
+    def leave_out(self, pid: int, size: int) -> None:
+        """The memory that the profiler has taken in a worker."""
         if life := self._seen.get(pid):
-            life.left_out, life.is_paused = size, is_taking_more
+            life.left_out = size
 
     def _without_our_share(self, worker: Worker) -> Worker:
         life = self._seen.get(worker.pid)
         if life is None:
             return worker
-        return life.latest if life.is_paused else worker._replace(private=max(0, worker.private - life.left_out))
+        return worker._replace(private=max(0, worker.private - life.left_out))
 
     def growth(self) -> list[WorkerGrowth]:
         return [life.growth() for life in list(self._seen.values())]

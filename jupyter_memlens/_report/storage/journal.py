@@ -29,6 +29,7 @@ from jupyter_memlens._report.storage.journal_folder import (
 )
 from jupyter_memlens._report.storage.migrations import claim_without_owner
 from jupyter_memlens._report.storage.owner import Claim, JournalOwner, Reader
+from jupyter_memlens._report.storage.ranks import job_of_process, rank_of_process, whole_job
 from jupyter_memlens._source.identity import source_of, without_cell_texts
 
 _SILENCE_SECONDS = 30  # after which a run on another host, whose process cannot be looked up, counts as killed
@@ -49,6 +50,7 @@ class _JournaledRun(NamedTuple):
     digest: str  # of the owner's name
     owner: JournalOwner | None
     data: ReportData
+    job: str  # that it is a rank of
 
 
 class _Unreadable(NamedTuple):
@@ -68,6 +70,9 @@ class Journal:
         # A name that its notebook has given up goes to the next one, whose runs must not push this one out.
         is_renamed = owner.notebook is not None and not owner.is_on_disk
         group = f"{owner.name} {owner.kernel}" if is_renamed else owner.name
+        self._job = job_of_process()
+        if self._job:  # nor must one rank's push out another's
+            group += f" rank {rank_of_process()}"
         self._stem = journal_folder() / f"{_digest(group)}-{os.urandom(6).hex()}"
         self._owner = owner
         self._writer = _Writer(platform.node(), os.getpid(), _start_time(os.getpid()) or 0.0)
@@ -106,11 +111,12 @@ class Journal:
     def _encode(self, data: ReportData) -> bytes:
         entry = {"sequence": self._writes, "written": time.time(), "writer": self._writer, "report": to_dict(data)}
         entry["owner"] = vars(self._owner)
+        entry["job"] = self._job
         return json.dumps(entry, separators=(",", ":"), check_circular=False).encode()
 
 
 def latest(owner: JournalOwner) -> ReportData | None:
-    """The owner's most recent run that has ended in any way; failing that, one that is still going.
+    """The owner's most recent run, also one that is still going in another process. Of a rank, it is its job.
 
     A journal of the owner's that cannot be read is never passed over in silence: a later one is told of in the run's
     ending, and where there is no run to show it raises ValueError.
@@ -123,15 +129,27 @@ def latest(owner: JournalOwner) -> ReportData | None:
         if lost:
             raise ValueError(lost.describe("the last run"))
         return None
+    data = whole_job(_ranks_beside(entry, entries)) if entry.job else entry.data
     if lost is None or lost.written < entry.written:
-        return entry.data
-    return _with_remark(entry.data, lost.describe("a later run"))
+        return data
+    return _with_remark(data, lost.describe("a later run"))
+
+
+def _ranks_beside(entry: _JournaledRun, entries: list[_JournaledRun]) -> list[ReportData]:
+    """The latest run of each rank of its job. Every rank writes its journal as it begins."""
+
+    def job_of(run: _JournaledRun) -> tuple[object, ...]:
+        return run.job, run.owner and run.owner.folder, run.data.title.rpartition(", rank ")[0]
+
+    return list({run.data.rank: run.data for run in reversed(entries) if job_of(run) == job_of(entry)}.values())
 
 
 def _latest_of(entries: list[_JournaledRun], reader: Reader) -> _JournaledRun | None:
     """A later run that may be the owner's goes first if it was killed. Its ending then says whose it is."""
     claimed = [(entry, _claim_on(entry, reader)) for entry in entries]
     ended = [(entry, claim) for entry, claim in claimed if entry.data.status != "running"]
+    if running := _begun_since(claimed, next((entry for entry, claim in ended if claim in _CERTAIN), None)):
+        return running
     own, claim = next(((entry, claim) for entry, claim in ended if claim in _CERTAIN), (None, None))
     if own and (claim is Claim.SAME_KERNEL or own.data.status == "killed"):
         return own  # no other run can be the one that is asked for
@@ -141,6 +159,15 @@ def _latest_of(entries: list[_JournaledRun], reader: Reader) -> _JournaledRun | 
         if claim is Claim.SAME_NAME or (claim is Claim.SAME_FOLDER and entry.data.status == "killed"):
             return entry._replace(data=_with_its_owner(entry, reader))
     return next((entry for entry, claim in claimed if claim in _CERTAIN), None)
+
+
+def _begun_since(claimed: list[tuple[_JournaledRun, Claim]], ended: _JournaledRun | None) -> _JournaledRun | None:
+    """A run of the owner's that another process is still making, unless one that began later has ended."""
+    for entry, claim in claimed:
+        is_elsewhere = (entry.writer.host, entry.writer.pid) != (platform.node(), os.getpid())
+        if entry.data.status == "running" and claim in _CERTAIN and is_elsewhere:
+            return entry if ended is None or entry.data.started >= ended.data.started else None
+    return None
 
 
 def find_run(title: str, started: str) -> ReportData | None:
@@ -215,7 +242,8 @@ def _read_run(stem: Path) -> _JournaledRun:
 
 def _decode(record: dict[str, Any], digest: str) -> _JournaledRun:
     owner = JournalOwner(**record["owner"]) if "owner" in record else None
-    return _JournaledRun(record["written"], _Writer(*record["writer"]), digest, owner, from_dict(record["report"]))
+    data = from_dict(record["report"])
+    return _JournaledRun(record["written"], _Writer(*record["writer"]), digest, owner, data, record.get("job", ""))
 
 
 def _still_running(entry: _JournaledRun) -> bool:

@@ -98,7 +98,8 @@ class Reader:
     def claim_on(self, writer: JournalOwner, cell_id: str | None) -> Claim:
         reader = self.owner
         if writer.folder != reader.folder and writer.name != reader.name:
-            return Claim.OTHERS
+            has_moved = cell_id in self._cells_of(reader.notebook) and cell_id not in self._cells_of(writer.notebook)
+            return Claim.OWN if has_moved else Claim.OTHERS
         if writer.kernel and writer.kernel == reader.kernel:
             return Claim.SAME_KERNEL
         if cell_id and re.fullmatch(_CELL_ID, cell_id) and self._cells_of(reader.notebook):

@@ -16,12 +16,21 @@ from jupyter_memlens._source.privacy import may_be_shown
 
 
 def recording_to_json(recording: Recording) -> str:
-    return json.dumps(_encode(recording), separators=(",", ":"))
+    return to_json(recording)
 
 
 def recording_from_json(text: str) -> Recording:
-    recording: Recording = decode(Recording, json.loads(text), "recording")
+    recording: Recording = from_json(Recording, text)
     return recording
+
+
+def to_json(value: object) -> str:
+    """Of any dataclass that is made of a recording's or a report's parts."""
+    return json.dumps(_encode(value), separators=(",", ":"))
+
+
+def from_json(cls: type, text: str) -> Any:
+    return decode(cls, json.loads(text), cls.__name__.lower())
 
 
 def _encode(value: Any) -> Any:

@@ -66,14 +66,14 @@ def chunked_loss(chunks: int) -> str:
 
 
 def mixed_precision(parts: StepParts) -> str:
-    short_name = "bf16" if parts.has_bfloat16 else "fp16"
+    short_name = "fp16" if _needs_float16(parts) else "bf16"
     if parts.framework == "Trainer":
         return f"Use `TrainingArguments({short_name}=True)`. {_RESULTS_CHANGE}"
     if parts.framework == "Lightning":
         return f'Use `Trainer(precision="{short_name.removeprefix("fp")}-mixed")`. {_RESULTS_CHANGE}'
     kind = parts.device.partition(":")[0]
     advice = f'Run the forward pass under `torch.autocast("{kind}", dtype={_half_dtype(parts)})`'
-    if not parts.has_bfloat16 and parts.gradients:
+    if _needs_float16(parts) and parts.gradients:
         advice += ", and scale the loss with `torch.amp.GradScaler()`: this card has no fast bfloat16"
     return f"{advice}. {_RESULTS_CHANGE}"
 
@@ -86,7 +86,7 @@ def half_precision(parts: StepParts) -> str:
 
 
 def _half_dtype(parts: StepParts) -> str:
-    return "torch.bfloat16" if parts.has_bfloat16 else "torch.float16"
+    return "torch.float16" if _needs_float16(parts) else "torch.bfloat16"
 
 
 def leaner_optimizer(parts: StepParts) -> str:
@@ -97,3 +97,7 @@ def leaner_optimizer(parts: StepParts) -> str:
         f"Replace {parts.optimizer_name}, which keeps {format_bytes(parts.optimizer)} of state, with {replacement} "
         "next to none. Training changes."
     )
+
+
+def _needs_float16(parts: StepParts) -> bool:
+    return parts.device != HOST and not parts.has_bfloat16

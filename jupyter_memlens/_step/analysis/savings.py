@@ -9,6 +9,7 @@ from dataclasses import replace
 from operator import attrgetter
 from typing import NamedTuple
 
+from jupyter_memlens._recording.readings import HOST
 from jupyter_memlens._recording.steps import StepMoment, StepParts
 from jupyter_memlens._report.model import Saving
 from jupyter_memlens._step.analysis import advice
@@ -101,6 +102,8 @@ def _no_cache(parts: StepParts) -> Iterator[Saving]:
 
 def _half_precision(parts: StepParts) -> Iterator[Saving]:
     """Not for an evaluation within training, whose weights have to stay as they are."""
+    if parts.device == HOST and not parts.has_bfloat16:  # such a CPU makes each product in float32 first
+        return
     if parts.weights_to_narrow and not parts.optimizer and parts.framework not in ("Trainer", "Lightning"):
         moments = lowered(parts.moments, lambda moment: moment.narrowed + moment.unseen / 2)
         yield Saving(
