@@ -14,7 +14,9 @@ def main(arguments: list[str]) -> None:
     environment.once("lab", lambda: environment.install_groups("lab"))
     environment.once("checkout", environment.install_checkout)
     as_root = ["--allow-root"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
-    command = ["-m", "jupyterlab", "examples/quickstart.ipynb", *as_root, *arguments]
+    # As the default address, so that the one that is printed under --no-browser opens it too.
+    quickstart = "--LabApp.default_url=/lab/tree/examples/quickstart.ipynb"
+    command = ["-m", "jupyterlab", quickstart, *as_root, *arguments]
     # JupyterLab itself has to get the signals: it asks before it quits, and shuts its kernels down.
     if os.name == "nt":
         signal.signal(signal.SIGINT, lambda *_: None)

@@ -11,18 +11,17 @@ from jupyter_memlens._diagnose.growth import trend_of
 from jupyter_memlens._diagnose.loop_memory import LoopMemory
 from jupyter_memlens._recording import thresholds
 from jupyter_memlens._recording.readings import HOST, THROTTLE, Reading
+from jupyter_memlens._report.limit_names import within_limit
 from jupyter_memlens._report.model import Forecast, ReportData
 from jupyter_memlens._units import format_bytes, format_roughly, format_seconds
 
 _OPEN_FILES = "the limit on open files"
 _SHARED_MEMORY = "/dev/shm"
 _MOST_COPIES = 3  # of a holder that are alive at a peak
+_FASTER = 1.2  # times the leak's rate, from which a forecast has to say why it differs
 _WHAT_HAPPENS = {
     _OPEN_FILES: "the process has too many open files (ulimit -n)",
-    _SHARED_MEMORY: "/dev/shm is full",
-    "--limit": "--limit is reached",
-    "the machine": "memory runs out",
-    THROTTLE: "the cgroup begins to throttle the process",
+    THROTTLE: "the container begins to throttle the process",
 }
 
 
@@ -76,16 +75,27 @@ def _forecast(memory: LoopMemory, rate: float) -> Forecast | None:
         return None
     level = memory.last.private if memory.is_host else memory.last.on(memory.device).allocated
     size = max(0, headroom.size)
-    forecast = Forecast(headroom.limit, level + size, size, f"{format_bytes(size)} of headroom is left.")
+    forecast = Forecast(
+        headroom.limit, level + size, size, f"{format_bytes(size)} is left {within_limit(headroom.limit)}."
+    )
     if memory.recording.ran_out:
         return replace(forecast, summary="")
     if rate <= 0:
         return forecast
-    if memory.is_host:  # the limit is on what is resident, which fragmentation makes grow faster than the leak
-        rate = max(rate, trend_of(memory.rows, attrgetter("resident")).rate)
+    rate, lead = _rate_towards_limit(memory, rate)
+    return _with_ending(forecast, memory, max(0, size - _working_room(memory)), rate, lead)
+
+
+def _rate_towards_limit(memory: LoopMemory, leak_rate: float) -> tuple[float, str]:
+    """How fast the limit comes nearer, and the words that begin the forecast, which explain a faster rate."""
+    resident_rate = trend_of(memory.rows, attrgetter("resident")).rate if memory.is_host else 0
+    level_rate = max(leak_rate, resident_rate)
     # A holder that is copied as it grows, as by `torch.cat`, has a peak that grows faster than it does.
-    rate = max(rate, min(_MOST_COPIES * rate, _rate_of_peaks(memory)))
-    return _with_ending(forecast, memory, max(0, size - _working_room(memory)), rate)
+    rate = max(level_rate, min(_MOST_COPIES * level_rate, _rate_of_peaks(memory)))
+    if rate < _FASTER * leak_rate:
+        return rate, "At this rate,"
+    what = "Peak memory" if rate > _FASTER * level_rate else "The process as a whole"
+    return rate, f"{what} grows faster, by {memory.rate_text(rate)}. At that rate,"
 
 
 def _rate_of_peaks(memory: LoopMemory) -> float:
@@ -110,7 +120,9 @@ def _forecasts_of_shared(memory: LoopMemory, leak_rate: float) -> Iterator[Forec
         files_left = limits.open_files - rows[-1].reading.open_files - files_rate * (memory.span - rows[-1].x)
         rooms[_OPEN_FILES] = max(0, round(files_left / files_rate * rate))
     for limit, room in rooms.items():
-        yield _with_ending(Forecast(limit, round(rate * memory.span) + room, room, ""), memory, room, rate)
+        yield _with_ending(
+            Forecast(limit, round(rate * memory.span) + room, room, ""), memory, room, rate, "At this rate,"
+        )
 
 
 def _working_room(memory: LoopMemory) -> int:
@@ -126,7 +138,7 @@ def _working_room(memory: LoopMemory) -> int:
     return max((rise(row.reading) for row in rows), default=0)
 
 
-def _with_ending(forecast: Forecast, memory: LoopMemory, room: int, rate: float) -> Forecast:
+def _with_ending(forecast: Forecast, memory: LoopMemory, room: int, rate: float, lead: str) -> Forecast:
     loop = memory.loop
     left = room / rate
     earlier = loop.rows[len(loop.rows) // 2]
@@ -135,14 +147,14 @@ def _with_ending(forecast: Forecast, memory: LoopMemory, room: int, rate: float)
     when = format_seconds(forecast.seconds_left)
     if loop.axis != "second":
         forecast.iterations_left = round(room / memory.per_iteration(rate))
-        when = f"{format_roughly(left)} {loop.axis}s ({when})"
-    what = _WHAT_HAPPENS.get(forecast.limit, f"the memory of {forecast.limit} runs out")
-    forecast.summary = f"At this rate {what} in about {when}"
+        when = f"{format_roughly(left)} more {loop.axis}s ({when})"
+    used_up = f"the {format_bytes(room)} that is left {within_limit(forecast.limit)} runs out"
+    forecast.summary = f"{lead} {_WHAT_HAPPENS.get(forecast.limit, used_up)} in about {when}"
     if loop.total and forecast.iterations_left is not None:
         forecast.finishes_first = loop.total - loop.iterations <= forecast.iterations_left
         if loop.total > loop.iterations:
-            forecast.summary += (
-                ", after the loop has finished" if forecast.finishes_first else ", before the loop can finish"
-            )
-    forecast.summary += ", or sooner, since the growth is speeding up." if memory.trend.accelerates else "."
+            forecast.summary += ". The loop ends first" if forecast.finishes_first else ", before the loop can finish"
+    forecast.summary += "."
+    if memory.trend.accelerates:
+        forecast.summary += " The growth is speeding up, so memory may run out sooner."
     return forecast

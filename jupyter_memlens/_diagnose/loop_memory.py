@@ -22,7 +22,7 @@ from jupyter_memlens._recording.run import LoopRecording, Recording
 from jupyter_memlens._report.model import Cause, Finding, Location
 from jupyter_memlens._units import format_bytes, format_seconds, plural
 
-_UNITS = {"iteration": "an iteration", "step": "a step", "second": "a second"}
+LINE_FROM_SOURCE = "That line was found by reading the code, and was not seen running."
 _AGREES = 0.2  # a rate and a total that differ by more are not shown as if one followed from the other
 
 
@@ -126,7 +126,7 @@ class LoopMemory:
         return rate * loop.steps / max(1, loop.iterations) if loop.axis == "step" else rate
 
     def rate_text(self, rate: float) -> str:
-        return f"{format_bytes(rate, signed=True)} {_UNITS[self.loop.axis]}"
+        return f"{format_bytes(rate)} per {self.loop.axis}"
 
     def moment_text(self, x: float) -> str:
         return format_seconds(x) if self.loop.axis == "second" else plural(round(x), self.loop.axis)
@@ -136,11 +136,11 @@ class LoopMemory:
         return size / self.span if rate * self.span > (1 + _AGREES) * size else rate
 
     def growth_text(self, rate: float, size: float) -> str:
-        """Such as "+4.3 MB an iteration, 172 MB after 40 iterations"."""
+        """Such as "4.3 MB per iteration, 172 MB after 40 iterations"."""
         rate = self.rate_within(rate, size)
         length = self.moment_text(self.loop.rows[-1].x)
         if rate * self.span < (1 - _AGREES) * size:
-            return f"{self.rate_text(rate)} over {length}, and {format_bytes(size)} with what was there before"
+            return f"{self.rate_text(rate)} over {length}, and {format_bytes(size)} with what it held before the loop"
         return f"{self.rate_text(rate)}, {format_bytes(size)} after {length}"
 
     def finding(self, cause: Cause, leak: bool, summary: str, size: float, rate: float = 0) -> Finding:
@@ -154,9 +154,9 @@ class LoopMemory:
         if store := holding.store:
             finding.location, finding.calls = store.location, store.calls
             if store.other_thread:
-                finding.evidence.append("Another thread makes the store. The line shown hands it the work.")
+                finding.evidence.append("Another thread stores the values. The line shown gives that thread its work.")
             elif not store.observed:
-                finding.evidence.append("The storing line was read from the source, not seen running.")
+                finding.evidence.append(LINE_FROM_SOURCE)
         return finding
 
 

@@ -38,6 +38,7 @@ CAUSES: tuple[Callable[[Attribution], Iterable[Finding]], ...] = (
     find_input_size,
     find_allocator,
 )
+NO_LOOP = "To check for a leak, profile a loop that repeats this code."
 _PILES = ("cycles", "bounded")
 
 
@@ -97,7 +98,7 @@ def _unexplained_growth(attributions: list[Attribution], findings: list[Finding]
     if not rate:
         return None
     if memory.recording.status == "running":
-        why = "what keeps it is still being looked for"
+        why = "memlens is looking for what holds it"
     elif attribution.may_be_queued:
         why = (
             "JAX had not finished the work that the loop queued, which holds memory until it is done. "
@@ -105,12 +106,12 @@ def _unexplained_growth(attributions: list[Attribution], findings: list[Finding]
         )
     elif memory.loop.has_searched and may_be_free(memory):
         why = (
-            "no Python object holds it. Here a leak in C code cannot be told from freed memory that the allocator "
-            "keeps. A longer run would show whether it levels off"
+            "no Python object holds it. It is either a leak in C code, or freed memory that has not been returned "
+            "to the system. Run the loop for longer: only a leak goes on growing"
         )
     else:
-        why = "what keeps it was not found. A longer run may find it"
-    summary = f"Memory grows {memory.rate_text(rate).removeprefix('+')}, and {why}."
+        why = "memlens did not find what holds it. Run the loop for more iterations"
+    summary = f"Memory grows by {memory.rate_text(rate)}, and {why}."
     verdict = LoopVerdict(attributions[0].memory.loop, attributions, findings, summary, has_open_question=True)
     verdict.bytes_per_iteration = memory.per_iteration(rate)
     return verdict
@@ -124,8 +125,8 @@ def _too_soon_after_step(attributions: list[Attribution], findings: list[Finding
         if memory.trend.may_step_again and memory.change >= thresholds.ALARM and not _has_settled(memory):
             when = memory.moment_text(memory.trend.levels_off_at or 0)
             summary = (
-                f"Memory{memory.where} rose {format_bytes(memory.change)} after {when}, and the run has not lasted "
-                "long enough since to tell whether that repeats."
+                f"Memory{memory.where} rose {format_bytes(memory.change)} after {when}, and the run ended too soon to "
+                "tell whether that repeats. Run the loop for more iterations."
             )
             loop = attributions[0].memory.loop
             return LoopVerdict(loop, attributions, list(_grown_so_far(memory)), summary, has_open_question=True)
@@ -185,17 +186,18 @@ def _too_short(attributions: list[Attribution], findings: list[Finding]) -> Loop
     if recording.status == "running":
         summary = f"Watching. A verdict needs {thresholds.MIN_ITERATIONS} iterations."
     elif loop.location is None:
-        summary = (
-            f"{change} in {format_seconds(recording.seconds)}. No loop was found, and only repetition tells a leak "
-            "from work."
-        )
+        summary = f"{change} in {format_seconds(recording.seconds)}. {NO_LOOP}"
     else:
-        summary = (
-            f"{change}, but {plural(loop.iterations, 'iteration')} cannot tell a leak from warm-up. "
-            f"Run at least {thresholds.MIN_ITERATIONS}, and better 30."
-        )
+        summary = f"{change}. {too_few_iterations(loop.iterations)}"
     keeps_much = loop.kept >= thresholds.ALARM
     return LoopVerdict(loop, attributions, shown, summary, is_judged=False, has_open_question=keeps_much)
+
+
+def too_few_iterations(count: int) -> str:
+    return (
+        f"The loop ran {plural(count, 'iteration')}, which is too few to tell a leak from warm-up. "
+        f"Run at least {thresholds.MIN_ITERATIONS}, and 30 if you can."
+    )
 
 
 def _change_text(memories: list[LoopMemory]) -> str:
@@ -208,14 +210,16 @@ def _change_text(memories: list[LoopMemory]) -> str:
         return memory.last.on(memory.device).allocated - start.on(memory.device).allocated
 
     memory = max(memories, key=lambda each: abs(change(each)))
-    size = format_bytes(change(memory), signed=True)
-    return f"Memory{memory.where} changed by {size} and peaked at {format_bytes(memory.peak)}"
+    size = change(memory)
+    if abs(size) < thresholds.NOISE:
+        return f"Memory use{memory.where} did not change"
+    return f"Memory{memory.where} {'rose' if size > 0 else 'fell'} by {format_bytes(abs(size))}"
 
 
 def _grown_so_far(memory: LoopMemory) -> Iterator[Finding]:
     for holding in memory.holdings:
         if holding.is_owned and holding.grown > thresholds.NOTABLE:
-            summary = f"`{holding.holder}` has grown {format_bytes(holding.grown)} so far."
+            summary = f"`{holding.holder}` has grown by {format_bytes(holding.grown)} so far."
             finding = memory.held_finding("graph" if holding.is_graph else "objects", False, summary, holding)
             finding.kept_bytes = holding.kept
             yield finding

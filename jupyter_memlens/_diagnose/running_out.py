@@ -38,7 +38,7 @@ def _blame_running_out(report: ReportData, finding: Finding, memory: LoopMemory)
         report.cause, report.findings, report.summary = (
             "none",
             [finding],
-            f"{finding.summary} No steady growth led up to it.",
+            f"{finding.summary} Memory was not growing before that, so it is not a leak.",
         )
     elif report.leak is False and causes and causes[0].kept_bytes >= memory.change / 2:
         has_step = any(anatomy.device == finding.device for anatomy in report.anatomy)  # whose advice says most

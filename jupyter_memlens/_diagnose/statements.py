@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from itertools import accumulate, groupby
 
-from jupyter_memlens._recording import thresholds
+from jupyter_memlens._diagnose.loop_verdict import NO_LOOP, too_few_iterations
 from jupyter_memlens._recording.readings import HOST
 from jupyter_memlens._recording.run import Recording
 from jupyter_memlens._recording.statements import KeptName, Statement
 from jupyter_memlens._report.model import Finding, Line, ReportData
-from jupyter_memlens._units import MB, format_bytes, plural
+from jupyter_memlens._units import MB, format_bytes
 
 _WORTH_TELLING = 2 * MB  # readings of a statement that does nothing differ by a fraction of this
-_SEE_TOP = "`%memlens top` shows what dropping it would free, beside the kernel's other variables."
+_SEE_TOP = "`%memlens top` shows how much deleting it would free."
 _A_SPIKE = 0.1  # of the peak, that is gone again at the end
 _UNEXPLAINED = 0.2  # of what was kept
 
@@ -30,20 +30,29 @@ def describe_statements(report: ReportData, recording: Recording) -> None:
     summary = _kept_text(kept, recording.names)
     if top:
         findings.append(_peak_finding(top))
-        summary += f" Line {top.line} made the peak, {_at_least(height, top)} above the start."
-    if report.loop is None:
-        report.summary = summary
-        report.notes.append("No loop was found, and only repetition tells a leak from work.")
-    elif findings and not any(finding.holder for finding in report.findings):
-        report.summary = (
-            f"{summary} {plural(report.iterations, 'iteration')} cannot tell a leak from warm-up. "
-            f"Run at least {thresholds.MIN_ITERATIONS}, and better 30."
+        summary += (
+            f" Memory was highest during line {top.line}, at {_at_least(height, top)} more than when the cell began."
         )
+    if _has_no_loop(report, recording):
+        report.summary = summary
+        report.loop = None
+        report.iterations = 0
+        report.total_iterations = None
+        report.notes = [*recording.notes, NO_LOOP]
+    elif findings and not any(finding.holder for finding in report.findings):
+        report.summary = f"{summary} {too_few_iterations(report.iterations)}"
     else:
         return
     report.findings = findings + [finding for finding in report.findings if not finding.holder]
     if report.findings and not report.lines:
         report.lines = [_line(list(group)) for _, group in groupby(statements, key=lambda each: each.line)]
+
+
+def _has_no_loop(report: ReportData, recording: Recording) -> bool:
+    """A few turns of a loop inside a library, as in reading a file, are not a loop to the user."""
+    if report.loop is None:
+        return True
+    return not report.findings and all(loop.is_in_library for loop in recording.loops)
 
 
 def _add_names(report: ReportData, names: Sequence[KeptName]) -> None:
@@ -56,9 +65,9 @@ def _kept_text(kept: int, names: Sequence[KeptName]) -> str:
     if kept <= -_WORTH_TELLING:
         return f"The cell freed {format_bytes(-kept)}."
     if kept < _WORTH_TELLING:
-        return f"The cell left memory where it was{_in_place_of(names[0]) if names else ''}."
+        return f"Memory use did not change{_in_place_of(names[0]) if names else ''}."
     if not names:
-        return f"The cell kept {format_bytes(kept)}, under no variable."
+        return f"The cell kept {format_bytes(kept)}, and no variable holds it."
     if len(names) == 1 and abs(names[0].size - kept) < _UNEXPLAINED * kept:
         return f"The cell kept {format_bytes(kept)}, in `{names[0].holder}`."
     return f"The cell kept {format_bytes(kept)}, and `{names[0].holder}` holds the most."
@@ -66,14 +75,14 @@ def _kept_text(kept: int, names: Sequence[KeptName]) -> str:
 
 def _in_place_of(name: KeptName) -> str:
     if name.is_rebound:
-        return f": `{name.holder}` took the place of its old value"
-    return f": `{name.holder}` holds {format_bytes(name.size)} that the process had already"
+        return f": the new `{name.holder}` replaced an old one of the same size"
+    return f": `{name.holder}` holds {format_bytes(name.size)}, in memory that had been freed before"
 
 
 def _name_finding(name: KeptName) -> Finding:
     where = "" if name.device == HOST else f" on {name.device}"
     evidence = ["Most of it is the autograd graph behind the tensor."] * name.has_graph
-    evidence += ["It took the place of the name's old value."] * name.is_rebound
+    evidence += ["It replaced the variable's old value."] * name.is_rebound
     origin = f", from line {name.statement.line}" if name.statement else ""
     return Finding(
         cause="objects",
@@ -97,8 +106,8 @@ def _unnamed_finding(recording: Recording, kept: int) -> list[Finding]:
         return statement.kept - sum(name.size for name in recording.names if name.statement == statement)
 
     most = max(recording.statements, key=unnamed)
-    summary = f"{format_bytes(rest)} was found under no variable, the most from line {most.line}."
-    why = "Imports, libraries' caches and garbage that has yet to be collected have no name in the notebook."
+    summary = f"No variable holds {format_bytes(rest)} of it, mostly from line {most.line}."
+    why = "That is usual for imports, for a library's cache, and for garbage that has not been collected yet."
     return [Finding("none", False, summary, rest, exact=False, location=most.location, evidence=[why])]
 
 
@@ -116,7 +125,7 @@ def _highest(statements: list[Statement], kept: int) -> tuple[int, Statement | N
 
 
 def _peak_finding(top: Statement) -> Finding:
-    summary = f"Line {top.line} took {_at_least(top.peak, top)} while it ran: `{top.location.source}`"
+    summary = f"Line {top.line} needed {_at_least(top.peak, top)} while it ran: `{top.location.source}`"
     return Finding("none", False, summary, exact=top.is_peak_exact, device=top.device, location=top.location)
 
 

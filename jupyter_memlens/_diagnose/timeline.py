@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+from jupyter_memlens._diagnose.loop_memory import LoopMemory
 from jupyter_memlens._recording import thresholds
 from jupyter_memlens._recording.readings import DeviceReading, Row
-from jupyter_memlens._recording.run import LoopRecording
 from jupyter_memlens._report.model import Timeline
 
 _ALWAYS_SHOWN = ("private", "peak", "file-backed")
 
 
-def timeline_of(loop: LoopRecording) -> Timeline:
+def timeline_of(host: LoopMemory) -> Timeline:
+    loop = host.loop
     rows = list(loop.rows)
     if loop.latest_sample:
         rows.append(_to_draw(loop.latest_sample, rows[-1]))
@@ -24,7 +25,8 @@ def timeline_of(loop: LoopRecording) -> Timeline:
     }
     start = readings[0]
     if start.pools:  # only its changes are known well, so it starts where private memory does
-        series["live"] = [max(0, reading.allocated - start.allocated + start.private) for reading in readings]
+        offset = start.private - host.growth.level(start)
+        series["live"] = [max(0, host.growth.level(reading) + offset) for reading in readings]
     for device in readings[-1].devices:
         for name in DeviceReading._fields:
             series[f"{device} {name}"] = [getattr(reading.on(device), name) for reading in readings]
@@ -39,5 +41,5 @@ def timeline_of(loop: LoopRecording) -> Timeline:
 
 
 def _to_draw(sample: Row, checkpoint: Row) -> Row:
-    """A sample has no allocators' figures, so the line of what is alive waits where the last checkpoint left it."""
+    """A sample has no allocators' figures, so what is in use waits where the last checkpoint left it."""
     return sample._replace(reading=sample.reading._replace(pools=checkpoint.reading.pools))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from jupyter_memlens._diagnose.balance import balances_of, unexplained_in
 from jupyter_memlens._diagnose.forecast import look_ahead
 from jupyter_memlens._diagnose.loop_memory import unread_devices
@@ -75,6 +77,7 @@ def _report_on(recording: Recording, verdict: LoopVerdict) -> ReportData:
         summary=verdict.summary,
         ending=recording.ending,
         iterations=loop.iterations,
+        counted_all=loop.is_exact or loop.axis == "second",
         total_iterations=loop.total,
         loop=loop.location,
         loop_names=list(loop.names),
@@ -84,8 +87,8 @@ def _report_on(recording: Recording, verdict: LoopVerdict) -> ReportData:
         findings=list(verdict.findings),
         tensors=list(recording.tensors),
         lines=list(loop.lines),
-        timeline=timeline_of(loop),
-        notes=[*recording.notes, *loop.notes, *_notes_on(loop)],
+        timeline=timeline_of(verdict.memories[0]),
+        notes=[*recording.notes, *loop.notes, *_notes_on(loop), *_notes_on_start(verdict)],
         sources=list(recording.sources),
     )
 
@@ -108,7 +111,7 @@ def _add_other_loop(report: ReportData, verdict: LoopVerdict) -> None:
             where = f" in `{top.holder}`" if top.holder else ""
             when = "once, before the later loop began" if loop.is_set_up else "with no sign of a leak"
             if verdict.leak is None and not loop.is_set_up:
-                when = "and that was too little to judge by"
+                when = "but it ran too few iterations to tell whether that is a leak"
             summary = f"The loop at {place} kept {format_bytes(loop.kept)}{where}, {when}."
             report.findings.append(Finding("none", False, summary, loop.kept, holder=top.holder, location=location))
 
@@ -144,12 +147,26 @@ def _put_step_first(report: ReportData) -> None:
 
 def _notes_on(loop: LoopRecording) -> list[str]:
     notes = [
-        f"The memory of {device} cannot be read, so it is judged by what the variables hold there, with no forecast."
+        f"memlens cannot read how full {device} is, so it counts only what your variables hold there."
         for device in unread_devices(loop)
     ]
     if loop.step_location:
         notes.append(
-            f"The loop has too few iterations to judge by, so the verdict counts the {plural(loop.steps, 'step')} "
-            f"of the loop at {loop.step_location.file}:{loop.step_location.line}."
+            f"A step is one iteration of the inner loop at {loop.step_location.file}:{loop.step_location.line}, "
+            f"which ran {plural(loop.steps, 'time')} in all."
         )
     return notes
+
+
+def _notes_on_start(verdict: LoopVerdict) -> Iterator[str]:
+    """A rerun often frees the last run's data first, and the process then grows less than the leak."""
+    if not verdict.leak:
+        return
+    for memory in verdict.memories:
+        levels = [memory.growth.level(row.reading) for row in memory.loop.rows]
+        freed = levels[0] - min(levels[:-1], default=levels[0])
+        if freed > thresholds.ALARM and levels[-1] > min(levels):
+            yield (
+                f"The loop first freed {format_bytes(freed)}{memory.where} that was held before it began, such as an "
+                "earlier run's data. The growth is counted from there."
+            )

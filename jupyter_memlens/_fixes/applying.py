@@ -17,16 +17,17 @@ _LINE = re.compile(r"([^\r\n]*)(\r\n|\r|\n|\Z)")  # `splitlines` also splits at 
 
 
 def edited_text(text: str, fixes: Sequence[Fix]) -> str:
-    """ValueError unless every fix's lines are as they were. The fixes do not overlap."""
+    """ValueError unless every fix's lines are as they were, or have only moved. The fixes do not overlap."""
     lines = _LINE.findall(text)
     for fix in sorted(fixes, key=lambda each: -each.line):
         old = _lines_of(fix.old)
         new = _lines_of(fix.new)
-        if _has_at(lines, fix.line, new):
+        if _find(lines, fix, new):
             raise ValueError(f"{fix.file} has the edit already")
-        if not _has_at(lines, fix.line, old):
+        first = _find(lines, fix, old)
+        if first is None:
             raise ValueError(f"line {fix.line} of {fix.file} has changed since the run")
-        replaced = slice(fix.line - 1, fix.line - 1 + len(old))
+        replaced = slice(first - 1, first - 1 + len(old))
         newline = lines[replaced][0][1] or lines[0][1] or "\n"
         endings = ([newline] * len(new) + [ending for _, ending in lines[replaced]])[-len(new) :]
         lines[replaced] = zip(new, endings, strict=True)
@@ -103,6 +104,16 @@ def overlap(one: Fix, other: Fix) -> bool:
 
 def _lines_of(text: str) -> list[str]:
     return text.removesuffix("\n").split("\n")
+
+
+def _find(lines: list[tuple[str, str]], fix: Fix, wanted: list[str]) -> int | None:
+    """The line at which `wanted` begins: the fix's own, or the only one where the fix's place can have moved to."""
+    if _has_at(lines, fix.line, wanted):
+        return fix.line
+    if not fix.is_unique or _has_at(lines, fix.line, _lines_of(fix.old)):
+        return None
+    found = [first for first in range(1, len(lines) + 1) if _has_at(lines, first, wanted)]
+    return found[0] if len(found) == 1 else None
 
 
 def _has_at(lines: list[tuple[str, str]], first: int, wanted: list[str]) -> bool:

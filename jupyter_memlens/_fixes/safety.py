@@ -20,15 +20,15 @@ def objection_to_detaching(holding: Holding, uses: Uses) -> str | None:
     """A sentence, unless the holder's tensors can do without their history."""
     usage = holding.usage
     if usage.backward is BackwardUse.POSSIBLE:
-        return "A backward pass reaches these tensors after the loop has read the holder, so training may need them."
+        return "A backward pass reaches these tensors after they were stored, so training may need them."
     if usage.needs_history:
         return NEEDED
     if holding.has_hooks:
         return "These tensors retain their gradient or have a hook, and detached ones would get no gradient."
     if not usage.saw_stores and not holding.is_whole:
-        return "A backward pass has been through these graphs, and nothing shows whether it went through the holder."
+        return "A backward pass has been through these graphs, and it may have used the stored tensors."
     if not _is_beyond_doubt(holding, uses) and uses.feeds_backward(holding):
-        return "The source shows a way from this holder to a backward pass, which detaching would cut."
+        return "The code may pass these tensors to a backward pass, which would then miss their gradients."
     return None
 
 

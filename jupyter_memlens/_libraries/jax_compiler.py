@@ -103,7 +103,7 @@ def _shapes_in(name: str, value: Any) -> Iterator[tuple[str, str]]:
         yield name, f"{value.dtype}{list(value.shape)}"
     elif type(value) is dict:
         for key, item in value.items():
-            yield from _shapes_in(f"{name}[{literal(key) or '…'}]", item)
+            yield from _shapes_in(f"{name}[{literal(key) or '...'}]", item)
     elif type(value) is list or is_a(value, tuple):
         yield f"len({name})", str(len(value))
         for position, item in enumerate(value):

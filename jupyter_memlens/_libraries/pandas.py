@@ -22,11 +22,11 @@ def _columns_of(frame: Any) -> Iterator[Column]:
     labels, index = manager.axes
     for block in manager.blocks:
         positions = block.mgr_locs.as_array
-        names = [literal(labels[at : at + 1].tolist()[0]) or "…" for at in positions[:_MOST_COLUMNS_NAMED]]
-        names += ["…"] * (len(positions) > _MOST_COLUMNS_NAMED)
+        names = [literal(labels[at : at + 1].tolist()[0]) or "..." for at in positions[:_MOST_COLUMNS_NAMED]]
+        names += ["..."] * (len(positions) > _MOST_COLUMNS_NAMED)
         listed = ", ".join(names)
         step = f"[{listed}]" if len(names) == 1 else f"[[{listed}]]"
-        removal = "" if "…" in names else f"{{}}.drop(columns=[{listed}], inplace=True)"
+        removal = "" if "..." in names else f"{{}}.drop(columns=[{listed}], inplace=True)"
         yield Column(step, block.values, f"del {{}}{step}" if removal and len(names) == 1 else removal)
     yield Column(".index", index)
 

@@ -88,7 +88,7 @@ def _columns_if_frame(value: Any) -> Iterator[Column] | None:
 def _columns_of(frame: Any) -> Iterator[Column]:
     for series in instance_variables(frame)["_df"].get_columns():
         name = literal(series.name())
-        yield Column(f"[{name or '…'}]", series, f"{{}}.drop_in_place({name});" if name else "")
+        yield Column(f"[{name or '...'}]", series, f"{{}}.drop_in_place({name});" if name else "")
 
 
 LIBRARY = Library("polars", _reader_for, _columns_if_frame, wholes=("polars.DataFrame", "polars.Series"))

@@ -17,7 +17,7 @@ class Terminated(KeyboardInterrupt):
 
 
 def status_of(error: BaseException | None) -> Status:
-    error = _behind_exit(error)
+    error = behind_exit(error)
     if error is None:
         return "finished"
     if isinstance(error, MemoryLimitExceeded):
@@ -33,7 +33,7 @@ def status_of(error: BaseException | None) -> Status:
 
 def ending_of(error: BaseException | None) -> str | None:
     """The error's type. Its text is the user's data, and is given only where we or an allocator wrote it."""
-    error = _behind_exit(error)
+    error = behind_exit(error)
     if error is None:
         return None
     text = ""
@@ -44,7 +44,7 @@ def ending_of(error: BaseException | None) -> str | None:
     return ": ".join(filter(None, (class_name(type(error)), text)))[:_LONGEST_ENDING]
 
 
-def _behind_exit(error: BaseException | None) -> BaseException | None:
+def behind_exit(error: BaseException | None) -> BaseException | None:
     """Lightning answers an interrupt by exiting."""
     if isinstance(error, SystemExit) and isinstance(error.__context__, KeyboardInterrupt):
         return error.__context__

@@ -152,6 +152,7 @@ class Gatherer:
             samples=samples,
             checkpoints=list(self._watched.checkpointer.of_run),
             seconds=self._watched.elapsed() if status == "running" else samples[-1].seconds,
+            in_notebook=bool(self._instruments.sources.cells()),
             garbage=dict(garbage),
             has_glibc_malloc=is_glibc_serving(),
             mapped=self._watched.checkpointer.mapped.growth(),

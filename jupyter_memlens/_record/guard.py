@@ -10,6 +10,7 @@ from jupyter_memlens._platform.probes.neighbours import largest_other_processes
 from jupyter_memlens._record.metering.gauge import Gauge
 from jupyter_memlens._recording import thresholds
 from jupyter_memlens._recording.readings import HOST, Headroom
+from jupyter_memlens._report.limit_names import within_limit
 from jupyter_memlens._sizes import parse_limit
 from jupyter_memlens._units import MB, format_bytes
 
@@ -126,12 +127,12 @@ class Guard:
         """The error with which to stop the run."""
         real = self._real[0]
         if self.headroom().limit == "--limit" and not cuts_clean_up:
-            limit = f"--limit {format_bytes(self._limit or 0)}"
+            limit = f"your --limit of {format_bytes(self._limit or 0)}"
             remedy = "Raise --limit"
         else:
             limit = f"the {format_bytes(real.total)} that {real.name} has"
             remedy = "Pass --limit off"
-        message = f"stopped short of {limit}. {remedy} to run on."
+        message = f"stopped just short of {limit}. {remedy} to let it run on."
         if cuts_clean_up or self._used_at_stop is not None:
             self._has_cut_short = True
             message += f" {_CUT_SHORT}"
@@ -144,8 +145,9 @@ def _note_on_others(limit: Limit, used: int) -> str:
     large = [other for other in others if other.size > _WORTH_NAMING * limit.total]
     named = ", ".join(f"{other.name} (pid {other.pid}) holds {format_bytes(other.size)}" for other in large)
     return (
-        f"Only {format_bytes(max(0, limit.headroom))} of {limit.name}'s {format_bytes(limit.total)} was left, while "
-        f"this run held {format_bytes(used)}. The guard stops a run only for its own growth from there on. "
+        f"Only {format_bytes(max(0, limit.headroom))} of {format_bytes(limit.total)} was left "
+        f"{within_limit(limit.name)}, while this run held {format_bytes(used)}. "
+        "memlens stops a run only for its own growth. "
         + (f"Of the other processes, {named}." if large else "No other process that can be seen from here is large.")
     )
 

@@ -100,6 +100,7 @@ class LoopRecorder:
             steps=judged.count,
             total_steps=judged.total if judged is followed and judged.is_exact else None,
             is_exact=judged.is_exact,
+            is_in_library=followed.is_in_library,
             is_set_up=is_set_up,
             kept=self._kept_by(judged),
             peaks=peaks,
@@ -165,8 +166,3 @@ def _by_the_second(holding: Holding, loop: LoopRecording, seconds: float) -> Hol
 def _notes_on_count(loop: Loop) -> Iterator[str]:
     if loop.started_by:
         yield f"The loop is inside a library, so each call of {function_of(loop.code)} counts as an iteration."
-    if not (loop.is_exact or loop.is_over_time):
-        yield (
-            f"The loop ran at least {loop.counted:,} times: it could not be counted throughout from outside. "
-            "For an exact count, write the loop in the cell, or pass its iterable through record().track()."
-        )

@@ -78,6 +78,7 @@ class LoopRecording:
     steps: int = 0
     total_steps: int | None = None
     is_exact: bool = True  # it was counted from its first iteration
+    is_in_library: bool = False
     is_set_up: bool = False  # it ran once, to build what a later loop works with
     kept: int = 0  # by its own iterations after the first, and not between two entries
     held_in_locals: int = 0  # by the functions around it, as it began
@@ -117,6 +118,7 @@ class Recording:
     started: str = ""
     seconds: float = 0
     rank: int | None = None
+    in_notebook: bool = False  # so that advice may speak of cells and magics
     ending: str | None = None
     statements: Sequence[Statement] = ()  # of a cell that has no loop to judge
     names: Sequence[KeptName] = ()  # largest first

@@ -26,8 +26,9 @@ _ENDINGS = {
 _LEAKS: dict[Cause, str] = {
     "graph": "kept autograd graphs",
     "objects": "kept objects",
-    "native": "native allocations",
-    "workers": "growing child processes",
+    "native": "memory outside Python's objects",
+    "recompilation": "compiled code",
+    "workers": "worker processes",
 }
 
 
@@ -184,17 +185,19 @@ def _judge_fix(before: ReportData, after: ReportData) -> str:
         earlier = _no_verdict("the earlier run", before)
         return f"not enough evidence of a change: the later run {_verdict(after)}, but {earlier}"
     if not before.leak and not after.leak:
-        return f"neither run leaks; the peak went from {_change(before.peak_bytes, after.peak_bytes)}"
+        return (
+            f"neither run leaks. The peak of the whole process went from {_change(before.peak_bytes, after.peak_bytes)}"
+        )
     if not before.leak:
         return f"worse: the earlier run did not leak, and the later one leaks {_leak(after)}"
     if not after.leak:
-        return f"the fix worked: the leak of {_leak(before)} is gone"
+        return f"the fix worked: the leak is gone. It was {_leak(before)}{_holder(before)}"
     return _judge_two_leaks(before, after)
 
 
 def _judge_two_leaks(before: ReportData, after: ReportData) -> str:
     if before.cause not in {after.cause, *(finding.cause for finding in _leaks(after))}:
-        return f"now another cause: the earlier run leaks {_leak(before)}, and the later one {_leak(after)}"
+        return f"the leak of {_leak(before)} is gone, but the later run has another: {_leak(after)}{_holder(after)}"
     (old, old_unit), (new, unit) = _rate(before), _rate(after)
     if old_unit != unit:
         return f"both runs leak: the earlier one {_leak(before)}, and the later one {_leak(after)}"
@@ -237,7 +240,7 @@ def _leaks(run: ReportData) -> list[Finding]:
 def _rate(run: ReportData) -> tuple[float, str]:
     """The findings' own rates come first: they leave out growth that is harmless."""
     rate = sum(finding.bytes_per_iteration for finding in _leaks(run)) or run.bytes_per_iteration
-    return (rate, "an iteration") if rate else (sum(finding.kept_bytes for finding in _leaks(run)), "a run")
+    return (rate, "per iteration") if rate else (sum(finding.kept_bytes for finding in _leaks(run)), "per run")
 
 
 def _leak(run: ReportData) -> str:
@@ -247,7 +250,7 @@ def _leak(run: ReportData) -> str:
 
 def _holder(run: ReportData) -> str:
     leaks = _leaks(run)
-    return f", held by {leaks[0].holder}" if leaks and leaks[0].holder else ""
+    return f", held by `{leaks[0].holder}`" if leaks and leaks[0].holder else ""
 
 
 def _change(old: float, new: float) -> str:

@@ -45,6 +45,7 @@ class Fix:
     new: str
     afterwards: str = ""  # what to run, once the edit is made, for it to take effect
     condition: str = ""  # when the edit must not be made, where the run cannot tell
+    is_unique: bool = False  # `old` was nowhere else in the file, so it is known again after it has moved
 
 
 @dataclass
@@ -332,5 +333,6 @@ class ReportData:
     name: str = ""  # what a comparison calls this run: its variable or its file
     out_of_memory: OutOfMemory | None = None
     balance: list[Balance] = field(default_factory=list)  # the host first
+    counted_all: bool = True  # otherwise `iterations` is a lower bound
     introduction: str = ""  # of `last`: which script or cell it is, and when it began
     ranks: list[RankSummary] = field(default_factory=list)  # of `last`: every rank of the job, this one included

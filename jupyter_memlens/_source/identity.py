@@ -72,7 +72,14 @@ class _Places:
         return replace(place, line=place.line + source.lines_above)
 
     def within(self, item: Stored) -> Stored:
-        return replace(item, location=item.location and self.moved(item.location), fix=item.fix and self._fix(item.fix))
+        moved = replace(item, location=item.location and self.moved(item.location))
+        if item.fix and self._note_on_old_code(item.location):  # the edit was made for lines that did not run
+            moved.fix = None
+            if isinstance(moved, Finding):
+                moved.advice = "The file was edited after it was imported, and the edit has not taken effect yet."
+        elif item.fix:
+            moved.fix = self._fix(item.fix)
+        return moved
 
     def _fix(self, fix: Fix) -> Fix:
         source = self.note(fix.file)
@@ -80,13 +87,18 @@ class _Places:
             return fix
         self._edited.add(fix.file)
         steps = steps_after_edit(source, fix.line, self._identity(source), self._report)
-        return replace(self.moved(fix), afterwards=steps)
+        first_line = fix.old.split("\n")[0].strip()
+        is_unique = sum(line.strip() == first_line for line in source.lines) == 1
+        return replace(self.moved(fix), afterwards=steps, is_unique=is_unique)
+
+    def _note_on_old_code(self, location: Location | None) -> str | None:
+        source = self.note(location.file) if location else None
+        if location is None or source is None:
+            return None
+        return note_on_old_code(source, location, self._identity(source), self._report)
 
     def notes_on_old_code(self) -> list[str]:
-        notes = []
-        for finding in self._report.findings:
-            if finding.leak and finding.location and (source := self.note(finding.location.file)):
-                notes.append(note_on_old_code(source, finding.location, self._identity(source), self._report))
+        notes = [self._note_on_old_code(finding.location) for finding in self._report.findings if finding.leak]
         return [note for note in dict.fromkeys(notes) if note]
 
     def files(self) -> list[SourceFile]:
@@ -122,6 +134,8 @@ def _aliases(path: str, real: str) -> list[str]:
     if os.path.realpath(os.path.normpath(path)) == real:  # ".." after a link leads elsewhere
         spellings.append(os.path.normpath(path))
     spellings += [_respelled(spelling, home, "~") for spelling in spellings]
+    if notebook.is_absolute() and notebook.drive == PurePath(real).drive:  # for a page that does not know its root
+        spellings.append(os.path.join(".", os.path.relpath(real, os.path.realpath(notebook.parent))))
     return [spelling for spelling in dict.fromkeys(spellings) if spelling != real]
 
 

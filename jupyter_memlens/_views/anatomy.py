@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 
+from jupyter_memlens._report.limit_names import within_limit
 from jupyter_memlens._report.model import Anatomy, ModuleActivations, OutOfMemory, Part, PeakTensors, ReportData
 from jupyter_memlens._units import format_bytes
 from jupyter_memlens._views.breakdown import Breakdown, Segment
@@ -18,7 +19,7 @@ _BASES = {
     "estimated": "The step ran out before its end, so the rest of it is estimated from the part that finished.",
     "partial": (
         "Only a part of the step could be seen, so the activations and the peak are lower bounds. "
-        "One --peak step at a smaller batch gives the exact answer."
+        "For exact figures, profile a smaller batch with --peak."
     ),
 }
 
@@ -31,9 +32,11 @@ def anatomy_breakdowns(data: ReportData) -> list[Breakdown]:
 def _of_failure(failure: OutOfMemory) -> Breakdown:
     parts = list(map(_segment, failure.held))
     if failure.requested_bytes:
-        parts.append(Segment("asked for", failure.requested_bytes, "and refused", is_remainder=True))
+        parts.append(
+            Segment("the failed request", failure.requested_bytes, "asked for, and refused", is_remainder=True)
+        )
     who = "The host" if failure.device == "cpu" else failure.device
-    return Breakdown(f"{who} when it ran out", parts, failure.capacity_bytes, failure.device)
+    return Breakdown(f"{who} when it ran out", parts, failure.capacity_bytes, "available in all")
 
 
 def _segment(part: Part) -> Segment:
@@ -48,13 +51,13 @@ def _of_step(anatomy: Anatomy) -> Breakdown:
         Segment("activations", anatomy.activations, "saved for backward", parts=_modules(anatomy)),
         Segment("KV cache", anatomy.kv_cache, "the keys and values of every token"),
         Segment("outputs", anatomy.outputs, "what the model returns"),
-        Segment("unexplained", anatomy.unexplained, "measured, and in none of the step's tensors", is_remainder=True),
-        Segment("other tensors", anatomy.other, "no part of the step", is_remainder=True),
+        Segment("unexplained", anatomy.unexplained, "measured, but not in any tensor of the step", is_remainder=True),
+        Segment("other tensors", anatomy.other, "on the device, but not used by the step", is_remainder=True),
     ]
     temporaries = anatomy.peak_bytes - sum(part.size for part in parts)
     parts.append(Segment("temporaries", temporaries, "made and dropped within the step", is_remainder=True))
     shown = [part for part in parts if part.size > 0]
-    limit_name = f"left by {anatomy.limit}" if anatomy.device == "cpu" else anatomy.limit
+    limit_name = f"free for it {within_limit(anatomy.limit)}"
     remarks = list(_remarks(anatomy, overlap=-temporaries))
     return Breakdown(f"{_TITLES[anatomy.work]} on {anatomy.device}", shown, anatomy.limit_bytes, limit_name, remarks)
 
@@ -87,10 +90,10 @@ def _tree(modules: dict[_Path, ModuleActivations], depth: int) -> list[Segment]:
 
 
 def _remarks(anatomy: Anatomy, overlap: int) -> Iterator[str]:
-    peak = f"The peak is {format_bytes(anatomy.peak_bytes)}"
-    if anatomy.peak_phase:
-        peak += f" in {_PHASES[anatomy.peak_phase]}"
-    yield peak + (": the parts are not all at their highest at once." if overlap > 0 else ".")
+    when = f", in {_PHASES[anatomy.peak_phase]}" if anatomy.peak_phase else ""
+    yield f"The most that it needs at once is {format_bytes(anatomy.peak_bytes)}{when}."
+    if overlap > _WORTH_NAMING * anatomy.peak_bytes / 10:
+        yield "The parts add up to more than that, because they are not all at their largest at the same time."
     for tensors in anatomy.tensors[:_MOST_TENSORS]:
         if tensors.kept_bytes >= _WORTH_NAMING * anatomy.peak_bytes:
             yield _alive_at_peak(tensors)
@@ -115,20 +118,20 @@ def _batch(anatomy: Anatomy) -> str:
         text += f" and the sequence length {anatomy.sequence_length:,}"
     what = " of activations" if anatomy.activations else " of KV cache" if anatomy.kv_cache else ""
     if anatomy.bytes_per_token:
-        text += f", at {format_bytes(anatomy.bytes_per_token)}{what} a token"
+        text += f", at {format_bytes(anatomy.bytes_per_token)}{what} per token"
     elif anatomy.bytes_per_sample:
-        text += f", at {format_bytes(anatomy.bytes_per_sample)}{what} a sample"
+        text += f", at {format_bytes(anatomy.bytes_per_sample)}{what} per sample"
     return f"{text}.{_what_fits(anatomy)}"
 
 
 def _what_fits(anatomy: Anatomy) -> str:
     if anatomy.largest_batch is None:
         return " Part of the peak is unexplained, so the batch that fits is not known." if anatomy.unexplained else ""
-    text = f" The largest batch that fits is {anatomy.largest_batch:,}"
+    text = f" The largest batch size that fits is {anatomy.largest_batch:,}"
     if not anatomy.largest_batch:
-        text = " No batch fits"
+        text = " No batch size fits"
     if anatomy.longest_sequence:
         text += f" at this length, and the longest sequence at this batch size is {anatomy.longest_sequence:,}"
     if anatomy.largest_batch and anatomy.device == "cpu":
-        text += ", with room for the gaps that malloc leaves"
+        text += ", which leaves a margin for fragmentation"
     return f"{text}."

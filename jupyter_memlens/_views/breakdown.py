@@ -28,7 +28,7 @@ class Breakdown:
     title: str
     parts: list[Segment]  # the bar is their sum
     limit: int | None = None  # the bar is drawn against it
-    limit_name: str = ""
+    limit_name: str = ""  # the words that follow its size
     remarks: list[str] = field(default_factory=list)  # sentences below the table
 
     @property
@@ -42,8 +42,8 @@ class Breakdown:
 
     @property
     def scale(self) -> str:
-        """1.2 GB of 8.0 GB (the cgroup)"""
-        limit = f" of {format_bytes(self.limit)} ({self.limit_name})" if self.limit else ""
+        """1.2 GB, with 8.0 GB free for it on this machine"""
+        limit = f", with {format_bytes(self.limit)} {self.limit_name}" if self.limit else ""
         return format_bytes(self.total) + limit
 
     def outline(self) -> Iterator[tuple[int, Segment]]:

@@ -1,154 +1,104 @@
-"""What the charts of a report show, apart from how. The SVG image and the interactive chart both draw this."""
+"""The charts of a report: its growth as stacked parts, its peaks by input, or runs side by side."""
 
 from __future__ import annotations
 
 from bisect import bisect_right
-from dataclasses import dataclass, field
-from operator import sub
-from typing import Literal
+from operator import add
 
-from jupyter_memlens._report.model import Finding, Outlier, ReportData, Timeline
+from jupyter_memlens._recording.readings import HOST
+from jupyter_memlens._report.model import Finding, Outlier, ReportData
 from jupyter_memlens._units import MB
 from jupyter_memlens._views import wording
+from jupyter_memlens._views.growth_parts import CACHED, MAPPED, devices_of, growth_parts, levels_of
+from jupyter_memlens._views.layers import AXES, FLAT, Chart, Layer, highest_between, rows_to_draw
 
-FLAT = 10 * MB  # the least height of the axis, so that noise looks like noise
-
-_TITLE = "Growth since the start"  # totals would flatten a leak against what the imports take
-_HOST_SERIES = ["private", "file-backed", "live", "workers", "shared"]  # in the order of the palette
-_AXES = {"iteration": "iteration", "step": "step of the inner loop", "second": "seconds"}
 _FINAL_ROWS = 400
 _LIVE_ROWS = 80  # a run in progress is redrawn twice a second on the user's time
-
-
-@dataclass
-class Layer:
-    name: str
-    kind: Literal["line", "band", "trend", "limit", "dots", "marks"]
-    x: list[float]
-    y: list[float]
-    hue: int = 0  # the place in the palette
-    base: list[float] = field(default_factory=list)  # a band's lower edge
-    labels: list[str] = field(default_factory=list)  # of marks
-
-
-@dataclass
-class Chart:
-    title: str
-    x_label: str
-    layers: list[Layer]
-    whole: bool  # x takes whole numbers only
-    compact: bool = False  # there is so little to see that a strip will do
-    of_timeline: bool = False  # its x is that of the report's timeline, which the readout then shows
-    least_height: int = FLAT
+_WORTH_DRAWING = 0.03  # of the chart's height
+_PEAKS_WORTH_DRAWING = 0.2
 
 
 def charts_of(data: ReportData) -> list[Chart]:
-    if data.kind not in ("run", "comparison"):
-        return []
+    """At most three."""
     if data.kind == "comparison":
-        charts = [_comparison(data.runs)]
-    else:
-        charts = [_growth(data), *map(_peak_by_input, data.findings)]
-    return [chart for chart in charts if chart]
+        return list(filter(None, [_comparison(data.runs)]))
+    if data.kind != "run" or len(data.timeline.x) < 2:
+        return []
+    by_input = list(filter(None, map(_peak_by_input, data.findings)))
+    return [*_growth_charts(data), *by_input[:1]]
 
 
-def _growth(data: ReportData) -> Chart | None:
+def _growth_charts(data: ReportData) -> list[Chart]:
+    """That of the device that the verdict is about, and of one other where memory has moved."""
+    charts = {device: _growth(data, device) for device in devices_of(data.timeline)}
+    blamed = [finding.device for finding in data.findings if finding.cause != "none"][:1]
+    first, *others = sorted(charts, key=lambda device: (device not in blamed, -_height(charts[device].layers)))
+    return [charts[first], *[charts[device] for device in others if _height(charts[device].layers) > FLAT][:1]]
+
+
+def _height(layers: list[Layer]) -> float:
+    return max((max(layer.y) for layer in layers), default=0)
+
+
+def _growth(data: ReportData, device: str) -> Chart:
     timeline = data.timeline
     is_running = data.status == "running"
-    max_rows = _LIVE_ROWS if is_running else _FINAL_ROWS
-    series = [layer for name in _moving_series(data) for layer in _series_layers(timeline, name, max_rows)]
-    if not series:
-        return None
-    is_flat = data.cause == "none" and data.leak is False
+    rows = rows_to_draw(timeline, _LIVE_ROWS if is_running else _FINAL_ROWS)
+    layers = _stack(data, device, rows)
+    layers += _peaks(data, device, rows, layers[-1])
+    layers += _limit(data, device, layers)
+    layers += _worst_iterations(data, device)
+    where = "" if device == HOST else f" on {device}"
+    since = "the run began" if timeline.axis == "second" else "the loop began"
     return Chart(
-        _TITLE,
-        _AXES.get(timeline.axis, ""),
-        [*series, *_trend(timeline, series), *_limit(data, series), *_worst_iterations(data)],
+        f"Memory added{where} since {since}",
+        AXES[timeline.axis],
+        layers,
         whole=timeline.axis != "second",
-        compact=is_flat and not is_running,
-        of_timeline=True,
+        compact=data.cause == "none" and data.leak is False and not is_running,
     )
 
 
-def _columns(timeline: Timeline) -> dict[str, list[int]]:
-    if len(timeline.x) < 2:
-        return {}
-    return {name: values for name, values in timeline.series.items() if not name.endswith("peak")}
+def _stack(data: ReportData, device: str, rows: list[int]) -> list[Layer]:
+    """The parts that are large enough to see, and at least one."""
+    parts = growth_parts(data, device)
+    least = max(MB, _WORTH_DRAWING * max(max(part.sizes) for part in parts))
+    x = [data.timeline.x[row] for row in rows]
+    base: list[float] = [0] * len(rows)
+    layers = []
+    for part in [part for part in parts if max(part.sizes) >= least] or parts[:1]:
+        top = list(map(add, base, (part.sizes[row] for row in rows)))
+        layers.append(Layer(part.name, "area", x, top, part.hue, base))
+        base = top
+    return layers
 
 
-def _span(values: list[int]) -> int:
-    return max(values, default=0) - min(values, default=0)
-
-
-def _moving_series(data: ReportData) -> list[str]:
-    """The series that have something to show."""
-    columns = _columns(data.timeline)
-    floor = max(MB, 0.05 * max(map(_span, data.timeline.series.values()), default=0))
-
-    def is_shown(name: str) -> bool:
-        if name == "private" or name.endswith("allocated"):
-            return True
-        if name == "live":  # news where it parts from private memory: flat beneath it, it shows an allocator's slack
-            gap = list(map(sub, columns[name], columns.get("private", [])))
-            return data.cause != "none" and _span(gap) >= 2 * floor
-        return _span(columns[name]) >= floor
-
-    return list(filter(is_shown, columns))
-
-
-def _peak_name(name: str) -> str:
-    return "peak" if name == "private" else name.replace("allocated", "peak")
-
-
-def _series_layers(timeline: Timeline, name: str, max_rows: int) -> list[Layer]:
-    """The series as a line, and a band up to its peaks where it has any."""
-    values = timeline.series[name]
-    count = len(timeline.x)
-    rows = [*range(0, count - 1, -(-count // max_rows)), count - 1]
-    x = [timeline.x[row] for row in rows]
-    hue = [*_HOST_SERIES, *(other for other in _columns(timeline) if other not in _HOST_SERIES)].index(name)
-    line = Layer(name, "line", x, [values[row] - values[0] for row in rows], hue)
-    peaks = timeline.series.get(_peak_name(name))
-    if peaks is None or peaks is values:
-        return [line]
-    spans = zip([-1, *rows], rows, strict=False)
-    highest: list[float] = [max(values[row], *peaks[last + 1 : row + 1]) - values[0] for last, row in spans]
-    return [line, Layer(_peak_name(name), "band", x, highest, hue, base=line.y)]
-
-
-def _trend(timeline: Timeline, series: list[Layer]) -> list[Layer]:
-    """Along the line whose rise it matches best."""
-    if not timeline.trend:
+def _peaks(data: ReportData, device: str, rows: list[int], top: Layer) -> list[Layer]:
+    above = highest_between(levels_of(data.timeline, device).above, rows)
+    if max(above) < max(FLAT, _PEAKS_WORTH_DRAWING * max(top.y)):
         return []
-    (x0, y0), (x1, y1) = timeline.trend
-    rise = y1 - y0
-
-    def height(line: Layer, x: float) -> float:
-        return line.y[max(0, bisect_right(line.x, x) - 1)]
-
-    lines = (layer for layer in series if layer.kind == "line")
-    end = height(min(lines, key=lambda line: abs(height(line, x1) - height(line, x0) - rise)), x1)
-    return [Layer("trend", "trend", [x0, x1], [end - rise, end])]
+    return [Layer("brief peaks", "band", top.x, list(map(add, top.y, above)), 6, top.y)]
 
 
-def _limit(data: ReportData, series: list[Layer]) -> list[Layer]:
-    """Drawn only once it is near: a distant limit would flatten the curves."""
-    if data.forecast is None:
+def _limit(data: ReportData, device: str, layers: list[Layer]) -> list[Layer]:
+    """Drawn only once it is near: a distant limit would flatten the rest."""
+    forecast = data.forecast
+    if forecast is None:
         return []
-    columns = _columns(data.timeline)
-    values = columns.get(f"{data.forecast.limit} allocated") or columns.get("private")
-    if not values:
+    limited = forecast.limit if forecast.limit in devices_of(data.timeline) else HOST
+    if limited != device:
         return []
-    height = data.forecast.limit_bytes - values[0]
-    if height > 2 * max(FLAT, *(max(layer.y) for layer in series)):
+    counted = [layer for layer in layers if layer.kind == "area" and layer.name not in (MAPPED, CACHED)]
+    height = sum(layer.y[-1] - layer.base[-1] for layer in counted) + forecast.headroom_bytes
+    if height > 2 * max(FLAT, _height(layers)):
         return []
     x = data.timeline.x
     return [Layer("limit", "limit", [x[0], x[-1]], [height, height])]
 
 
-def _worst_iterations(data: ReportData) -> list[Layer]:
+def _worst_iterations(data: ReportData, device: str) -> list[Layer]:
     x = data.timeline.x
-    if data.timeline.axis != "iteration" or not data.findings:
+    if data.timeline.axis != "iteration" or not data.findings or data.findings[0].device != device:
         return []
     outliers = data.findings[0].outliers
     # Iterations count from 0, and a row holds the peak of those that ended by its x.
@@ -159,7 +109,7 @@ def _marks(outliers: list[Outlier], x: list[float]) -> list[Layer]:
     if not outliers:
         return []
     labels = [f"{outlier.iteration:,}" for outlier in outliers]
-    return [Layer("worst", "marks", x, [outlier.peak_bytes for outlier in outliers], labels=labels)]
+    return [Layer("worst iterations", "marks", x, [outlier.peak_bytes for outlier in outliers], labels=labels)]
 
 
 def _peak_by_input(finding: Finding) -> Chart | None:
@@ -170,39 +120,36 @@ def _peak_by_input(finding: Finding) -> Chart | None:
     measured = [outlier for outlier in finding.outliers if outlier.value is not None]
     marks = _marks(measured, [outlier.value or 0 for outlier in measured])
     is_whole = all(value == int(value) for value in x)
-    return Chart("Peak by input", finding.quantity or "input size", [Layer("peak", "dots", x, y), *marks], is_whole)
+    layers = [Layer("one iteration", "dots", x, y), *marks]
+    return Chart("Memory needed by input", finding.quantity or "input size", layers, is_whole)
 
 
 def _comparison(runs: list[ReportData]) -> Chart | None:
-    """One line a run, all of the same series. Where no run leaks the comparison is about peaks, so they are drawn."""
-    is_about_peaks = not any(run.leak for run in runs)
-    weigh = _height_of_peaks if is_about_peaks else _weighted_growth
-    candidates = [(run.timeline, name) for run in runs for name in _columns(run.timeline) if name != "file-backed"]
-    if not candidates:
+    """One line a run, for the device that has grown most. Where no run leaks, the peaks are drawn too."""
+    drawn = [(index, run) for index, run in enumerate(runs) if len(run.timeline.x) >= 2]
+    devices = dict.fromkeys(device for _, run in drawn for device in devices_of(run.timeline))
+    if not devices:
         return None
-    _, name = max(candidates, key=lambda candidate: weigh(*candidate))
-    layers = []
-    for index, run in enumerate(runs):
-        run_name = wording.run_name(run, index)
-        if name not in _columns(run.timeline):  # it never occurred in this run
-            ends = run.timeline.x[:1] + run.timeline.x[-1:]
-            layers.append(Layer(run_name, "line", ends, [0] * len(ends), index))
-            continue
-        line, *bands = _series_layers(run.timeline, name, _FINAL_ROWS)
-        layers.append(Layer(run_name, "line", line.x, line.y, index))
-        if is_about_peaks:
-            layers += [Layer(f"{run_name} peak", "band", band.x, band.y, index, band.base) for band in bands]
-    x_label = " / ".join(dict.fromkeys(_AXES.get(run.timeline.axis, "") for run in runs))
-    is_whole = all(run.timeline.axis != "second" for run in runs)
-    return Chart(f"{_TITLE} ({name})", x_label, [layer for layer in layers if layer.x], is_whole)
+    with_peaks = not any(run.leak for run in runs)
+    by_device = {
+        device: [layer for index, run in drawn for layer in _run_layers(run, index, device, with_peaks)]
+        for device in devices
+    }
+    device = max(by_device, key=lambda device: _height(by_device[device]))
+    where = "" if device == HOST else f" on {device}"
+    x_label = " / ".join(dict.fromkeys(AXES[run.timeline.axis] for _, run in drawn))
+    is_whole = all(run.timeline.axis != "second" for _, run in drawn)
+    return Chart(f"Memory added{where} and still in use", x_label, by_device[device], is_whole)
 
 
-def _weighted_growth(timeline: Timeline, name: str) -> int:
-    """Live bytes go first where they show much of it: private memory also falls as malloc returns an earlier run's."""
-    values = timeline.series[name]
-    return (values[-1] - values[0]) * (3 if name == "live" else 1)
-
-
-def _height_of_peaks(timeline: Timeline, name: str) -> int:
-    values = timeline.series[name]
-    return max(timeline.series.get(_peak_name(name), values)) - values[0]
+def _run_layers(run: ReportData, index: int, device: str, with_peaks: bool) -> list[Layer]:
+    rows = rows_to_draw(run.timeline, _FINAL_ROWS)
+    name = wording.run_name(run, index)
+    x = [run.timeline.x[row] for row in rows]
+    parts = [part for part in growth_parts(run, device) if part.is_in_use]
+    y: list[float] = [sum(part.sizes[row] for part in parts) for row in rows]
+    line = Layer(name, "line", x, y, index)
+    if not with_peaks:
+        return [line]
+    above = highest_between(levels_of(run.timeline, device).above, rows)
+    return [line, Layer(f"{name}: brief peaks", "band", x, list(map(add, y, above)), index, y)]

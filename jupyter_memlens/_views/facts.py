@@ -10,7 +10,7 @@ from jupyter_memlens._units import format_bytes
 from jupyter_memlens._views import wording
 from jupyter_memlens._views.sections import Fact, FactKind, Link, Span
 
-_ONE_STEP = "This is one step's graph. It goes when the tensor is next replaced."
+_ONE_STEP = "This is only the latest step's graph, which is freed when the tensor is next replaced."
 
 
 def sentences(label: str, texts: Iterable[str], kind: FactKind = "lines") -> Fact:
@@ -24,10 +24,10 @@ def size_span(size: float, *, exact: bool = True) -> Span:
 def finding_facts(finding: Finding, data: ReportData) -> list[Fact]:
     facts = []
     if finding.holder:
-        facts.append(Fact("held by", [[Span(finding.holder, "holder"), Span(wording.held(finding, data), "muted")]]))
+        facts.append(Fact("held by", [[Span(finding.holder, "holder"), Span(wording.held(finding), "muted")]]))
     facts += [
         _origin(wording.place_label(finding), finding, finding.calls, data),
-        sentences("why", wording.reasons(finding, data), "list"),
+        sentences("why", finding.evidence, "list"),
         Fact("C stack", list(map(_frame_row, finding.native_stack)), "frames"),
         Fact("worst", [_outlier_row(outlier, finding.quantity) for outlier in finding.outliers], "worst"),
         *_edit(finding, data),
@@ -98,7 +98,7 @@ def _trail(item: Finding | TensorGroup) -> Iterator[Fact]:
     for saved in item.saved:
         count = Span(f"{saved.count:,} \N{MULTIPLICATION SIGN}", "muted")
         nodes.append([Span(saved.operation, "code"), count, size_span(saved.kept_bytes)])
-    yield Fact("graph saved", nodes, "trail", is_detail=True)
+    yield Fact("saved by", nodes, "trail", is_detail=True)
 
 
 def _frame_row(frame: NativeFrame) -> list[Span]:

@@ -67,8 +67,11 @@ def _prose(text: str) -> str:
 
 def _verdict(verdict: Verdict) -> str:
     badge = f"background-color:{_TONES[verdict.tone]};color:#fff;padding:2px 7px;border-radius:4px;font-size:11px"
-    below = "".join(f"<div>{_prose(text)}</div>" for text in (verdict.outlook, verdict.ending) if text)
-    return f'<div><b style="{badge}">{verdict.label}</b> &nbsp;<b>{_prose(verdict.summary)}</b></div>{below}'
+    # The extension rewrites the parts that have a class, when the kernel dies.
+    lines = {"memlens-outlook": verdict.outlook, "memlens-ending": verdict.ending}
+    below = "".join(f'<div class="{name}">{_prose(text)}</div>' for name, text in lines.items() if text)
+    label = f'<b class="memlens-label" style="{badge}">{verdict.label}</b>'
+    return f"<div>{label} &nbsp;<b>{_prose(verdict.summary)}</b></div>{below}"
 
 
 def _span(span: Span) -> str:
@@ -129,7 +132,7 @@ def _section(section: Section) -> str:
     elif section.breakdown:
         body = _breakdown(section.breakdown)
     elif section.excerpts:
-        body = _listing(section.excerpts)
+        body = f'{_listing(section.excerpts)}<div style="{_MUTED}">{_text(section.key)}</div>'
     elif section.table:
         body = _grid(section.table)
     return _details(section.title, body, section.is_open) if section.title else body

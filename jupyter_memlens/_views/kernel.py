@@ -11,7 +11,7 @@ from jupyter_memlens._views.breakdown import Breakdown, Segment
 _HOST = "cpu"
 _A_SPIKE = 1.2  # times what a cell kept
 _MOST_NAMES = 4
-_SHARED = "A row with several names is freed only when all of them go."
+_SHARED = "A row with several names is freed only when you delete all of them."
 
 
 def kernel_breakdowns(data: ReportData) -> list[Breakdown]:
@@ -48,7 +48,7 @@ def _segment(part: Part, *, is_remainder: bool = False) -> Segment:
 def _by_cell(cells: list[CellMemory]) -> Iterator[Breakdown]:
     for device in dict.fromkeys(cell.device for cell in cells):
         rows = [_cell_row(cell) for cell in cells if cell.device == device]
-        yield Breakdown(f"{_place(device)} kept, by cell", rows)
+        yield Breakdown(f"{_place(device)} added by each cell", rows)
 
 
 def _cell_row(cell: CellMemory) -> Segment:
@@ -56,5 +56,5 @@ def _cell_row(cell: CellMemory) -> Segment:
     if cell.runs > 1:
         facts.append(plural(cell.runs, "run"))
     if cell.peak_bytes > max(MB, _A_SPIKE * cell.kept_bytes):
-        facts.append(f"peak {format_bytes(cell.peak_bytes, signed=True)}")
+        facts.append(f"needed {format_bytes(cell.peak_bytes)} while it ran")
     return Segment(cell.cell, cell.kept_bytes, ", ".join(facts), parts=list(map(_segment, cell.parts)))

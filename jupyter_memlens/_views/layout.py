@@ -65,6 +65,9 @@ def _evidence(data: ReportData) -> Iterator[Section]:
     explained, remarks = wording.split_findings(data)
     findings = [finding for finding in data.findings if finding in explained or finding in remarks]
     if any(finding.cause != "none" for finding in findings):
-        yield Section(table=findings_table(findings, data), title="Findings", is_open=False, only_rearranges=True)
+        table = findings_table(findings, data)
+        yield Section(table=table, title="Findings", count=len(findings), is_open=False, only_rearranges=True)
     if data.tensors:
-        yield Section(table=tensors_table(data), title="Tensors with grad history", is_open=data.kind == "scan")
+        count = sum(group.count for group in data.tensors)
+        is_open = data.kind == "scan"
+        yield Section(table=tensors_table(data), title="Tensors with an autograd graph", count=count, is_open=is_open)

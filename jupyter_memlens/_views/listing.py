@@ -39,8 +39,5 @@ def _listed(line: Line, mark: str) -> ListedLine:
 
 
 def _key(data: ReportData) -> str:
-    kept = "still alive when a traced iteration ends" if data.loop else "what the statement left alive"
-    key = f"Kept: {kept}. Peak: above the level at which the line began"
-    if any(line.peak_bytes and not line.exact for line in data.lines):
-        return f"{key}; ≥ marks a sampled lower bound."
-    return f"{key}."
+    kept = "the line added, and was still held when its iteration ended" if data.loop else "the line added and left"
+    return f"Kept is what {kept}. Peak is the most that it needed while it ran."

@@ -103,6 +103,7 @@ class Section:
     excerpts: list[Excerpt] = field(default_factory=list)
     runs: list[tuple[str, Verdict]] = field(default_factory=list)  # beside `table`, for views that cannot open a row
     title: str = ""  # of one that folds
+    count: int = 0  # beside the title
     is_open: bool = True
     key: str = ""  # what its figures mean
     only_rearranges: bool = False  # the other sections say it all, so it is of use only where it can be sorted

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from html import escape
 
 from jupyter_memlens._units import MB, format_bytes
-from jupyter_memlens._views.charts import Chart, Layer
+from jupyter_memlens._views.layers import Chart, Layer
 from jupyter_memlens._views.wording import printable
 
 WIDTH = 720
-_LEFT, _RIGHT, _TOP, _BOTTOM = 62, 20, 30, 36
-_PAPER, _GREY, _RED, _HALO = "#fbfcfd", "#525a65", "#c62f2f", "rgba(198,47,47,0.22)"
+_LEFT, _RIGHT, _TOP, _BOTTOM = 62, 20, 44, 36
+_PAPER, _GREY, _RED = "#fbfcfd", "#525a65", "#c62f2f"
 _COLOURS = ["#1f6fd0", "#c66a00", "#0f8a72", "#9546c2", "#c2417f", "#737d10", "#0b87a8", "#96603a"]
 _DASHES = ["none", "7 3", "2 3", "9 3 2 3", "4 2", "12 2", "2 2", "6 2 2 2"]
 
@@ -43,7 +43,7 @@ class _Frame:
 
 
 def render_svg(chart: Chart) -> str:
-    height = 130 if chart.compact else 230
+    height = 144 if chart.compact else 244
     frame = _fit(chart, height)
     parts = [f'<rect width="{WIDTH}" height="{height}" rx="6" fill="{_PAPER}"/>', *_axes(frame, chart), *_legend(chart)]
     for layer in reversed(chart.layers):
@@ -93,23 +93,23 @@ def _stroke(layer: Layer) -> tuple[str, str, float]:
     """Colour, dashes and width. Lines differ in their dashes as well as their colour."""
     colour = _COLOURS[layer.hue % len(_COLOURS)]
     return {
-        "trend": (_HALO, "none", 8),
+        "area": (f"{colour}c0", "none", 9),
         "limit": (_RED, "none", 1),
         "band": (f"{colour}40", "none", 9),
     }.get(layer.kind, (colour, _DASHES[layer.hue % len(_DASHES)], 2))
 
 
 def _legend(chart: Chart) -> Iterator[str]:
-    yield _text(_LEFT, 16, chart.title)
-    x = _LEFT + 12 + 5.8 * len(chart.title)
+    yield _text(_LEFT, 15, chart.title)
+    x: float = _LEFT
     for layer in chart.layers:
         if layer.kind not in ("dots", "marks"):
-            yield _line(f"{x},12 {x + 20},12", *_stroke(layer)) + _text(x + 25, 16, layer.name)
-            x += 38 + 5.8 * len(layer.name)
+            yield _line(f"{x},27 {x + 14},27", *_stroke(layer)) + _text(x + 18, 31, layer.name)
+            x += 26 + 5.8 * len(layer.name)
 
 
 def _layer(frame: _Frame, layer: Layer) -> Iterator[str]:
-    if layer.kind == "band":
+    if layer.kind in ("area", "band"):
         outline = f"{frame.path(layer.x, layer.base)} {frame.path(layer.x[::-1], layer.y[::-1])}"
         yield f'<polygon points="{outline}" fill="{_stroke(layer)[0]}"/>'
     elif layer.kind == "dots":

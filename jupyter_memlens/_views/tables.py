@@ -16,15 +16,15 @@ _FINDING_COLUMNS = [
     Column("Leak", needs="narrow"),
     Column("Device", needs="medium"),
     Column("Kept", is_number=True),
-    Column("An iteration", is_number=True, needs="narrow"),
+    Column("Per iteration", is_number=True, needs="narrow"),
 ]
 # Sizes come first, since a narrow page cuts off the right side.
 _TENSOR_COLUMNS = [
     Column("Holder"),
-    Column("Pinned", is_number=True),
-    Column("Own", is_number=True),
-    Column("Count", is_number=True, needs="narrow"),
-    Column("Graphs", needs="narrow"),
+    Column("Keeps alive", is_number=True),
+    Column("Own data", is_number=True),
+    Column("Tensors", is_number=True, needs="narrow"),
+    Column("Graphs of", needs="narrow"),
     Column("Shape", needs="medium"),
     Column("dtype", needs="wide"),
     Column("Device", needs="medium"),
@@ -35,8 +35,8 @@ _RUN_COLUMNS = [
     Column("Verdict", needs="narrow"),
     Column("Cause", needs="medium"),
     Column("Iterations", is_number=True, needs="medium"),
-    Column("An iteration", is_number=True),
-    Column("Peak", is_number=True),
+    Column("Per iteration", is_number=True),
+    Column("Process peak", is_number=True),
 ]
 
 
@@ -63,7 +63,9 @@ def ranks_table(data: ReportData) -> Table:
             size_span(rank.peak_bytes),
         ]
         rows.append(Row(cells, [sentences("what", [rank.summary])]))
-    return Table("ranks", [Column("Rank"), Column("Ending"), Column("Verdict"), Column("Peak", is_number=True)], rows)
+    return Table(
+        "ranks", [Column("Rank"), Column("Ending"), Column("Verdict"), Column("Process peak", is_number=True)], rows
+    )
 
 
 def _finding_row(finding: Finding, data: ReportData) -> Row:
@@ -84,7 +86,7 @@ def _tensor_row(group: TensorGroup, data: ReportData) -> Row:
         size_span(group.pinned_bytes, exact=group.exact),
         size_span(group.own_bytes),
         _count(group.count),
-        Span("pile up", "alarm") if group.piles_up else Span("one step"),
+        Span("many steps", "alarm") if group.piles_up else Span("one step"),
         Span(_shape_text(group.shape)),
         Span(group.dtype),
         Span(group.device),

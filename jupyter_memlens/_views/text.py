@@ -29,7 +29,8 @@ def render_text(data: ReportData) -> str:
 
 def progress_line(data: ReportData) -> str:
     """The state of a run in progress, short enough to redraw in place."""
-    parts = [f"{value} {name}" for value, name in wording.figures(data) if not name.startswith("headroom")]
+    shown = [(value, name) for value, name in wording.figures(data) if not name.startswith("left ")]
+    parts = [f"{value} {name.removesuffix(' of the whole process')}" for value, name in shown]
     return printable(f"memlens: {', '.join([*parts, wording.label(data).lower()])}")
 
 
@@ -46,7 +47,7 @@ def _section(section: Section) -> Iterator[list[str]]:
     elif section.breakdown:
         yield _breakdown(section.breakdown)
     elif section.excerpts:
-        yield _listing(section.excerpts)
+        yield _listing(section.excerpts, section.key)
     elif section.table and section.is_open:
         yield _table(section.table)
     else:
@@ -78,7 +79,7 @@ def _breakdown(breakdown: Breakdown) -> list[str]:
     return [f"{breakdown.title}: {breakdown.scale}", *_columns(rows, right={0}), *breakdown.remarks]
 
 
-def _listing(excerpts: list[Excerpt]) -> list[str]:
+def _listing(excerpts: list[Excerpt], key: str) -> list[str]:
     """The lines with the most memory, in source order."""
     lines = [line for excerpt in excerpts for line in excerpt.lines if _weight(line)]
     ranked = sorted(lines, key=lambda line: (bool(line.mark), _weight(line)), reverse=True)
@@ -91,7 +92,7 @@ def _listing(excerpts: list[Excerpt]) -> list[str]:
         for line in shown:
             number = f"> {line.number.text}" if line.mark else line.number.text
             rows.append([line.kept.text, line.peak.text, number, line.source.strip()])
-    return _columns(rows, right={0, 1, 2})
+    return [*_columns(rows, right={0, 1, 2}), key] if rows else []
 
 
 def _weight(line: ListedLine) -> float:

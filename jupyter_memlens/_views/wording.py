@@ -5,12 +5,15 @@ from __future__ import annotations
 import re
 import textwrap
 
+from jupyter_memlens._report.limit_names import within_limit
 from jupyter_memlens._report.model import Finding, Fix, Line, Location, ReportData
 from jupyter_memlens._units import format_bytes, format_seconds, plural
 
-# Controls, lone surrogates, and the invisible characters that can reorder or hide source text.
+# Controls, lone surrogates, and the invisible characters that can reorder or hide source text. Emoji and some scripts
+# need the two joiners, so those are let through where no ASCII character is beside them.
 _UNPRINTABLE = re.compile(
-    "[\x00-\x08\x0a-\x1f\x7f-\x9f\u061c\u200b-\u200f\u2028-\u202e\u2060-\u2069\ud800-\udfff\ufeff]"
+    "[\x00-\x08\x0a-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u2069\ud800-\udfff\ufeff]"
+    "|(?<![^\x00-\x7f])[\u200c\u200d]|[\u200c\u200d](?![^\x00-\x7f])"
 )
 STATES = {
     "running": "still running",
@@ -107,15 +110,18 @@ def figures(data: ReportData) -> list[tuple[str, str]]:
     if data.iterations or data.loop:
         pairs.append(_progress(data))
     if data.bytes_per_iteration:
-        pairs.append((format_bytes(data.bytes_per_iteration, signed=True), "an iteration"))
+        pairs.append((format_bytes(data.bytes_per_iteration, signed=True), "per iteration"))
     if data.peak_bytes:
-        pairs.append((format_bytes(data.peak_bytes), "peak"))
-    if data.forecast and data.status not in ("limit", "out-of-memory"):  # their endings have the figures
-        pairs.append((format_bytes(data.forecast.headroom_bytes), f"headroom ({data.forecast.limit})"))
+        pairs.append((format_bytes(data.peak_bytes), "peak of the whole process"))
+    if data.forecast and data.status in ("running", "finished") and not outlook(data):
+        when = "" if data.status == "running" else " at the end"
+        pairs.append((format_bytes(data.forecast.headroom_bytes), f"left {within_limit(data.forecast.limit)}{when}"))
     return [*pairs, (format_seconds(data.seconds), "elapsed")]
 
 
 def _progress(data: ReportData) -> tuple[str, str]:
+    if not data.counted_all:
+        return f"{data.iterations:,}", "or more iterations"
     if data.total_iterations and data.total_iterations > data.iterations:
         return f"{data.iterations:,}", f"of {plural(data.total_iterations, 'iteration')}"
     return f"{data.iterations:,}", "iteration" if data.iterations == 1 else "iterations"
@@ -136,7 +142,7 @@ def split_findings(data: ReportData) -> tuple[list[Finding], list[Finding]]:
 
 
 def place_label(finding: Finding) -> str:
-    return _PLACES.get(finding.cause, "kept at" if finding.leak else "seen at")
+    return _PLACES.get(finding.cause, "made at" if finding.leak else "seen at")
 
 
 def own_cell(data: ReportData) -> str:
@@ -158,20 +164,12 @@ def diff(fix: Fix) -> list[str]:
 
 
 def size(size_bytes: float, exact: bool) -> str:
-    return f"{'' if exact else '≥ '}{format_bytes(size_bytes)}"
+    return f"{'' if exact else 'at least '}{format_bytes(size_bytes)}"
 
 
-def held(finding: Finding, data: ReportData) -> str:
+def held(finding: Finding) -> str:
     """What the holder holds."""
-    for group in data.tensors:
-        if group.holder == finding.holder and finding.cause == "graph":
-            own = format_bytes(group.own_bytes)
-            pinned = size(group.pinned_bytes, group.exact)
-            return f"{plural(group.count, 'tensor')}, {own} of data pinning {pinned}"
-    return f"{'' if finding.exact else 'about '}{format_bytes(finding.kept_bytes)}" if finding.kept_bytes else ""
-
-
-def reasons(finding: Finding, data: ReportData) -> list[str]:
-    """The evidence, less what already stands beside the holder."""
-    said = held(finding, data) if finding.holder else ""
-    return [text for text in finding.evidence if text.removesuffix(".") != said]
+    if not finding.kept_bytes:
+        return ""
+    others = f"and {len(finding.shared_with):,} like it: " if finding.shared_with else ""
+    return f"{others}{'' if finding.exact else 'about '}{format_bytes(finding.kept_bytes)}"

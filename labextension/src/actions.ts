@@ -56,7 +56,8 @@ export async function applyFix(fix: Fix, run: Run, origin: Origin): Promise<stri
     throw new Error("Not applied: this fix names no text to replace, or has invisible characters in it.");
   }
   const steps = fix.afterwards || RESTART;
-  const targets = await findTargets(fix, before[0], run, origin);
+  const places = await findTargets(fix, before[0], run, origin);
+  const targets = fix.is_unique ? places.map((place) => foundAgain(place, before, after)) : places;
   const matches = targets.filter((target) => has(target, before));
   // A fix that adds lines leaves the old ones in place.
   if (targets.some((target) => has(target, after)) && (matches.length === 0 || after.length > before.length)) {
@@ -71,6 +72,15 @@ export async function applyFix(fix: Fix, run: Run, origin: Origin): Promise<stri
   const remark = await source.edit({ line, before, after });
   await source.reveal(line);
   return `${remark} ${steps}`;
+}
+
+/** Where the lines of a fix are now, edited or not, if that is one place. */
+function foundAgain(target: Target, before: string[], after: string[]): Target {
+  if (has(target, before) || has(target, after)) return target;
+  const everyLine = linesOf(target.source).map((_, index) => ({ ...target, line: index + 1 }));
+  const edited = everyLine.filter((place) => has(place, after));
+  const found = edited.length > 0 ? edited : everyLine.filter((place) => has(place, before));
+  return found.length === 1 ? found[0] : target;
 }
 
 const linesOf = (source: Source) => source.text.getSource().split("\n");

@@ -73,7 +73,7 @@ async function profileCell(cell: Cell, panel: NotebookPanel): Promise<void> {
   if (cell.isDisposed) return;
   const text = cell.model.sharedModel;
   const [first] = text.getSource().split("\n", 1);
-  const isProfiled = /^\s*%%memlens\b/.test(text.getSource());
+  const isProfiled = /^(\s*%%.*\n)*\s*%%memlens\b/.test(text.getSource());
   if (!isProfiled) replace(text, { line: 1, before: [first], after: ["%%memlens", first] });
   // The user may have moved on while the kernel was busy.
   notebook.deselectAll();

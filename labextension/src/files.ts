@@ -10,7 +10,7 @@ import { servedPath } from "./paths";
 import { replace, select, type Change, type Source } from "./sources";
 
 export async function findFile(file: string, identity: SourceFile | undefined, origin: Origin): Promise<Source> {
-  const path = servedPath(file, identity);
+  const path = servedPath(file, identity, origin.panel.context.localPath);
   const { context, content } = await openEditor(path, origin);
   const { editor } = content as FileEditor;
   return {

@@ -4,9 +4,10 @@ import { PageConfig, PathExt } from "@jupyterlab/coreutils";
 
 import type { SourceFile } from "../../jupyter_memlens/_views/js/report.js";
 
-export function servedPath(file: string, identity: SourceFile | undefined): string {
+export function servedPath(file: string, identity: SourceFile | undefined, notebook: string): string {
   if (!identity?.path) throw new Error(`The report does not say where ${file} is. Profile the cell again.`);
-  const path = belowRoot([identity.path, ...identity.aliases].map(normalised));
+  const roots = serverRoots();
+  const path = roots.length > 0 ? belowRoot(identity, roots) : besideNotebook(identity, notebook);
   if (path === undefined || path.split("/").includes("..")) {
     throw new Error(`${identity.path} is outside the folder that Jupyter serves. Run %memlens fix instead.`);
   }
@@ -21,11 +22,22 @@ function normalised(path: string): string {
 }
 
 /** Below the home folder the server gives its root as "~/project". Its language server extension spells it out. */
-function belowRoot(spellings: string[]): string | undefined {
+function serverRoots(): string[] {
   const address = decodeURIComponent(PageConfig.getOption("rootUri").replace(/^file:\/\//, ""));
   const roots = [PageConfig.getOption("serverRoot"), address].filter(Boolean);
-  for (const root of roots.map((folder) => normalised(folder).replace(/\/?$/, "/"))) {
+  return roots.map((folder) => normalised(folder).replace(/\/?$/, "/"));
+}
+
+function belowRoot({ path, aliases }: SourceFile, roots: string[]): string | undefined {
+  const spellings = [path, ...aliases].map(normalised);
+  for (const root of roots) {
     const below = spellings.find((spelling) => spelling.startsWith(root));
     if (below) return below.slice(root.length);
   }
+}
+
+/** Notebook 7 does not say where its root is. One alias begins with "./", and leads from the notebook's folder. */
+function besideNotebook({ aliases }: SourceFile, notebook: string): string | undefined {
+  const relative = aliases.find((alias) => /^\.[\\/]/.test(alias));
+  return relative && PathExt.join(PathExt.dirname(notebook), relative.replaceAll("\\", "/"));
 }

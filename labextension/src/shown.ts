@@ -10,6 +10,7 @@ import { fetchReport, MIME_TYPE } from "../../jupyter_memlens/_views/js/recovery
 import type { Loss } from "../../jupyter_memlens/_views/js/types.js";
 import { bokehLoader, mount } from "../../jupyter_memlens/_views/js/view.js";
 import { applyFix, jump, type Origin, stop, type Workspace } from "./actions";
+import { afterDeath } from "./exports";
 import { bringIntoSight } from "./scrolling";
 
 type Json = Record<string, unknown>;
@@ -62,6 +63,7 @@ export class ShownReport {
     if (!(this.pinned && this.isFollowing && isRunning)) this.moveInto(output);
     if (isRunning && previous?.seconds === report.seconds) return; // it has only been put back after a clearing
     this.view.show(report);
+    if (report.kind === "comparison" && this.area?.future) this.scrollOnce(); // it is what Run All has led up to
     if (!isRunning) return;
     if (!previous) this.follow();
     else if (this.isFollowing) this.scrollOnce();
@@ -106,12 +108,14 @@ export class ShownReport {
     if (this.output) this.moveInto(this.output);
     else if (loss === "died") this.addOutput();
     else this.dispose();
+    const model = this.output?.model;
+    if (loss === "died") model?.setData({ data: afterDeath(model.data as IMimeBundle) });
   }
 
   /** Its renderer adopts this view. */
   private addOutput(): void {
-    const data = { [MIME_TYPE]: this.report, "text/plain": "The kernel died. %memlens last shows the report." };
-    this.area?.model.add({ output_type: "display_data", data: data as IMimeBundle, metadata: {} });
+    const data = afterDeath({ [MIME_TYPE]: this.report } as IMimeBundle);
+    this.area?.model.add({ output_type: "display_data", data, metadata: {} });
   }
 
   private scrollOnce(): void {

@@ -32,13 +32,14 @@ def find_allocator(attribution: Attribution) -> Iterator[Finding]:
 
 
 def _on_host(memory: LoopMemory, size: float) -> Finding:
-    summary = f"RSS rose {format_bytes(size)} beyond what is alive: malloc keeps memory that has been freed."
+    summary = f"{format_bytes(size)} was freed, but not yet returned to the system. That memory is not a leak."
     finding = memory.finding("allocator", False, summary, size, size / max(1, memory.span))
     if trim := memory.recording.trim:
-        finding.evidence.append(f"A heap trim after the loop gave {format_bytes(trim.returned)} back to the OS.")
+        finding.evidence.append(f"When asked to after the loop, malloc returned {format_bytes(trim.returned)}.")
     finding.advice = (
-        "Small results that are kept between large temporary arrays leave holes in the heap, and that can still use "
-        "up the memory. Write the results into one preallocated array, or keep them as Python numbers."
+        "Nothing has to change unless memory runs short. Small results that are kept between large temporary arrays "
+        "leave gaps that malloc cannot return. To avoid them, write the results into one preallocated array, or keep "
+        "them as Python numbers."
     )
     if memory.recording.has_glibc_malloc:
         finding.advice += (
@@ -53,7 +54,7 @@ def _pinned_cache(reading: Reading) -> int:
 
 
 def _in_pinned_cache(memory: LoopMemory, size: float) -> Finding:
-    summary = f"Another {format_bytes(size)} of pinned host memory was freed, and torch caches it."
+    summary = f"{format_bytes(size)} of pinned host memory was freed, and torch keeps it for reuse."
     finding = memory.finding("allocator", False, summary, size)
     finding.advice = (
         "torch keeps pinned blocks of each size for reuse, and does not return them to the system. "
@@ -63,19 +64,19 @@ def _in_pinned_cache(memory: LoopMemory, size: float) -> Finding:
 
 
 def _in_library(memory: LoopMemory, size: float) -> Finding:
-    summary = f"Another {format_bytes(size)} was freed, but a library's memory pool had not returned it to the system."
+    summary = f"{format_bytes(size)} was freed, but a library's memory pool had not returned it to the system."
     finding = memory.finding("allocator", False, summary, size)
     finding.evidence.append("The pool gave it back when it was asked to, after the loop.")
     return finding
 
 
 def _on_device(memory: LoopMemory, size: float, idle: int) -> Finding:
-    summary = f"Reserved memory{memory.where} rose {format_bytes(size)} beyond what is allocated: torch caches it."
+    summary = f"{format_bytes(size)}{memory.where} was freed, and torch keeps it for reuse. That memory is not a leak."
     finding = memory.finding("allocator", False, summary, size)
     split = memory.recording.inactive.get(memory.device, 0)
     empty_cache = f"torch.{memory.device.partition(':')[0]}.empty_cache()"
     finding.evidence.append(
-        f"{format_bytes(idle)} is cached, of which {format_bytes(split)} lies in blocks that are partly in use."
+        f"Of the {format_bytes(idle)} in torch's cache, {format_bytes(split)} lies in blocks that are partly in use."
     )
     if split <= idle / 2:
         finding.advice = (

@@ -37,10 +37,10 @@ def _filling(memory: LoopMemory, holding: Holding) -> Finding:
     kept = format_bytes(memory.kept_now(holding))
     if holding.max_items:
         summary = f"`{holding.holder}` holds {kept}, and stops at {holding.max_items:,} items, about {capacity}."
-        advice = "That fits in memory. Lower the limit to keep less."
+        advice = "That fits in memory, so nothing has to change. To keep less, lower that number of items."
     else:
         summary = (
-            f"`{holding.holder}` takes up its pages as they are first written: {kept} so far, of {capacity} in all."
+            f"`{holding.holder}` takes memory only as it is filled in: {kept} so far, and {capacity} when it is full."
         )
         advice = "The array was allocated beforehand and does not grow. Only a smaller array or dtype would take less."
     finding = memory.held_finding("bounded", False, summary, holding)
@@ -97,12 +97,12 @@ def _plateau(attribution: Attribution) -> Finding | None:
     if holding is None:
         if rise - attribution.shown_to_be_free < thresholds.NOTABLE:
             return None
-        summary = f"Memory{memory.where} rose {format_bytes(rise)}, then levelled off{when}."
+        summary = f"Memory{memory.where} rose by {format_bytes(rise)}, then levelled off{when}."
         finding = memory.finding("bounded", False, summary, rise)
     else:
         summary = f"`{holding.holder}` grew to {format_bytes(holding.kept)}, then levelled off{when}."
         finding = _at_most(memory, holding, summary, holding.kept)
     if holding and holding.max_items:
         finding.evidence.append(f"It has a limit of {holding.max_items:,} items.")
-    finding.advice = "That is how warm-up looks, or a cache or buffer that has filled."
+    finding.advice = "Nothing has to change: this is warm-up, or a cache or buffer that is now full."
     return finding

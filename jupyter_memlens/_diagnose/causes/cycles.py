@@ -20,7 +20,8 @@ def find_cycles(attribution: Attribution) -> Iterator[Finding]:
 
 def _garbage(memory: LoopMemory, size: float) -> Finding:
     summary = (
-        f"Up to {format_bytes(size)}{memory.where} is garbage in reference cycles, which waits for Python's collector."
+        f"Up to {format_bytes(size)}{memory.where} is no longer used, but stays in reference cycles until Python's "
+        "garbage collector runs."
     )
     finding = memory.finding("cycles", False, summary, size, memory.trend.rate)
     finding.evidence.append(f"gc.collect() after the loop freed {format_bytes(memory.collected)}.")
@@ -30,9 +31,9 @@ def _garbage(memory: LoopMemory, size: float) -> Finding:
     telling = {name: count for name, count in garbage.items() if name not in _PLUMBING} or garbage
     if telling:
         listed = ", ".join(f"{name} ({count:,})" for name, count in list(telling.items())[:5])
-        finding.evidence.append(f"Types in the cycles: {listed}.")
+        finding.evidence.append(f"The objects in the cycles, with their counts: {listed}.")
     finding.advice = (
-        "The collector counts objects, not bytes, so large ones can pile up between its runs. "
-        "Break the cycle (a weakref for the reference back), or call gc.collect() every few iterations."
+        "If memory runs short, call `gc.collect()` every few iterations, or break the cycle by making one of its "
+        "references a `weakref`. The collector counts objects, not bytes, so large ones pile up between its runs."
     )
     return finding

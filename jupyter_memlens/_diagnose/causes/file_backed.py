@@ -12,7 +12,7 @@ from jupyter_memlens._report.model import Finding
 from jupyter_memlens._units import format_bytes
 
 _CROWDED = 0.5  # of the machine's memory
-_ON_TMPFS = "They take memory for as long as the file exists, mapped or not. Move it to a disk to get that back."
+_ON_TMPFS = "The file takes memory for as long as it exists. Move it to a disk to get that back."
 
 
 def find_file_backed(attribution: Attribution) -> Iterator[Finding]:
@@ -31,23 +31,27 @@ def find_file_backed(attribution: Attribution) -> Iterator[Finding]:
         return
     source = _short(files[0][1]) if len(files) == 1 else "mapped files"
     if mapped_from_memory(memory) > size / 2:
-        summary = f"RSS rose {format_bytes(size)} with pages of {source}, on a file system that lives in memory."
+        summary = f"Reading {source} took {format_bytes(size)}, on a file system that lives in memory."
         yield replace(memory.finding("file-backed", False, summary, size), advice=_ON_TMPFS)
         return
-    summary = f"RSS rose {format_bytes(size)} with pages of {source}, which the OS takes back on demand."
+    summary = (
+        f"Reading {source} filled {format_bytes(size)} of the system's file cache. It shows in RSS, but the system "
+        "takes it back when memory is needed."
+    )
     rate = size / max(1, memory.span)
     finding = memory.finding("file-backed", False, summary, size, rate)
-    finding.evidence += [f"At least {format_bytes(grown)} of {path}" for grown, path in files[:5]]
+    finding.evidence += [f"At least {format_bytes(grown)} of it is from {path}" for grown, path in files[:5]]
     ahead = max(0, (loop.total_steps or 0) - loop.steps) * rate
     if highest + ahead > _CROWDED * recording.machine_bytes > 0:
         verb = "are" if highest > _CROWDED * recording.machine_bytes else "will be"
         finding.summary += (
-            f" But they {verb} close to the machine's {format_bytes(recording.machine_bytes)}, which can make it crawl."
+            f" The cached pages {verb} close to the machine's {format_bytes(recording.machine_bytes)}, which can make "
+            "it very slow."
         )
     finding.advice = (
-        "These pages never get a process killed. To keep them down, close the map and open it again every so often "
-        "(for LMDB, reopen the environment, with readahead=False), or call madvise(mmap.MADV_DONTNEED) on a "
-        "read-only mmap."
+        "Nothing has to change: these pages never get a process killed. To keep RSS down anyway, close the map "
+        "and open it again every so often (for LMDB, reopen the environment, with readahead=False), or call "
+        "madvise(mmap.MADV_DONTNEED) on a read-only mmap."
     )
     yield finding
 

@@ -15,15 +15,17 @@ def flat_finding(memory: LoopMemory) -> Finding:
     finding = _shape(memory)
     warm_up = memory.first.private - loop.rows[0].reading.private
     if abs(warm_up) > thresholds.NOTABLE and loop.axis != "second":
-        verb = "took" if warm_up > 0 else "gave back"
-        finding.evidence.append(f"The first {loop.axis} {verb} {format_bytes(abs(warm_up))}, once.")
+        verb = "took" if warm_up > 0 else "freed"
+        finding.evidence.append(f"The first {loop.axis} {verb} {format_bytes(abs(warm_up))}, and no later one did.")
     if worst := [peak for peak in worst_peaks(memory) if peak.exact and peak.size > 5 * thresholds.NOTABLE]:
         finding.outliers = list(map(as_outlier, worst))
         place_at(finding, loop.peak_stack)
         finding.evidence.append(
-            "Some iterations peak far above the rest, and no size among the loop's variables explains it."
+            "Some iterations need far more memory than the rest, and the size of no variable explains it."
         )
-        finding.advice = "Name a quantity that might, as in --watch 'len(sample)', and run the cell again."
+        finding.advice = "Look at what those iterations work on."
+        if memory.recording.in_notebook:
+            finding.advice += " To test a guess, run the cell again with a flag such as `--watch 'len(sample)'`."
     return finding
 
 
@@ -31,23 +33,22 @@ def _shape(memory: LoopMemory) -> Finding:
     trend = memory.trend
     rows = memory.loop.rows
     over = memory.moment_text(rows[-1].x)
-    peak = format_bytes(memory.peak)
     if trend.grown > thresholds.NOISE:
         rate = trend.grown / memory.span
-        summary = f"Memory grows only {memory.growth_text(rate, trend.grown).removeprefix('+')}, and peaks at {peak}."
+        summary = f"Memory grows too slowly to matter: {memory.growth_text(rate, trend.grown)}."
         return memory.finding("none", False, summary, trend.grown, rate)
     if trend.levels_off_at is not None and memory.change > thresholds.NOTABLE:
-        step = f"Memory rose {format_bytes(memory.change)} once, after {memory.moment_text(trend.levels_off_at)}"
-        return memory.finding("none", False, f"{step}, with no steady growth. It peaks at {peak}.", memory.change)
+        step = f"Memory rose by {format_bytes(memory.change)} once, after {memory.moment_text(trend.levels_off_at)}"
+        return memory.finding("none", False, f"{step}, and does not keep growing.", memory.change)
     start = rows[0].reading
     fall = max(start.resident - memory.last.resident, start.allocated - memory.last.allocated, -memory.change)
     if fall > thresholds.NOTABLE:
-        shape = f"fell {format_bytes(fall)} over {over}, with no steady growth"
+        shape = f"fell by {format_bytes(fall)} over {over}"
     elif max(trend.swing, memory.change) > thresholds.NOTABLE:
-        shape = f"moves by up to {format_bytes(max(trend.swing, memory.change))} over {over}, with no steady growth"
+        shape = f"goes up and down by {format_bytes(max(trend.swing, memory.change))} over {over}, and does not keep growing"
     else:
         shape = f"is flat over {over}"
-    return memory.finding("none", False, f"Memory {shape}, and peaks at {peak}.", 0)
+    return memory.finding("none", False, f"Memory {shape}.", 0)
 
 
 def ran_out_finding(memory: LoopMemory) -> Finding:
@@ -55,9 +56,9 @@ def ran_out_finding(memory: LoopMemory) -> Finding:
     recording = memory.recording
     held = memory.last.resident
     if recording.status == "limit":
-        summary = f"The run met its memory limit at {format_bytes(held)}."
+        summary = "The run was stopped just before it reached its memory limit."
     else:
-        summary = f"An allocation was more than memory allowed, with {format_bytes(held)} held at the time."
+        summary = f"The code asked for more memory than was free, while the process held {format_bytes(held)}."
     finding = memory.finding("none", False, summary, held)
     place_at(finding, recording.error_stack)
     largest = ((name, size) for name, size in recording.largest if size > thresholds.NOTABLE)

@@ -34,7 +34,7 @@ def _growing(memory: LoopMemory, holding: Holding, unexplained: float) -> Findin
     """`unexplained` is growth that the walk could not see behind this holder."""
     kept = memory.kept_now(holding) + unexplained
     rate = holding.rate + unexplained / max(1, memory.span)
-    summary = f"Autograd graphs are kept{memory.where}: {memory.growth_text(rate, kept)}."
+    summary = f"`{holding.holder}` keeps autograd graphs alive{memory.where}: {memory.growth_text(rate, kept)}."
     finding = memory.held_finding("graph", True, summary, holding)
     if unexplained:
         finding.kept_bytes, finding.bytes_per_iteration, finding.exact = round(kept), memory.per_iteration(rate), False
@@ -43,39 +43,42 @@ def _growing(memory: LoopMemory, holding: Holding, unexplained: float) -> Findin
 
 def _dropped_again(memory: LoopMemory, pile: InnerPile) -> Finding:
     holding = pile.holding
-    summary = f"Autograd graphs pile up{memory.where} to {format_bytes(holding.kept)} before they are dropped."
+    size = format_bytes(holding.kept)
+    summary = f"`{holding.holder}` collects {size} of autograd graphs{memory.where} before it is dropped."
     finding = memory.held_finding("graph", True, summary, holding)
     finding.kept_bytes, finding.bytes_per_iteration, finding.exact = holding.kept, 0.0, holding.exact
     explain_graphs(finding, holding)
     finding.evidence.append(
-        f"They grow through the loop at {pile.loop.file}:{pile.loop.line}, so the peak follows its length, "
-        "and no backward pass was seen to need them."
+        f"They add up over the loop at {pile.loop.file}:{pile.loop.line}, and no backward pass was seen to need them."
     )
     return finding
 
 
 def explain_graphs(finding: Finding, holding: Holding) -> Finding:
-    finding.evidence[:0] = _describe(holding)
+    finding.evidence[:0] = _describe(holding, finding.kept_bytes)
     finding.fix = holding.store.fix if holding.store else None
     finding.advice = " ".join(_advise(holding, finding.kept_bytes))
     return finding
 
 
-def _describe(holding: Holding) -> Iterator[str]:
+def _describe(holding: Holding, size: int) -> Iterator[str]:
     at_least = "" if holding.exact else "at least "
     own = format_bytes(holding.own_bytes)
-    kept = format_bytes(holding.kept)
-    yield f"{plural(holding.items, 'tensor')}, {own} of data pinning {at_least}{kept}."
+    kept = format_bytes(size)
+    yield (
+        f"A tensor that is not detached keeps all that was computed on the way to it. Here {own} of data, in "
+        f"{plural(holding.items, 'tensor')}, keeps {at_least}{kept} alive."
+    )
     if holding.items < _FEWEST_ITEMS and holding.new_items <= 0:
-        yield "The holder never changes size: each new value's history runs through the one before."
+        yield "Each new value is computed from the one before, so its graph includes all the earlier ones."
     if not (holding.saved or holding.is_whole) and holding.exact:
-        yield "A backward pass has freed the buffers, but the nodes of each graph stay."
+        yield "`backward()` has freed the saved activations, but the rest of each graph stays."
 
 
 def _advise(holding: Holding, kept: int) -> Iterator[str]:
     store = holding.store
     if store and store.why_no_fix:
-        yield f"{store.why_no_fix} No edit is offered."
+        yield f"Do not simply detach them. {store.why_no_fix}"
         yield _instead_of_detaching(holding)
         return
     freed = format_bytes(kept * (1 - holding.own_bytes / max(1, holding.kept, holding.own_bytes)))
@@ -86,19 +89,19 @@ def _advise(holding: Holding, kept: int) -> Iterator[str]:
     if store and store.fix:
         yield f"The edit frees about {freed} and keeps the values as tensors."
     elif holding.is_whole:
-        yield f"If no later code calls backward() on them, store the values with .detach(). That frees about {freed}."
+        yield f"If no later code calls backward() on them, store the values with `.detach()`. That frees about {freed}."
     else:
-        yield f"Store the values with .detach(), which frees about {freed}."
-    yield "Where a Python number will do, .item() frees it too."
+        yield f"Store the values with `.detach()`, which frees about {freed}."
+    yield "If you only need a Python number, `.item()` works too."
     if store and store.only_evaluates:
-        yield "No backward pass was seen in this loop, so torch.no_grad() around it would also work, and run faster."
+        yield "This loop has no backward pass, so `torch.no_grad()` around it would also work, and run faster."
 
 
 def _instead_of_detaching(holding: Holding) -> str:
     if holding.has_hooks:
         return "Read each gradient after its backward pass, and keep that in place of the tensor."
     if holding.usage.backward is BackwardUse.UNKNOWN:
-        return "Run the loop under %%memlens, which sees what each backward pass uses."
+        return "Profile the loop itself, so that memlens sees what each backward pass uses."
     if holding.new_items <= 0:
         return "Detach it between backward passes, if truncating its history is acceptable."
-    return "Empty the holder after each backward pass, or keep detached copies once it has run."
+    return "Drop the stored tensors after each backward pass, or replace them with detached ones once it has run."

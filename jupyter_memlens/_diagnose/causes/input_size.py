@@ -32,10 +32,10 @@ def find_input_size(attribution: Attribution) -> Iterator[Finding]:
     usual = statistics.median(peak.size for peak in peaks)
     values = [peak.quantities[quantity] for peak in peaks if quantity in peak.quantities]
     # A peak that sets no record is seen only if a sample happens to catch it.
-    at_usual = f"against {format_bytes(usual)}" if usual >= thresholds.SMALLEST_SPIKE else "and too little to measure"
+    at_usual = f", which needs {format_bytes(usual)}" if usual >= thresholds.SMALLEST_SPIKE else ""
     summary = (
-        f"The peak{memory.where} follows `{quantity}`: {format_bytes(top.size)} at {top.quantities[quantity]:,.6g}, "
-        f"{at_usual} at the usual {statistics.median_low(values):,.6g}."
+        f"Peak memory{memory.where} depends on `{quantity}`. One iteration needed {format_bytes(top.size)} when that "
+        f"was {top.quantities[quantity]:,.6g}; the usual value is {statistics.median_low(values):,.6g}{at_usual}."
     )
     finding = memory.finding("input-size", False, summary, top.size)
     finding.exact, finding.quantity = top.exact, quantity
@@ -43,7 +43,7 @@ def find_input_size(attribution: Attribution) -> Iterator[Finding]:
     finding.outliers = [as_outlier(peak, quantity) for peak in worst]
     finding.points = [[peak.quantities[quantity], peak.size] for peak in peaks if quantity in peak.quantities]
     if memory.change < top.size / 2:
-        finding.evidence.append("That memory is freed once the large input is done with.")
+        finding.evidence.append("That memory is freed again after the iteration.")
     finding.advice = (
         "The largest input decides whether the run fits. Process large samples in chunks, cap or skip them, "
         "or batch by size rather than by count."

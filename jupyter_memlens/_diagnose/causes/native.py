@@ -47,17 +47,15 @@ def may_be_free(memory: LoopMemory) -> bool:
 
 def _native(memory: LoopMemory, size: float) -> Finding:
     rate = size / max(1, memory.span)
-    summary = (
-        f"Memory{memory.where} that no Python object accounts for keeps growing: {memory.growth_text(rate, size)}."
-    )
+    summary = f"Memory{memory.where} keeps growing outside Python's objects: {memory.growth_text(rate, size)}."
     finding = _at_its_line(memory, memory.finding("native", True, summary, size, rate))
     finding.exact = False
-    finding.evidence.append("A search of the variables, modules and libraries found nothing that holds it.")
+    finding.evidence.append("No variable holds it, in your code or in any imported library.")
     if memory.loop.collection:
-        finding.evidence.append("gc.collect() does not give it back.")
+        finding.evidence.append("`gc.collect()` does not free it.")
     finding.advice = (
-        "C code has allocated this and not freed it. Look for a missing free(), close() or release, "
-        "or run that stage in a worker process that is restarted now and then."
+        "C code has allocated this memory and has not freed it. If the call opens or creates something, close it "
+        "when you are done. Otherwise run the call in a worker process that is restarted now and then."
     )
     return finding
 
@@ -67,7 +65,7 @@ def _with_stack(finding: Finding, attribution: Attribution) -> Finding:
     if not attribution.memory.is_host:
         return finding
     if capture is None:
-        finding.advice += " Run it again with --native to see which C function allocates it."
+        finding.advice += " Profile it again with --native to see which C function allocates it."
         return finding
     stacks = _suspects(attribution)
     if not stacks:
@@ -76,7 +74,9 @@ def _with_stack(finding: Finding, attribution: Attribution) -> Finding:
     finding.native_stack = stacks[0].frames
     for stack in stacks[: 1 + _MOST_OTHER_STACKS]:
         left = f"{plural(stack.blocks, 'block')}, {format_bytes(stack.size)} in all"
-        finding.evidence.append(f"{_allocator_of(stack)} left {left}, over {plural(capture.iterations, 'iteration')}.")
+        finding.evidence.append(
+            f"{_allocator_of(stack)} did not free {left}, in a sample of {plural(capture.iterations, 'iteration')}."
+        )
     return finding
 
 
@@ -117,10 +117,11 @@ def _unowned(memory: LoopMemory, holdings: list[Holding], size: float) -> Findin
     finding.path, finding.saved, finding.exact = largest.hops, largest.saved, False
     finding.evidence.append(f"`{largest.holder}` keeps {format_bytes(largest.kept)}, and only C code refers to it.")
     if memory.loop.collection:
-        finding.evidence.append("gc.collect() does not free it.")
+        finding.evidence.append("`gc.collect()` does not free it.")
     finding.advice = (
-        "That points to a cycle through C++, which the collector cannot see. In a custom Function, use "
-        "ctx.save_for_backward() for outputs; instead of backward(create_graph=True), use torch.autograd.grad()."
+        "The usual cause is a reference cycle through autograd, which the garbage collector cannot see. In a custom "
+        "Function, save outputs with `ctx.save_for_backward()`. In place of `backward(create_graph=True)`, use "
+        "`torch.autograd.grad()`."
         if graphs
         else "A registry written in C (atexit, a callback table) or a cycle through a numpy or pandas object cell "
         "may keep them. Unregister each object when done, or make the reference back a weakref."

@@ -32,10 +32,17 @@ def remarks_on_objects(attribution: Attribution, findings: list[Finding]) -> lis
     """Holders that grow, but not by enough to matter."""
     named = {finding.holder for finding in findings}
     unnamed = [holding for holding in attribution.objects if holding.holder not in named]
-    small = [holding for holding in unnamed if holding.grown > thresholds.MIN_GROWTH_TO_INSPECT]
+    small = [
+        holding for holding in unnamed if holding.grown > thresholds.MIN_GROWTH_TO_INSPECT and _grew_again(holding)
+    ]
     beside_leak = any(finding.leak for finding in findings)
     largest = sorted(small, key=lambda each: -each.grown)[:_MOST_REMARKS]
     return [_small_growth(attribution.memory, each, beside_leak=beside_leak) for each in largest]
+
+
+def _grew_again(holding: Holding) -> bool:
+    """Whether it gained more than once. A value that was allocated once has no rate."""
+    return holding.new_items > 1 or holding.progress.pace is not None
 
 
 def _growing(memory: LoopMemory, holding: Holding, unexplained: float) -> Finding:
@@ -48,16 +55,16 @@ def _growing(memory: LoopMemory, holding: Holding, unexplained: float) -> Findin
     if unexplained:
         finding.kept_bytes, finding.bytes_per_iteration, finding.exact = round(kept), memory.per_iteration(rate), False
         finding.evidence.append(
-            "These objects own C memory that cannot be measured, so the size is the process's growth."
+            "These objects keep their data in C, where it cannot be measured, so the size is the process's own growth."
         )
     finding.advice = _advise(holding)
     return finding
 
 
 def _small_growth(memory: LoopMemory, holding: Holding, *, beside_leak: bool) -> Finding:
-    remark = "too small to be the cause" if beside_leak else "too small to matter at this length"
-    rate = memory.rate_text(holding.rate).removeprefix("+")
-    summary = f"`{holding.holder}` grows {rate} ({format_bytes(memory.kept_now(holding))}): {remark}."
+    remark = "too little to be the cause" if beside_leak else "too little to matter unless the loop runs far longer"
+    size = format_bytes(memory.kept_now(holding))
+    summary = f"`{holding.holder}` grows by {memory.rate_text(holding.rate)} and holds {size}, which is {remark}."
     return memory.held_finding("objects", False, summary, holding)
 
 
@@ -79,16 +86,16 @@ def _describe(holding: Holding, size: float) -> Iterator[str]:
         each = format_bytes(size / max(1, holding.items))
         yield f"It holds {plural(holding.items, 'item')}, of about {each} each."
     else:
-        yield f"`{holding.holder}` is one {holding.type_name} that gets larger as the loop goes on."
+        yield f"`{holding.holder}` is one {holding.type_name}, which is larger after every iteration."
     if _is_inside_library(holding) and not holding.remedy:
-        yield f"It is {holding.library} that keeps this memory. memlens knows of no setting there that prevents it."
+        yield f"The library {holding.library} keeps this memory, and memlens knows of no setting that prevents it."
     elif _is_of_views(holding) and not holding.remedy:
         yield f"They are slices: {format_bytes(holding.slack)} of that is the rest of the arrays they were cut from."
     if holding.capacity and holding.max_items:
-        limit = f"{holding.max_items:,} items would take {format_bytes(holding.capacity)}"
-        yield f"Its limit of {limit}, which does not fit."
+        full = format_bytes(holding.capacity)
+        yield f"It stops at {holding.max_items:,} items, but those would take {full}, which does not fit in memory."
     if holding.released:
-        yield "It was freed after the loop, so the cost lasts only while the loop runs."
+        yield "It was freed after the loop, so it takes memory only while the loop runs."
 
 
 def _advise(holding: Holding) -> str:

@@ -12,15 +12,15 @@ from jupyter_memlens._recording.steps import Origin, Shortage, Variable
 from jupyter_memlens._report.model import Anatomy, Finding, OutOfMemory, Part, ReportData
 from jupyter_memlens._units import format_bytes
 
-_RELEASE_FIRST = "In a notebook, first run %memlens release: the traceback keeps the failed step alive."
+_RELEASE_FIRST = "First run `%memlens release`, since the error's traceback keeps the failed step's memory."
 _MOST_NAMED = 6
 _MOST_DELETED = 3
 _WORTH_A_ROW = 0.005  # of all that is held
 _FRAGMENTED = 0.1  # of the capacity, cached and of no use
 _ORIGINS: dict[Origin, str] = {
-    "earlier": "earlier cells' variables",
+    "earlier": "variables from before the run",
     "own": "this run's variables",
-    "history": "earlier outputs and the last traceback",
+    "history": "cell outputs and the last traceback",
 }
 _PHASES = {"forward": " in the forward pass", "backward": " in the backward pass", "optimizer": " in the optimizer"}
 
@@ -34,7 +34,6 @@ def explain_shortage(report: ReportData, recording: Recording, shortage: Shortag
     report.out_of_memory = OutOfMemory(device, refusal.requested, refusal.limit or shortage.capacity, held)
     finding = Finding("none", False, _summary(shortage), shortage.allocated, device=device)
     place_at(finding, recording.error_stack)
-    finding.evidence.append(f"Held by: {'; '.join(map(_described, held))}.")
     anatomy = next((each for each in report.anatomy if each.device == device), None)
     if not leaks:
         finding.advice = _next_step(recording, shortage, anatomy)
@@ -44,15 +43,12 @@ def explain_shortage(report: ReportData, recording: Recording, shortage: Shortag
 def _summary(shortage: Shortage) -> str:
     refusal = shortage.refusal
     who = "The host" if refusal.device == HOST else refusal.device
-    asked = "" if refusal.requested is None else f" {format_bytes(refusal.requested)} was asked for, with"
-    room = "" if shortage.capacity is None else f" of the {format_bytes(shortage.capacity)} that torch could have"
-    held = f"{format_bytes(shortage.allocated)}{room} {'' if asked else 'was '}in use"
-    return f"{who} ran out of memory{_PHASES.get(shortage.phase or '', '')}:{asked} {held}."
-
-
-def _described(part: Part) -> str:
-    names = ", ".join(f"`{each.name}`" for each in part.parts[:_MOST_DELETED])
-    return f"{part.name}, {format_bytes(part.kept_bytes)}" + f" ({names})" * bool(names)
+    room = "" if shortage.capacity is None else f" of the {format_bytes(shortage.capacity)} that torch could use"
+    asked = "" if refusal.requested is None else f", and torch asked for {format_bytes(refusal.requested)} more"
+    return (
+        f"{who} ran out of memory{_PHASES.get(shortage.phase or '', '')}. "
+        f"{format_bytes(shortage.allocated)}{room} was in use{asked}."
+    )
 
 
 def _holders(shortage: Shortage, leaks: list[Finding]) -> list[Part]:
@@ -94,11 +90,11 @@ def _next_step(recording: Recording, shortage: Shortage, anatomy: Anatomy | None
     capacity = shortage.refusal.limit or shortage.allocated
     considerable = max(missing, thresholds.A_GOOD_PART * capacity)
     history = sum(variable.size for variable in shortage.variables if variable.origin == "history")
-    if history >= missing:
-        return f"Run %memlens release, which frees the {format_bytes(history)} that IPython keeps, and try again."
+    if history >= missing and recording.in_notebook:
+        return f"Run `%memlens release`, which frees the {format_bytes(history)} that IPython keeps, and try again."
     unused = [variable for variable in shortage.variables if variable.origin == "earlier"][:_MOST_DELETED]
     if sum(each.size for each in unused) >= considerable:
-        return _deleting(unused, considerable)
+        return _deleting(unused, considerable, recording)
     others = next((each.kept_bytes for each in _outside_torch(shortage)), 0)
     if others >= considerable:
         return (
@@ -112,7 +108,7 @@ def _next_step(recording: Recording, shortage: Shortage, anatomy: Anatomy | None
             "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True in the environment."
         )
     advice = advice_on_step(recording, anatomy) if anatomy else "Work in smaller pieces, or with a narrower dtype."
-    return advice if shortage.phase is None else f"{_RELEASE_FIRST} {advice}"
+    return f"{_RELEASE_FIRST} {advice}" if shortage.phase and recording.in_notebook else advice
 
 
 def _missing(shortage: Shortage, anatomy: Anatomy | None) -> int:
@@ -124,23 +120,26 @@ def _missing(shortage: Shortage, anatomy: Anatomy | None) -> int:
     return max(for_request, anatomy.peak_bytes - anatomy.limit_bytes)
 
 
-def _deleting(variables: list[Variable], needed: float) -> str:
+def _deleting(variables: list[Variable], needed: float, recording: Recording) -> str:
     names = []
     size = 0
     for variable in variables:
         if size < needed:
             names.append(variable.name)
             size += variable.size
-    return (
-        f"If it is no longer needed, free the {format_bytes(size)} from earlier cells: `del {', '.join(names)}`, "
-        "and then %memlens release."
-    )
+    deletion = f"`del {', '.join(names)}`"
+    if recording.in_notebook:
+        return (
+            f"Earlier cells left {format_bytes(size)} that this run did not make. If you no longer need it, run "
+            f"{deletion}, and then `%memlens release`."
+        )
+    return f"{format_bytes(size)} was held before this code began. If it is not needed here, put {deletion} first."
 
 
 def advice_on_step(recording: Recording, anatomy: Anatomy) -> str:
     """The one change for a step that does not fit, after what has to go before the next attempt."""
     names = [name for parts in recording.step_parts for name in parts.kept_by]
-    if not names:
+    if not (names and recording.in_notebook):
         return _change_to_step(anatomy)
     return f"Run `del {', '.join(names)}`, which frees the failed step's graph. {_change_to_step(anatomy)}"
 
@@ -152,7 +151,7 @@ def _change_to_step(anatomy: Anatomy) -> str:
     if shorter:
         return f"Lower {shorter} or less."
     if anatomy.largest_batch is None:
-        return "Halve the batch until a step fits. One --peak step at that size gives the exact answer."
+        return "Halve the batch size until a step fits. Profile that step with --peak to get the largest batch size."
     missing = anatomy.peak_bytes - (anatomy.limit_bytes or 0)
     enough = [saving for saving in anatomy.savings if saving.saved_bytes >= missing]
     leaner = [saving for saving in anatomy.savings if saving.kind == "optimizer"]

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from jupyter_memlens._diagnose.attribution import Attribution
-from jupyter_memlens._diagnose.loop_memory import LoopMemory
+from jupyter_memlens._diagnose.loop_memory import LINE_FROM_SOURCE, LoopMemory
 from jupyter_memlens._diagnose.trend import Trend, find_trend
 from jupyter_memlens._recording import thresholds
 from jupyter_memlens._recording.holdings import Holding
@@ -23,7 +23,7 @@ _MOST_LISTED = 8
 _WARM_UP = 0.1  # of their time: workers copy pages and fill their queues over several iterations
 _FEWEST_AFTER_WARM_UP = 4  # readings
 _RUN_IT_HERE = (
-    "The code that they run keeps memory. Profile it in this process (num_workers=0, n_jobs=1, map in place of "
+    "The code that the workers run keeps memory. Profile it in this process (num_workers=0, n_jobs=1, map in place of "
     "pool.map) to get the holder and the line, or restart them now and then (maxtasksperchild, "
     "persistent_workers=False)."
 )
@@ -31,7 +31,7 @@ _KEEP_IN_ARRAYS = (
     "Reading a Python object writes its reference count, so each worker ends up with a copy of the dataset. "
     "Keep the data in numpy arrays, tensors or Arrow tables rather than in lists or dicts."
 )
-_MAY_BE_A_PILE = "If it is in such already, they may be filling free memory that they inherited: try num_workers=0."
+_MAY_BE_A_PILE = "If it is already, run with num_workers=0 to see whether the workers' own code keeps memory."
 
 
 def _trend(memory: LoopMemory) -> Trend:
@@ -108,7 +108,7 @@ def _held(memory: LoopMemory, pile: _Pile, trend: Trend) -> Finding:
         summary = f"`{holding.holder}` keeps growing in {workers}: {memory.growth_text(rate, pile.size)}."
     elif were_replaced:
         summary = (
-            f"`{holding.holder}` grows to {format_bytes(pile.size)} in {workers}, and goes when they are replaced."
+            f"`{holding.holder}` grows to {format_bytes(pile.size)} in {workers}, and is freed when they are replaced."
         )
     else:
         outlook = "its size has a limit" if has_room else "has stopped growing"
@@ -121,7 +121,7 @@ def _held(memory: LoopMemory, pile: _Pile, trend: Trend) -> Finding:
     if store := holding.store:
         finding.location, finding.calls = store.location, store.calls
         if not store.observed:
-            finding.evidence.append("The storing line was read from the source, not seen running.")
+            finding.evidence.append(LINE_FROM_SOURCE)
     finding.advice = (
         "What a worker stores is not shared with the others, so a cache costs up to its full size in each. Drop it, "
         "bound it (functools.lru_cache(maxsize=...)), or fill one array or tensor before the workers start."
@@ -146,16 +146,20 @@ def _unheld(memory: LoopMemory, size: float, held: float) -> Finding:
     ]
     inside = memory.recording.inside_workers
     if sum(map(copied_by, growing)) <= (sum(each.private for each in growing) - held) / 2:
-        finding.evidence.append("It is their own memory, not pages copied from this process.")
+        finding.evidence.append("The workers allocated it themselves. It was not copied from this process.")
         finding.evidence += _why_no_holder(inside, growing)
         finding.advice = _RUN_IT_HERE
         return finding
-    finding.evidence.append("It is copy-on-write: they copy the pages that they touch, so their RSS stays flat.")
+    finding.evidence.append(
+        "Each worker copies the parent's memory as it reads it (copy-on-write). RSS does not show that."
+    )
     container = next((each for each in inside.copied if each.share >= thresholds.A_GOOD_PART), None)
     if container is None:
         finding.advice = f"{_KEEP_IN_ARRAYS} {_MAY_BE_A_PILE}"
         return finding
-    finding.summary = f"Workers are copying `{container.holder}`: {memory.growth_text(rate, size)}."
+    finding.summary = (
+        f"Worker processes are each making a copy of `{container.holder}`: {memory.growth_text(rate, size)}."
+    )
     finding.holder, finding.advice = container.holder, _KEEP_IN_ARRAYS
     finding.pids = sorted(each.pid for each in growing if copied_by(each) > 0)
     finding.evidence.append(

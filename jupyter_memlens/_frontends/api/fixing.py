@@ -15,6 +15,8 @@ EditCell = Callable[[SourceFile | None, str, list[Fix]], str]  # given its sourc
 def apply_fixes(report: ReportData, edit_cell: EditCell | None) -> str:
     """Returns what to tell the user. ValueError where there is an edit that cannot be made."""
     offered = [finding.fix for finding in report.findings if finding.fix]
+    if report.kind == "scan":  # one finding may stand for several holders
+        offered += [group.fix for group in report.tensors if group.fix and group.fix not in offered]
     if not offered:
         return _printable([_why_no_edit(report)])
     fixes = _made_together(offered)
@@ -61,7 +63,7 @@ def _why_no_edit(report: ReportData) -> str:
     if leak is None:
         return f"There is no edit to make, since no leak was found. {report.summary}"
     if leak.cause != "graph":
-        reason = "only a kept autograd graph can be mended without changing what the code does"
+        reason = "memlens edits code only to free autograd graphs, where the results stay the same"
     elif leak.location is None:
         reason = "the line that keeps the graphs was not found"
     else:

@@ -63,6 +63,8 @@ def _redraw_line(text: str) -> None:
 class Host:
     """A plain script."""
 
+    is_notebook = False
+
     def sources(self) -> Sources:
         return Sources()
 

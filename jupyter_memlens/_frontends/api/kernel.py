@@ -80,7 +80,7 @@ def top_of_all(
     totals = read_totals()
     roots = [*_all_roots(namespace, frames, host), *lost_weights(namespace)]
     query = RetentionQuery(roots, [namespace], LimitProbe().read().headroom, progress, is_about_first=False)
-    report = _timed(query, lambda regions: top_report(regions, totals))
+    report = _timed(query, lambda regions: top_report(regions, totals, in_notebook=host.is_notebook))
     report.title = "all variables"
     return report
 

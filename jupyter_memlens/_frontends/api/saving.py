@@ -47,7 +47,7 @@ class Destination:
         for folder in (self._path.parent, None):
             with contextlib.suppress(OSError, ValueError):
                 return f"The report is in {self._save_in(folder, report)} instead."
-        return "The report was not saved. `memlens last` or `%memlens last` shows it."
+        return "The report was not saved. `jupyter_memlens.last()` returns it, and the command `memlens last` shows it."
 
     def _save_in(self, folder: Path | None, report: Report) -> str:
         descriptor, path = tempfile.mkstemp(self._path.suffix, f"{self._path.stem}.memlens-", folder)

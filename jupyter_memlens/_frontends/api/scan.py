@@ -6,6 +6,7 @@ import contextlib
 import datetime
 import sys
 import time
+from collections import ChainMap
 from dataclasses import replace
 from types import FrameType
 
@@ -15,6 +16,7 @@ from jupyter_memlens._fixes.stores.facts import SourceFacts
 from jupyter_memlens._frontends.api.host import Process, ScanProgress
 from jupyter_memlens._frontends.api.report import Report, as_report
 from jupyter_memlens._heap.listing import list_tensors
+from jupyter_memlens._heap.retention.expressions import evaluate, spelled
 from jupyter_memlens._heap.scope import Scope
 from jupyter_memlens._heap.snapshot import Limits, Snapshot, take_snapshot
 from jupyter_memlens._platform.probes.heap import trim_heap
@@ -34,6 +36,8 @@ _LARGE = 200_000  # objects
 def scan(name: str | None = None) -> Report:
     """The tensors that still carry grad history, under every variable or only under `name`.
 
+    `name` is a variable, followed by any attributes and constant indexes.
+
     It runs none of your code, changes no tensor and keeps nothing alive.
     """
     frame = sys._getframe(1)
@@ -44,7 +48,8 @@ def scan_scope(scope: Scope, name: str | None) -> Report:
     began = time.perf_counter()
     started = datetime.datetime.now().astimezone().isoformat(timespec="seconds")
     if name is not None:
-        scope = Scope(scope.namespace, extra={name: _value_of(name, scope)}, only={name})
+        scope = _scope_of(name, scope)
+        name = spelled(name)
     faults = Faults()
     snapshot = _take(scope, faults)
     facts = SourceFacts(Process.host.sources(), _filename(scope.frames))
@@ -97,13 +102,13 @@ def _take(scope: Scope, faults: Faults) -> Snapshot:
     return snapshot
 
 
-def _value_of(name: str, scope: Scope) -> object:
-    if not isinstance(name, str):
+def _scope_of(expression: str, scope: Scope) -> Scope:
+    if not isinstance(expression, str):
         raise TypeError('scan takes the name of a variable, as in scan("results"), not its value.')
-    for variables in (*map(frame_variables, scope.frames), scope.namespace):
-        if name in variables:
-            return variables[name]
-    raise ValueError(f"there is no variable named {name!r}. Give a plain name, or none to scan them all.")
+    visible = ChainMap(*map(frame_variables, scope.frames), dict(scope.namespace))
+    value = evaluate(expression, visible)
+    name = spelled(expression)
+    return Scope(scope.namespace, extra={name: value}, only={name})
 
 
 def _filename(frames: list[FrameType]) -> str:

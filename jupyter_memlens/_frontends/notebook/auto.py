@@ -190,4 +190,4 @@ def _last_run() -> object:
 def _first_line(cell: str) -> str:
     lines = [line.strip() for line in cell.split("\n", _LINES_READ)[:_LINES_READ] if line.strip()]
     first = min(lines, key=lambda line: line.startswith(_PREAMBLE), default="")
-    return first if len(first) <= _LONGEST_FIRST_LINE else first[: _LONGEST_FIRST_LINE - 1] + "…"
+    return first if len(first) <= _LONGEST_FIRST_LINE else first[: _LONGEST_FIRST_LINE - 3] + "..."

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import sys
+from collections.abc import Sequence
 from types import FrameType
 from typing import Any
 
@@ -25,6 +26,12 @@ from jupyter_memlens._source.syntax import LOOP_STATEMENTS
 
 _MOST_STATEMENTS = 300  # each costs a reading
 _NOT_REWRITTEN = "This cell could not be rewritten, so it ran as it is, and its loops were followed from outside."
+
+
+def magic_lines(lines: Sequence[str]) -> int:
+    """How many lines `%%memlens` takes, together with a cell magic under it and the blank lines between them."""
+    second = next((number for number, line in enumerate(lines) if number and line.strip()), 0)
+    return second + 1 if second and lines[second].lstrip().startswith("%%") else 1
 
 
 class ProfiledCell:
@@ -64,10 +71,11 @@ class ProfiledCell:
     def adopt(self, tree: ast.Module) -> None:
         """The body of a cell magic under ours, such as `%%time`, as that magic is about to run it."""
         self.is_stacked = False
-        ast.increment_lineno(tree, 2)
+        lines_above = max(2, magic_lines(self._source.lines))
+        ast.increment_lineno(tree, lines_above)
         self._is_rewritten = self._rewriter.rewrite(tree)
         self._hooks.install()
-        announce_beginning(tree, 2)
+        announce_beginning(tree, lines_above)
 
     def _begin(self, frame: FrameType) -> None:
         filename = frame.f_code.co_filename

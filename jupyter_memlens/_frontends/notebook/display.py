@@ -32,8 +32,9 @@ if TYPE_CHECKING:
 _SENDING_SECONDS = 1  # after which the sampler goes on, and the update is sent when its turn comes
 # The HTML cannot learn that its kernel has died.
 _IF_KILLED = (
-    '<div style="color:#80868f;font-size:12px;padding:2px 16px">'
-    "If the kernel dies, this stays as it is, and %memlens last recovers the report.</div>"
+    '<div class="memlens-if-killed" style="color:#80868f;font-size:12px;padding:2px 16px">'
+    "If this has stopped updating, the kernel has died. To get the report back, run %load_ext jupyter_memlens and "
+    "then %memlens last.</div>"
 )
 
 

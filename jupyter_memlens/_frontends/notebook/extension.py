@@ -17,7 +17,7 @@ from typing import Any
 from IPython.core.error import UsageError
 
 from jupyter_memlens._frontends.api.host import Host, Process
-from jupyter_memlens._frontends.notebook.cell import ProfiledCell
+from jupyter_memlens._frontends.notebook.cell import ProfiledCell, magic_lines
 from jupyter_memlens._frontends.notebook.display import preload
 from jupyter_memlens._frontends.notebook.host import NotebookHost
 from jupyter_memlens._frontends.notebook.magics import MemlensMagics
@@ -85,9 +85,9 @@ class _Extension:
             return lines
         self._typed = [line.rstrip("\r\n") for line in lines]
         body = self._cleaned(lines[1:])
-        if body and body[0].startswith("%%"):  # IPython looks for a cell magic on the first line only
-            name, _, arguments = body[0][2:].rstrip().partition(" ")
-            body = [f"get_ipython().run_cell_magic({name!r}, {arguments!r}, {''.join(body[1:])!r})\n"]
+        if stacked := magic_lines(self._typed) - 1:  # IPython looks for a cell magic on the first line only
+            name, _, arguments = lines[stacked].strip()[2:].partition(" ")
+            body = [f"get_ipython().run_cell_magic({name!r}, {arguments!r}, {''.join(body[stacked:])!r})\n"]
         return [f"{lines[0].strip()!r}\n", *body]
 
     def _cleaned(self, body: list[str]) -> list[str]:
@@ -128,7 +128,7 @@ class _Extension:
     def _source(self, marker: Any) -> Source:
         shell = self._shell
         typed = self._typed if self._typed and self._typed[0].strip() == marker else [marker]
-        skipped = 2 if typed[1:2] and typed[1].startswith("%%") else 1
+        skipped = magic_lines(typed)
         body = "\n".join(typed[skipped:])
         blank = len(list(takewhile(lambda line: not line.strip(), typed[skipped:])))  # IPython drops these
         python = "\n" * (skipped + blank) + shell.transform_cell(body)

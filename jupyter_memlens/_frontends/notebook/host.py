@@ -29,6 +29,8 @@ _SEARCHED_CELLS = 5000
 
 
 class NotebookHost(Host):
+    is_notebook = True
+
     def __init__(self, shell: Any) -> None:
         self.shell = shell
         self._profiled: dict[str, Source] = {}  # as they were typed, which IPython does not keep by file name

@@ -24,7 +24,7 @@ from jupyter_memlens._record.metering.checkpoints import CheckpointReader
 from jupyter_memlens._record.metering.gauge import Gauge
 from jupyter_memlens._units import format_bytes
 
-_COMMANDS = "top [NAME], why EXPR, auto on|off, cells, scan [NAME], fix, last, compare [A B], load FILE, release"
+_COMMANDS = "top [EXPR], why EXPR, auto on|off, cells, scan [EXPR], fix, last, compare [A B], load FILE, release"
 _WATCHING = """\
 memlens is watching every cell, and will speak up only when it matters. %memlens cells shows memory by cell.
 For every kernel, put these lines in ~/.ipython/profile_default/startup/memlens.ipy:
@@ -83,11 +83,11 @@ class MemlensMagics(Magics):
 
         Usage::
 
-            %memlens top [NAME]      variables by what dropping them would free; with NAME, what is inside it
+            %memlens top [EXPR]      variables by what deleting them would free; with EXPR, what is inside it
             %memlens why EXPR        every path that keeps that object alive, and the statements that free it
             %memlens auto on|off     watch every cell, and speak up only when it matters
             %memlens cells           memory by cell since `auto on`
-            %memlens scan [NAME]     tensors that still carry grad history, now, with no recording
+            %memlens scan [EXPR]     tensors that keep an autograd graph alive, without running anything
             %memlens fix             apply the last report's edit
             %memlens last            the latest run, also one whose kernel was killed
             %memlens compare [A B]   did the fix work? Reports or files; by default the last two runs
@@ -107,6 +107,8 @@ class MemlensMagics(Magics):
         namespace = self._host.shell.user_ns
         command, *rest = line.split(maxsplit=1) or [""]
         expression = _unquoted("".join(rest))
+        if command == "scan":
+            return scan_scope(Scope(namespace, list_roots=self._host.roots), expression or None)
         if command == "top":
             return top_in(namespace, expression or None)
         if command == "why" and not expression:
@@ -117,8 +119,6 @@ class MemlensMagics(Magics):
 
     def _carry_out(self, words: list[str]) -> Any:
         match words:
-            case ["scan", *name] if len(name) < 2:
-                return scan_scope(Scope(self._host.shell.user_ns, list_roots=self._host.roots), next(iter(name), None))
             case ["last"]:
                 Process.shown_since_run = None
                 return introduced(last())

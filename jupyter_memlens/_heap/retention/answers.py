@@ -27,11 +27,13 @@ _WORTH_TELLING = 0.05  # of an object, where its keeper cannot be named
 _MOST_NAMED = 6
 
 
-def top_report(regions: Regions, totals: ProcessTotals) -> ReportData:
+def top_report(regions: Regions, totals: ProcessTotals, *, in_notebook: bool) -> ReportData:
     ranking = Ranking(Owners(regions))
     findings = list(ranking.findings())
     held = ranking.totals()
-    rest = unlisted(held, _by_device(findings), "smaller variables") + remainder(totals, held, regions)
+    rest = unlisted(held, _by_device(findings), "smaller variables") + remainder(
+        totals, held, regions, in_notebook=in_notebook
+    )
     summary = f"Variables hold {format_bytes(held[HOST])} of this process's {format_bytes(totals.resident)}"
     for device, (_, reserved) in totals.devices.items():
         summary += f", and {format_bytes(held[device])} of its {format_bytes(reserved)} on {device}"
@@ -47,7 +49,7 @@ def variable_report(regions: Regions, position: int) -> ReportData:
     ranking = Ranking(Owners(regions), position)
     findings = list(ranking.findings())
     held = ranking.totals()
-    summary = " ".join([f"`{name}` leads to {_sizes_text(held)}.", *(finding.summary for finding in findings[:1])])
+    summary = " ".join([f"`{name}` holds {_sizes_text(held)}.", *(finding.summary for finding in findings[:1])])
     rest = unlisted(held, _by_device(findings), "smaller parts")
     return ReportData(kind="top", summary=summary, findings=findings, remainder=rest)
 
@@ -72,7 +74,7 @@ def why_unnamed_report(regions: Regions, missing: str) -> ReportData:
     for (row, _), size in owners.bytes_by_owners().most_common():
         if row in unnamed and size >= thresholds.NOTABLE:
             report = _why_report(regions, unnamed[row], "")
-            report.summary = f"This is the largest object that has lost its name. {report.summary}"
+            report.summary = f"This is the largest object that no variable names any more. {report.summary}"
             return report
     raise ValueError(missing)
 
@@ -98,7 +100,7 @@ def _why_report(regions: Regions, region: int, name: str) -> ReportData:
     report.summary = _why_summary(name, sizes, own, freed, len(findings) - bool(own))
     report.notes += _note_on_what_is_left(keepers, regions)
     if len(keepers) > _MOST_KEEPERS:
-        report.notes.append(f"{plural(len(keepers) - _MOST_KEEPERS, 'more path')} are only in the statements.")
+        report.notes.append(f"The statements also drop {plural(len(keepers) - _MOST_KEEPERS, 'more reference')}.")
     if any(finding.holder == OUTSIDE for finding in findings) or any(
         keeper.root.kind == "library" for keeper in keepers
     ):
@@ -114,16 +116,21 @@ def _holds_nothing(name: str) -> str:
 
 def _why_summary(name: str, sizes: Counter[str], own: Keeper | None, freed: int, others: int) -> str:
     if name == LOST_WEIGHTS:
-        return f"{name.capitalize()} still take {_sizes_text(sizes)}, kept by {plural(others, 'path')}."
+        return f"{name.capitalize()} still take {_sizes_text(sizes)}, kept alive by {plural(others, 'reference')}."
     opening = f"{f'`{name}`' if name else 'It'} takes {_sizes_text(sizes)}"
     if own is None or not own.statement:
         others += bool(own)
-        return f"{opening}, kept by {plural(others, 'path')}." if others else f"{opening}, and no variable keeps it."
+        return (
+            f"{opening}, kept alive by {plural(others, 'reference')}."
+            if others
+            else f"{opening}, and no variable keeps it."
+        )
     if not others:
         return f"{opening}, and `{own.statement}` frees it: nothing else keeps it."
     share = "nothing" if freed < (1 - _NEARLY_ALL) * sizes.total() else format_bytes(freed)
     keep = "keeps" if others == 1 else "keep"
-    return f"{opening}. `{own.statement}` alone frees {share}: {plural(others, 'other path')} {keep} it."
+    references = plural(others, "other reference")
+    return f"{opening}. `{own.statement}` alone frees {share}, because {references} {keep} it alive."
 
 
 def _keeper_finding(keeper: Keeper, regions: Regions) -> Finding:
@@ -141,13 +148,13 @@ def _keeper_finding(keeper: Keeper, regions: Regions) -> Finding:
         holder=holder,
         path=hops,
         evidence=[hop.reason for hop in hops],
-        advice=f"To let go: `{keeper.statement}`" if keeper.statement else "",
+        advice=f"To free it: `{keeper.statement}`" if keeper.statement else "",
     )
 
 
 def _outside_finding(kept: set[int], regions: Regions) -> Finding:
     sizes = _sizes(kept, regions)
-    reason = "its reference count is higher than the paths that were found"
+    reason = "something that memlens cannot see refers to it"
     return Finding(
         cause="objects",
         leak=False,

@@ -116,7 +116,7 @@ class Contents:
         ranked = sorted(node.children.values(), key=lambda child: -child.size)[:_MOST_PARTS]
         for child in (each for each in ranked if scale * each.size >= max(1, smallest) and depth <= _DEEPEST):
             name, last = _while_one_way(child)
-            detail = f"{last.count:,.0f} × {last.type_name}" if last.count >= 1.5 else last.type_name  # noqa: RUF001
+            detail = f"{last.count:,.0f} x {last.type_name}" if last.count >= 1.5 else last.type_name
             inside = self._parts(last, scale, smallest, depth + 1)
             parts.append(Part(name, int(scale * child.size), detail, self._device, inside))
         return parts

@@ -56,7 +56,7 @@ def spelled(text: str) -> str:
 def _why_not(node: ast.expr, namespace: Mapping[str, Any]) -> str:
     if isinstance(node, ast.Name):
         alike = difflib.get_close_matches(node.id, [name for name in namespace if type(name) is str], n=1)
-        remedy = f"Did you mean {alike[0]!r}?" if alike else "%memlens top lists those that hold memory."
+        remedy = f"Did you mean {alike[0]!r}?" if alike else "`top` lists those that hold memory."
         return f"there is no variable named {node.id!r}. {remedy}"
     if not isinstance(node, ast.Attribute | ast.Subscript):
         return f"{ast.unparse(node)} would have to be run, and might make a new object. {_FORM}."
@@ -64,5 +64,5 @@ def _why_not(node: ast.expr, namespace: Mapping[str, Any]) -> str:
         return f"the index {ast.unparse(node.slice)} is not a constant. {_FORM}."
     return (
         f"{ast.unparse(node)} is not stored in {ast.unparse(node.value)}: it is missing, or code computes it. "
-        f"`%memlens top {ast.unparse(node.value)}` shows what is there."
+        f"`top` of {ast.unparse(node.value)} shows what is there."
     )

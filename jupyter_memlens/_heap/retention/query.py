@@ -89,7 +89,7 @@ def _notes(regions: Regions) -> list[str]:
         notes.append(torch_version.too_old_note())
     elif regions.is_partial:
         notes.append(
-            f"The walk was cut short, at {regions.objects:,} objects: by an interrupt, its {SECONDS} s, another "
+            f"The search was cut short, at {regions.objects:,} objects: by an interrupt, its {SECONDS} s, another "
             "thread's changes or the size of a graph. Sizes are lower bounds, and keepers may be missing."
         )
     if regions.is_sampled:

@@ -155,7 +155,7 @@ class Ranking:
 
     def _description(self, root: Root, size: int) -> str:
         if root.kind in ("traceback", "printed", "figure"):
-            return f"`{root.statement}` lets go of it"
+            return f"`{root.statement}` frees it"
         value = root.values[0]
         name = class_name(type(value))
         own = self._data_bytes(value)

@@ -57,7 +57,7 @@ def hops_of(keeper: Keeper, size: int, kinds: ObjectReader) -> list[Hop]:
         hops[-1].reason += ", and part of the object"
     if len(hops) > _MOST_HOPS:
         left_out = len(hops) - _MOST_HOPS + 1
-        hops[_MOST_HOPS // 2 : _MOST_HOPS // 2 + left_out] = [Hop(".…", "", left_out, size, f"{left_out} more hops")]
+        hops[_MOST_HOPS // 2 : _MOST_HOPS // 2 + left_out] = [Hop(" ...", "", left_out, size, f"{left_out} more hops")]
     return hops
 
 

@@ -45,17 +45,17 @@ def unlisted(held: Mapping[str, int], listed: Mapping[str, int], name: str) -> l
     return [Part(name, size, device=device) for device, size in rest.items() if size > 0]
 
 
-def remainder(totals: ProcessTotals, held: Mapping[str, int], regions: Regions) -> list[Part]:
-    parts = list(_on_host(totals, max(0, totals.resident - held.get(HOST, 0)), regions))
+def remainder(totals: ProcessTotals, held: Mapping[str, int], regions: Regions, *, in_notebook: bool) -> list[Part]:
+    parts = list(_on_host(totals, max(0, totals.resident - held.get(HOST, 0)), regions, in_notebook))
     for device, (allocated, reserved) in totals.devices.items():
         parts += [
-            Part("libraries", allocated - held.get(device, 0), "tensors that no variable leads to", device),
+            Part("libraries", allocated - held.get(device, 0), "tensors that no variable holds", device),
             Part("free but not returned", reserved - allocated, "`torch.cuda.empty_cache()` gives it back", device),
         ]
     return [part for part in parts if part.kept_bytes > 0]
 
 
-def _on_host(totals: ProcessTotals, rest: int, regions: Regions) -> Iterator[Part]:
+def _on_host(totals: ProcessTotals, rest: int, regions: Regions, in_notebook: bool) -> Iterator[Part]:
     """malloc's figures are of addresses, which need not be resident, so each is held to what is left."""
     if totals.heap is None:
         yield Part("libraries, C heap and free memory", rest, "they cannot be told apart on this system")
@@ -65,8 +65,10 @@ def _on_host(totals: ProcessTotals, rest: int, regions: Regions) -> Iterator[Par
     objects = min(rest, _TYPICAL_OBJECT * max(0, totals.small_objects - regions.small_objects))
     in_c = min(rest - objects, max(0, totals.heap.in_use - regions.in_malloc))
     free = min(rest - objects - in_c, totals.heap.free)
-    yield Part("libraries", rest - in_c - free, "Python, imported modules, and allocators of their own")
-    yield Part("C heap", in_c, "in use by C code, and by libraries' large objects")
+    yield Part("libraries", rest - in_c - free, "Python itself and the modules that are imported")
+    yield Part("C heap", in_c, "in use by the libraries' C code")
     keepers = [f"{name}'s memory pool" for name, size in totals.free_in_pools.items() if size >= thresholds.NOTABLE]
     reuse = f"{' and '.join(keepers)} keeps {format_bytes(in_pools)} of it" if keepers else "it will be used again"
-    yield Part("free but not returned", free + in_pools, f"{reuse}; `%memlens release` returns what it can")
+    if in_notebook:
+        reuse += "; `%memlens release` returns what it can to the system"
+    yield Part("free but not returned", free + in_pools, reuse)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -50,6 +51,7 @@ class CellRecord:
     free: Counter[str] = field(default_factory=Counter)
     garbage: Counter[str] = field(default_factory=Counter)
     streak: Streak = field(default_factory=Streak)
+    freed_names: set[str] = field(default_factory=set)  # those of `names` that a later cell has emptied or deleted
 
     @property
     def is_piling_up(self) -> bool:
@@ -72,7 +74,10 @@ class CellHistory:
             holding = _holder_of(run.kept.total(), self._snapshot, run.snapshot, record.streak.holding)
             if holding is None and not record.is_piling_up:
                 run = self._without_garbage(run, record)
+        if self._snapshot and run.snapshot and run.kept.total() < 0:
+            self._note_what_was_freed(self._snapshot, run.snapshot)
         self._snapshot = run.snapshot or self._snapshot
+        record.freed_names -= set(run.names)
         record.streak = _extended(record.streak, run.kept.total(), holding)
         record.latest = replace(run, snapshot=None)
         record.runs += 1
@@ -83,6 +88,15 @@ class CellHistory:
         record.names = record.names + run.names if holding else record.names | run.names
         self._forget_oldest()
         return record
+
+    def _note_what_was_freed(self, before: Snapshot, after: Snapshot) -> None:
+        """A variable that has lost most of its memory is no longer a leak of the cell that filled it."""
+        now = _sizes_by_variable(after)
+        emptied = {name for name, size in _sizes_by_variable(before).items() if now[name] < size / 2}
+        for record in self.cells.values():
+            record.freed_names |= {name for name in record.names if re.split(r"[.\[]", name)[0] in emptied}
+            if record.streak.holding and record.streak.holding.path[0].name in emptied:
+                record.streak = Streak()
 
     def _without_garbage(self, run: CellRun, record: CellRecord) -> CellRun:
         """A model that is made again leaves the old one in cycles, until the collector comes by."""
@@ -95,6 +109,10 @@ class CellHistory:
     def _forget_oldest(self) -> None:
         if len(self.cells) > _MOST_CELLS:
             del self.cells[min(self.cells, key=lambda key: abs(self.cells[key].kept.total()))]
+
+
+def _sizes_by_variable(snapshot: Snapshot) -> Counter[str]:
+    return Counter({step.name: node.total.everything for step, node in snapshot.root.children.items()})
 
 
 def _extended(streak: Streak, kept: int, holding: Holding | None) -> Streak:

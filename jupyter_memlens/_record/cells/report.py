@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import replace
 
 from jupyter_memlens._diagnose.balance import FREE, GARBAGE, make_balance
 from jupyter_memlens._fixes.fixing import store_of
@@ -13,6 +14,7 @@ from jupyter_memlens._recording import thresholds
 from jupyter_memlens._recording.holdings import Holding
 from jupyter_memlens._recording.paths import FIGURES
 from jupyter_memlens._recording.readings import HOST, Headroom
+from jupyter_memlens._report.limit_names import within_limit
 from jupyter_memlens._report.model import Balance, CellMemory, Finding, Part, ReportData
 from jupyter_memlens._source.files import Sources
 from jupyter_memlens._units import MB, format_bytes, plural
@@ -32,22 +34,23 @@ def remark_on(record: CellRecord, used: int, headroom: Headroom) -> str:
     sentences = []
     kept = run.kept.total()
     if record.is_piling_up:
-        sentences.append(f"running this cell again {_pile_text(record)}. See %memlens cells.")
+        sentences.append(f"each run of this cell {_pile_text(record)}. See %memlens cells.")
     is_near = headroom.size < _NEAR * (used + headroom.size) and kept >= _NOTICEABLE
     wanted = run.names.total() if run.has_imported else kept  # nobody needs telling that torch is large
     if not sentences and (is_near or min(kept, wanted) >= max(_A_LOT, _A_LOT_OF_THE_KERNEL * used)):
         sentences.append(f"this cell kept {_sizes_text(_as_named(run.kept, run.names))}{_names_text(run.names, kept)}.")
     if is_near:
         left = format_bytes(max(0, headroom.size))
-        sentences.append(f"Only {left} of {headroom.limit}'s memory is left. See %memlens top.")
+        sentences.append(f"Only {left} is left {within_limit(headroom.limit)}. See %memlens top.")
     return f"memlens: {' '.join(sentences)}" if sentences else ""
 
 
 def _pile_text(record: CellRecord) -> str:
     streak = record.streak
-    where = f"in `{_holder(streak.holding)}`" if streak.holding else "under no variable"
+    where = f"in `{_holder(streak.holding)}`" if streak.holding else "that no variable holds"
     each = format_bytes(streak.kept / streak.runs)
-    return f"piles up {each} each time {where}: {format_bytes(streak.kept)} in {plural(streak.runs, 'run')}"
+    what = " of autograd graphs" if streak.holding and streak.holding.is_graph else ""
+    return f"keeps another {each}{what} {where}: {format_bytes(streak.kept)} after {plural(streak.runs, 'run')}"
 
 
 def _holder(holding: Holding) -> str:
@@ -69,7 +72,7 @@ def _sizes_text(sizes: Counter[str]) -> str:
 def _names_text(names: Counter[str], kept: int) -> str:
     largest = names.most_common(_MOST_NAMED)
     if not largest:
-        return ", under no variable"
+        return ", and no variable holds it"
     if largest[0][1] >= _NEARLY_ALL * kept:
         return f", in `{largest[0][0]}`"
     return ": " + ", ".join(f"{format_bytes(size)} in `{name}`" for name, size in largest)
@@ -91,8 +94,8 @@ def cells_report(records: Iterable[CellRecord], sources: Sources) -> ReportData:
     total = sum(record.kept.total() for record in records)
     report.leak = False
     report.summary = (
-        f"Memory changed by {format_bytes(total, signed=True)} in {plural(runs, 'run')} of "
-        f"{plural(len(records), 'cell')}, and no cell was seen to pile it up by running again."
+        f"No cell keeps more memory each time you rerun it. Memory changed by {format_bytes(total, signed=True)} in "
+        f"{plural(runs, 'run')} of {plural(len(records), 'cell')}."
     )
     return report
 
@@ -123,16 +126,21 @@ def _rows(record: CellRecord) -> Iterable[CellMemory]:
             held = Counter({part.name: part.kept_bytes for part in parts})
             others = {GARBAGE: record.garbage[device], FREE: record.free[device]}
             balance = [make_balance(device, record.grown[device], held, others)]
+            parts = [_marked_if_freed(part, record) for part in parts]
             yield CellMemory(run.label, run.first_line, record.runs, device, kept, record.peaks[device], parts, balance)
+
+
+def _marked_if_freed(part: Part, record: CellRecord) -> Part:
+    return replace(part, detail="freed by a later cell") if part.name in record.freed_names else part
 
 
 def _pile_finding(record: CellRecord, sources: Sources) -> Finding:
     streak = record.streak
     label = record.latest.label
-    finding = Finding("none", False, f"Running {label} again {_pile_text(record)}.", streak.kept)
+    finding = Finding("none", False, f"Each run of cell {label} {_pile_text(record)}.", streak.kept)
     finding.bytes_per_iteration = streak.kept / streak.runs
     if streak.holding is None:
-        finding.evidence = ["No variable grew with it, and the collector did not free it."]
+        finding.evidence = ["No variable grew with it, and `gc.collect()` did not free it."]
         finding.advice = "To look inside libraries too, run the cell's code in a loop under `%%memlens`."
         return finding
     holding = streak.holding
@@ -143,6 +151,14 @@ def _pile_finding(record: CellRecord, sources: Sources) -> Finding:
     finding.location = store.location if store else None
     finding.evidence = [f"It grew with each of the cell's last {plural(streak.runs, 'run')}."]
     finding.advice = _advice(holding.path[0].name)
+    if holding.is_graph and not holding.is_mostly_data:
+        finding.evidence.append(
+            "Nearly all of it is the autograd graphs of tensors that were stored without detaching."
+        )
+        finding.advice = (
+            "Unless a backward pass needs them later, store the values with `.detach()` or `.item()`. "
+            "Put `%%memlens` on the cell to have that checked, and to get the edit."
+        )
     return finding
 
 
@@ -153,4 +169,4 @@ def _advice(name: str) -> str:
         return "pyplot keeps a figure until it is closed. Call `plt.close(fig)` once it is shown or saved."
     if not name.isidentifier():
         return "`%memlens top` shows what keeps it, and how to let it go."
-    return f"If only the latest run is wanted, make or empty `{name}` in this same cell."
+    return f"If you only want the latest run's values, create or clear `{name}` at the top of this same cell."

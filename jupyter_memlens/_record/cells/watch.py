@@ -22,6 +22,7 @@ from jupyter_memlens._record.metering.gauge import Gauge
 from jupyter_memlens._record.metering.windows import Window
 from jupyter_memlens._record.plugins import Options
 from jupyter_memlens._record.recorder import Recorder
+from jupyter_memlens._report.limit_names import within_limit
 from jupyter_memlens._report.model import Finding, ReportData, SourceFile
 from jupyter_memlens._report.storage.journal import Journal
 from jupyter_memlens._report.storage.owner import current_owner
@@ -171,7 +172,7 @@ class CellWatch:
     def _outline(self, cell: WatchedCell) -> ReportData:
         used = self.gauge.used
         headroom = self.guard.headroom()
-        left = f"with {format_bytes(max(0, headroom.size))} of {headroom.limit}'s memory left"
+        left = f"with {format_bytes(max(0, headroom.size))} left {within_limit(headroom.limit)}"
         if used - cell.held > MB:
             summary = f"In {cell.label}, memory rose from {format_bytes(cell.held)} to {format_bytes(used)}, {left}."
         else:

@@ -34,7 +34,7 @@ from jupyter_memlens._source.identity import source_of, without_cell_texts
 
 _SILENCE_SECONDS = 30  # after which a run on another host, whose process cannot be looked up, counts as killed
 _CLOCK_SLACK_SECONDS = 2  # a process's start time moves when the clock is set
-_KILLED = "The process ended in mid-run: it was killed, as when memory runs out, or it was restarted or crashed."
+_KILLED = "The process died during this run: it was killed, as when memory runs out, or it was restarted or crashed."
 _CERTAIN = (Claim.SAME_KERNEL, Claim.OWN)
 
 

@@ -8,6 +8,7 @@ from operator import attrgetter
 from jupyter_memlens._recording.readings import HOST
 from jupyter_memlens._recording.run import Recording
 from jupyter_memlens._recording.steps import StepParts
+from jupyter_memlens._report.limit_names import within_limit
 from jupyter_memlens._report.model import Anatomy, ModuleActivations
 from jupyter_memlens._step.analysis.savings import find_savings
 from jupyter_memlens._step.analysis.step_sizes import largest_batch, longest_sequence, peak_of, room_of, unexplained_in
@@ -80,11 +81,11 @@ def _bytes_per_sample(parts: StepParts) -> int | None:
 
 def describe_step(anatomy: Anatomy) -> str:
     """A sentence or two for a summary."""
-    verb = {"measured": "peaks at", "estimated": "needs about", "partial": "needs at least"}[anatomy.basis]
+    verb = {"measured": "needs", "estimated": "needs about", "partial": "needs at least"}[anatomy.basis]
     where = "" if anatomy.device == HOST else f" on {anatomy.device}"
-    batch = "" if anatomy.batch_size is None else f" of batch {anatomy.batch_size:,}"
+    batch = "" if anatomy.batch_size is None else f" with batch size {anatomy.batch_size:,}"
     if batch and anatomy.sequence_length:
-        batch += f" and length {anatomy.sequence_length:,}"
+        batch += f" and sequence length {anatomy.sequence_length:,}"
     parts = {
         "activations": anatomy.activations,
         "parameters": anatomy.parameters,
@@ -96,9 +97,11 @@ def describe_step(anatomy: Anatomy) -> str:
     }
     name = max(parts, key=parts.__getitem__)
     peak = f"{_WORK[anatomy.work]}{batch} {verb} {format_bytes(anatomy.peak_bytes)}{where}"
-    text = f"{peak}, with {format_bytes(parts[name])} of {name}."
+    text = f"{peak}, including {format_bytes(parts[name])} of {name}."
+    if anatomy.limit_bytes is not None and anatomy.limit_bytes < anatomy.peak_bytes:
+        text += f" Only {format_bytes(anatomy.limit_bytes)} was free for it {within_limit(anatomy.limit)}."
     if anatomy.largest_batch == 0:
-        return f"{text} No batch is small enough to fit."
+        return f"{text} No batch size is small enough to fit."
     if anatomy.largest_batch:
-        return f"{text} A batch of up to {anatomy.largest_batch:,} fits."
+        return f"{text} A batch size of up to {anatomy.largest_batch:,} fits."
     return text

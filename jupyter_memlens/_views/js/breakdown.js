@@ -27,7 +27,7 @@ export function breakdownView(breakdown) {
     const limit = trail.length > 0 ? null : breakdown.limit;
     const hadFocus = element.contains(document.activeElement);
     const crumbs = breadcrumbs(breakdown.title, trail, draw);
-    const scale = `${bytes(total)}${limit ? ` of ${bytes(limit)} (${breakdown.limit_name})` : ""}`;
+    const scale = `${bytes(total)}${limit ? `, with ${bytes(limit)} ${breakdown.limit_name}` : ""}`;
     element.replaceChildren(
       el("div", "breakdown-head", crumbs, el("span", "number", scale)),
       stackedBar(parts, total, limit && total >= NEAR * limit ? limit : null, (part) => draw([...trail, part])),

@@ -6,19 +6,8 @@ import { withReadout } from "./readout.js";
 
 /** @import { Palette } from "./plot.js" */
 /** @import { Figure } from "./readout.js" */
-/** @import { Chart, Layer, Timeline } from "./report.js" */
+/** @import { Chart, Layer } from "./report.js" */
 /** @import { Bokeh, Host } from "./types.js" */
-
-const MEANINGS = new Map([
-  ["private", "Resident memory that belongs to this process alone"],
-  ["peak", "The highest private memory since the reading before"],
-  ["live", "What is allocated and not yet freed"],
-  ["file-backed", "Pages of mapped files, which the OS takes back on demand"],
-  ["shared", "Memory shared with other processes, such as batches from DataLoader workers"],
-  ["workers", "Private memory of child processes"],
-  ["trend", "The rate of the leak"],
-  ["worst", "The iterations with the highest peak, counted from 0"],
-]);
 
 /** @param {() => Promise<string>} fetchSource @returns {Host["loadBokeh"]} */
 export function bokehLoader(fetchSource) {
@@ -79,18 +68,14 @@ export function chartView(host) {
       redraw();
     };
     const entry = button("entry", toggle, swatch(layer, palette), layer.name);
-    entry.title = MEANINGS.get(layer.name) ?? "";
     return set(entry, { "aria-pressed": String(!hidden.has(layer.name)) });
   }
 
-  /**
-   * @param {Chart | undefined} chart @param {Timeline} timeline
-   * @param {"light" | "dark" | null} theme null until the view is on the page
-   */
-  function show(chart, timeline, theme) {
+  /** @param {Chart | undefined} chart @param {"light" | "dark" | null} theme null until the view is on the page */
+  function show(chart, theme) {
     element.hidden = !chart;
     if (!chart || !theme) return;
-    const figure = withReadout(chart, timeline);
+    const figure = withReadout(chart);
     const palette = PALETTES[theme];
     const layout = JSON.stringify([
       theme,
@@ -123,7 +108,7 @@ function swatch(layer, palette) {
   element.style.color = colour;
   let end = 0;
   const stops = dash.map((length, index) => `${index % 2 ? "transparent" : colour} ${end}px ${(end += length)}px`);
-  if (stops.length > 0 && layer.kind !== "band") {
+  if (stops.length > 0 && layer.kind === "line") {
     element.style.background = `repeating-linear-gradient(90deg, ${stops.join(", ")})`;
   }
   return element;

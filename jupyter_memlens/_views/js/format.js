@@ -1,9 +1,11 @@
-// Numbers and text as the view writes them. Ticks, readouts and table cells are made here, so `bytes` and
-// `duration` repeat _units.py, and a browser test compares them.
+// Numbers and text as the view writes them. Ticks, readouts and table cells are made here, so `bytes` repeats
+// _units.py, and a browser test compares them.
 
-// Controls, and the invisible characters that can reorder or hide source text.
-// eslint-disable-next-line no-control-regex
-const UNPRINTABLE = /[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200b-\u200f\u2028-\u202e\u2060-\u2069\ufeff]/g;
+// Controls, and the invisible characters that can reorder or hide source text. Emoji and some scripts need the two
+// joiners, so those are let through where no ASCII character is beside them.
+const UNPRINTABLE =
+  // eslint-disable-next-line no-control-regex
+  /[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u2069\ufeff]|(?<!\P{ASCII})[\u200c-\u200d]|[\u200c-\u200d](?!\P{ASCII})/gu;
 const HALF_UP = 1 + 1e-12;
 
 /** @param {string} text */
@@ -26,15 +28,6 @@ export function bytes(value, signed = false) {
     units.shift();
   }
   return `${sign}${size.toFixed(size < 9.95 && units[0] !== "B" ? 1 : 0)} ${units[0]}`;
-}
-
-/** @param {number} value in seconds */
-export function duration(value) {
-  const seconds = value * HALF_UP;
-  for (const [unit, length] of Object.entries({ days: 86400, hours: 3600, minutes: 60 })) {
-    if (seconds >= 2 * length) return `${count(Math.round(seconds / length))} ${unit}`;
-  }
-  return `${seconds.toFixed(seconds < 10 ? 1 : 0)} s`;
 }
 
 /** The indentation that all these lines share. @param {string[]} lines */

@@ -7,7 +7,7 @@ import { flag, list, maybe, number, shape, text } from "./readers.js";
 const DEEPEST_PART = 12;
 
 const place = { file: text, line: number };
-const fix = shape({ ...place, old: text, new: text, afterwards: text, condition: text });
+const fix = shape({ ...place, old: text, new: text, afterwards: text, condition: text, is_unique: flag });
 const span = shape({
   text,
   style: text,
@@ -44,6 +44,7 @@ export const section = shape({
   table: maybe(table),
   excerpts: list(shape({ title: text, lines: list(listedLine) })),
   title: text,
+  count: number,
   is_open: flag,
   key: text,
 });

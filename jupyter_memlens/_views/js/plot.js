@@ -28,7 +28,7 @@ const FONT = "system-ui, sans-serif";
 
 /** Lines differ in their dashes as well as their colour. @param {Layer} layer @param {Palette} palette */
 export function style({ kind, hue }, palette) {
-  if (kind === "trend" || kind === "limit" || kind === "marks") return { colour: palette.alarm, dash: [] };
+  if (kind === "limit" || kind === "marks") return { colour: palette.alarm, dash: [] };
   return { colour: palette.hues[hue % palette.hues.length], dash: DASHES[hue % DASHES.length] };
 }
 
@@ -98,6 +98,8 @@ function layerRenderers(models, layer, palette) {
 function glyphs({ Line, Scatter, Text, VArea }, layer, palette) {
   const { colour, dash } = style(layer, palette);
   switch (layer.kind) {
+    case "area":
+      return [new VArea({ y1: { field: "base" }, y2: { field: "y" }, fill_color: colour, fill_alpha: 0.75 })];
     case "band":
       return [new VArea({ y1: { field: "base" }, y2: { field: "y" }, fill_color: colour, fill_alpha: 0.22 })];
     case "dots":
@@ -109,8 +111,6 @@ function glyphs({ Line, Scatter, Text, VArea }, layer, palette) {
         new Text({ text: { field: "labels" }, text_align: "right", text_baseline: "middle", x_offset: -9, ...font }),
       ];
     }
-    case "trend":
-      return [new Line({ line_color: colour, line_width: 8, line_alpha: 0.22, line_cap: "round" })];
     default: {
       const line_width = layer.kind === "line" ? 2 : 1.25;
       return [new Line({ line_color: colour, line_dash: dash, line_width, line_join: "round" })];

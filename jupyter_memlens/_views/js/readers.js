@@ -14,11 +14,6 @@ export const flag = (value) => value === true;
 export const maybe = (read) => (value) => (value === null || value === undefined ? null : read(value));
 /** @template T @param {Reader<T>} read @returns {Reader<T[]>} */
 export const list = (read) => (value) => (Array.isArray(value) ? value.map(read) : []);
-/** @template T @param {Reader<T>} read @returns {Reader<Map<string, T>>} */
-export const named = (read) => (value) =>
-  new Map(Object.entries(record(value)).map(([key, item]) => [key, read(item)]));
-/** @type {Reader<[number, number]>} */
-export const pair = (value) => (Array.isArray(value) ? [number(value[0]), number(value[1])] : [0, 0]);
 
 /**
  * @template {Record<string, Reader<unknown>>} S

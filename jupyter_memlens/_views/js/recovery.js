@@ -5,7 +5,7 @@
 
 export const MIME_TYPE = "application/vnd.jupyter-memlens.report+json";
 
-const WORDS = {
+export const WORDS = {
   died: {
     label: "KERNEL DIED",
     ending: "The kernel died or was restarted during this run. This is the last that was seen of it.",

@@ -1,17 +1,10 @@
 // What the view needs of a report's JSON, and the layout and charts that presentation.py adds to it.
 
 import { fact, section, verdict } from "./layout.js";
-import { flag, list, named, number, pair, record, shape, text } from "./readers.js";
+import { flag, list, number, record, shape, text } from "./readers.js";
 
 export const FORMAT = 1;
 
-const timeline = shape({
-  axis: text,
-  x: list(number),
-  seconds: list(number),
-  series: named(list(number)),
-  trend: list(pair),
-});
 const sourceFile = shape({ file: text, path: text, aliases: list(text), cell_id: text, text, digest: text });
 const run = shape({ title: text, sources: list(sourceFile) });
 const reportData = shape({
@@ -20,7 +13,6 @@ const reportData = shape({
   started: text,
   iterations: number,
   total_iterations: number,
-  timeline,
   runs: list(run),
 });
 const chart = shape({
@@ -28,7 +20,6 @@ const chart = shape({
   x_label: text,
   whole: flag,
   compact: flag,
-  of_timeline: flag,
   least_height: number,
   layers: list(
     shape({
@@ -60,7 +51,6 @@ export function readReport(json) {
 /** @typedef {ReturnType<typeof run>} Run */
 /** @typedef {ReturnType<typeof chart>} Chart */
 /** @typedef {Chart["layers"][0]} Layer */
-/** @typedef {ReturnType<typeof timeline>} Timeline */
 /** @typedef {import("./layout.js").Fix} Fix */
 /** @typedef {ReturnType<typeof sourceFile>} SourceFile */
 /** @typedef {{ file: string, line: number, source: string }} Place */

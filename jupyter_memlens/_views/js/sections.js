@@ -27,10 +27,10 @@ const contextOf = (report, host) => ({ run: report, ownCell: report.own_cell, ho
 
 /** @param {Section} section @param {Report} report @param {Host} host @returns {Child[]} */
 function sectionView(section, report, host) {
-  const { title, table } = section;
+  const { title } = section;
   const body = sectionBody(section, report, host);
   if (!title) return body;
-  const summary = el("summary", "", title, " ", table && el("span", "tally", count(table.rows.length)));
+  const summary = el("summary", "", title, " ", section.count > 0 && el("span", "tally", count(section.count)));
   return [Object.assign(el("details", "section", summary, ...body), { open: section.is_open })];
 }
 

@@ -18,7 +18,7 @@ export function verdictView(host) {
     () => acted.attempt(() => host.recover?.(shown)),
     "Recover the report",
   );
-  recover.title = "Read this run's journal, as %memlens last does";
+  recover.title = "Get back the report that was saved just before the kernel died";
   stop.title = "Interrupt the kernel and see the report so far";
   const progress = set(el("progress"), { "aria-label": "Iterations done" });
   const top = el("div", "top", sentence.element, stop);

@@ -14,9 +14,10 @@ export { bokehLoader } from "./chart.js";
 
 /** @param {HTMLElement} parent @param {Host} host */
 export function mount(parent, host) {
-  const [verdict, growth, peaks] = [verdictView(host), chartView(host), chartView(host)];
+  const verdict = verdictView(host);
+  const chartViews = [chartView(host), chartView(host), chartView(host)];
   const [main, sections] = [region("answer"), region("sections")];
-  const charts = el("div", "charts", growth.element, peaks.element);
+  const charts = el("div", "charts", ...chartViews.map(({ element }) => element));
   const root = el("div", "root", verdict.element, charts, main.element, sections.element);
   // MathJax would read the text between two dollar signs as a formula.
   root.classList.add("tex2jax_ignore", "mathjax_ignore");
@@ -26,9 +27,7 @@ export function mount(parent, host) {
   const theme = watchTheme(root, drawCharts);
 
   function drawCharts() {
-    if (!report) return;
-    growth.show(report.charts[0], report.timeline, theme.current());
-    peaks.show(report.charts[1], report.timeline, theme.current());
+    if (report) chartViews.forEach((view, index) => view.show(report?.charts[index], theme.current()));
   }
 
   /** @param {unknown} json */
@@ -54,7 +53,7 @@ export function mount(parent, host) {
   }
 
   function dispose() {
-    for (const part of [theme, growth, peaks]) part.dispose();
+    for (const part of [theme, ...chartViews]) part.dispose();
     root.remove();
   }
   return { show, lose, dispose };
