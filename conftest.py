@@ -1,4 +1,4 @@
-"""Adds the option --all-cases, and honours the markers that pyproject.toml registers."""
+"""Adds the options --all-cases and --update-snapshots, and honours the markers that pyproject.toml registers."""
 
 import pytest
 
@@ -7,6 +7,7 @@ from jupyter_memlens._platform.probes.procfs import linux_readers
 
 def pytest_addoption(parser):
     parser.addoption("--all-cases", action="store_true", help="run every leak case, not only the core and edit cases")
+    parser.addoption("--update-snapshots", action="store_true", help="rewrite the texts in tests/snapshots")
 
 
 def pytest_runtest_setup(item):

@@ -33,7 +33,7 @@ def look_ahead(report: ReportData, memories: list[LoopMemory]) -> None:
     if rates[shown.device] and (shown.is_host or f"{shown.device} allocated" in report.timeline.series):
         _draw_trend(report, shown, rates[shown.device])
     failed = [memory for memory in memories if report.out_of_memory and memory.device == report.out_of_memory.device]
-    forecasts = [_forecast(each, rates[each.device]) for each in failed or memories]
+    forecasts = [_forecast(each, rates[each.device], report) for each in failed or memories]
     if rates[HOST] and not memories[0].recording.ran_out:
         forecasts += _forecasts_of_shared(memories[0], rates[HOST])
     report.forecast = min(filter(None, forecasts), key=_urgency, default=None)
@@ -69,7 +69,7 @@ def _draw_trend(report: ReportData, memory: LoopMemory, rate: float) -> None:
     report.timeline.trend = [[first, max(0, round(level - rate * (last - first)))], [last, level]]
 
 
-def _forecast(memory: LoopMemory, rate: float) -> Forecast | None:
+def _forecast(memory: LoopMemory, rate: float, report: ReportData) -> Forecast | None:
     headroom = memory.headroom
     if headroom is None:
         return None
@@ -82,20 +82,22 @@ def _forecast(memory: LoopMemory, rate: float) -> Forecast | None:
         return replace(forecast, summary="")
     if rate <= 0:
         return forecast
-    rate, lead = _rate_towards_limit(memory, rate)
+    leaks = sum(finding.leak and finding.device == memory.device for finding in report.findings)
+    rate, lead = _rate_towards_limit(memory, rate, leaks)
     return _with_ending(forecast, memory, max(0, size - _working_room(memory)), rate, lead)
 
 
-def _rate_towards_limit(memory: LoopMemory, leak_rate: float) -> tuple[float, str]:
+def _rate_towards_limit(memory: LoopMemory, leak_rate: float, leaks: int) -> tuple[float, str]:
     """How fast the limit comes nearer, and the words that begin the forecast, which explain a faster rate."""
     resident_rate = trend_of(memory.rows, attrgetter("resident")).rate if memory.is_host else 0
     level_rate = max(leak_rate, resident_rate)
     # A holder that is copied as it grows, as by `torch.cat`, has a peak that grows faster than it does.
     rate = max(level_rate, min(_MOST_COPIES * level_rate, _rate_of_peaks(memory)))
     if rate < _FASTER * leak_rate:
-        return rate, "At this rate,"
-    what = "Peak memory" if rate > _FASTER * level_rate else "The process as a whole"
-    return rate, f"{what} grows faster, by {memory.rate_text(rate)}. At that rate,"
+        together = f"The {leaks} leaks add up to {memory.rate_text(rate)}. At that rate,"
+        return rate, together if leaks > 1 else "At this rate,"
+    what = "Peak memory" if rate > _FASTER * level_rate else "With freed memory that is not returned, the process"
+    return rate, f"{what} grows by {memory.rate_text(rate)}. At that rate,"
 
 
 def _rate_of_peaks(memory: LoopMemory) -> float:
@@ -152,7 +154,7 @@ def _with_ending(forecast: Forecast, memory: LoopMemory, room: int, rate: float,
     forecast.summary = f"{lead} {_WHAT_HAPPENS.get(forecast.limit, used_up)} in about {when}"
     if loop.total and forecast.iterations_left is not None:
         forecast.finishes_first = loop.total - loop.iterations <= forecast.iterations_left
-        if loop.total > loop.iterations:
+        if loop.total > loop.iterations and memory.recording.status != "error":
             forecast.summary += ". The loop ends first" if forecast.finishes_first else ", before the loop can finish"
     forecast.summary += "."
     if memory.trend.accelerates:

@@ -142,6 +142,11 @@ def _put_step_first(report: ReportData) -> None:
     """Whoever asks for one step's anatomy does not need to hear that one step is too few to show a leak."""
     step = describe_step(report.anatomy[0])
     is_too_short = report.leak is None and report.iterations < thresholds.MIN_ITERATIONS
+    if report.cause == "bounded" and report.findings[0].saved:  # these graphs are the step's activations
+        report.cause = "none"
+        report.summary = "Memory does not keep growing."
+        report.findings = []
+        report.lines = []
     report.summary = step if is_too_short else f"{step} {report.summary}"
 
 

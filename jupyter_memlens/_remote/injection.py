@@ -6,7 +6,6 @@ queues a pending call in it. Either way, the main thread later does no more than
 
 from __future__ import annotations
 
-import mmap
 import os
 import re
 import shutil
@@ -19,6 +18,7 @@ import psutil
 
 from jupyter_memlens._platform.probes.procfs import number, read_once
 from jupyter_memlens._remote.channel import Switchboard
+from jupyter_memlens._remote.gdb_script import QUEUED, prepare_gdb
 
 _VERSION = re.compile(r"python3\.(\d+)", re.IGNORECASE)
 _OLDEST = 10
@@ -39,24 +39,6 @@ try:
 except OSError:
     pass
 """
-# The text goes into pages of its own: the process may have been stopped inside malloc.
-_GDB_SETTINGS = ("auto-load off", "auto-solib-add off", "debuginfod enabled off", "unwindonsignal on")
-_GDB_COMMANDS = """\
-handle all nostop noprint pass
-handle SIGINT nostop noprint pass
-attach {pid}
-sharedlibrary libc\\.so
-sharedlibrary libpython
-set language c
-set $add = (int (*)(void *, long)) &Py_AddPendingCall
-set $run = (void *) &PyRun_SimpleString
-set $text = ((long (*)(long, long, int, int, int, long)) mmap)(0, {size}, {protection}, {flags}, -1, 0)
-restore {script} binary $text
-if $add($run, $text) == 0
-  echo memlens has queued its call\\n
-end
-"""
-_QUEUED = "memlens has queued its call"
 
 
 class Refusal(Exception):
@@ -84,7 +66,7 @@ def inject(pid: int, switchboard: Switchboard, *, waits: bool = True) -> None:
         has_failed = done.returncode != 0
     else:
         done = _queue_with_gdb(pid, script, start, waits=waits)
-        has_failed = waits and _QUEUED not in done.stdout
+        has_failed = waits and QUEUED not in done.stdout
     if has_failed:
         script.unlink(missing_ok=True)
         reason = (done.stderr.strip().splitlines() or ["no reason was given"])[-1].rstrip(".")
@@ -99,18 +81,14 @@ def _queue_with_gdb(pid: int, script: Path, start: str, *, waits: bool) -> subpr
         raise Refusal(
             "gdb is needed for Python before 3.14, and is not on PATH. Install it, as with `apt install gdb`."
         )
-    script.write_text(start)
-    commands = script.with_suffix(".gdb")
-    protection = mmap.PROT_READ | mmap.PROT_WRITE
-    flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
-    commands.write_text(
-        _GDB_COMMANDS.format(pid=pid, script=script, size=len(start.encode()) + 1, protection=protection, flags=flags)
-    )
-    settings = [word for setting in _GDB_SETTINGS for word in ("-iex", f"set {setting}")]
-    debugger = [gdb, "-nx", "-batch", "--readnever", *settings, "-x", str(commands)]
-    tidying = 'script=$1; commands=$2; shift 2; "$@"; rm -f "$script" "$commands"; rmdir "${script%/*}" 2>/dev/null'
+    stem = script.with_suffix("")
+    try:
+        arguments = prepare_gdb(pid, start, stem)
+    except OSError as error:
+        raise Refusal(f"process {pid} could not be entered ({error.strerror}). Check that it still runs.") from None
+    tidying = 'stem=$1; shift; "$@"; rm -f "$stem".*; rmdir "${stem%/*}" 2>/dev/null'
     shell = tidying if waits else f"({tidying}) &"
-    return _run(["/bin/sh", "-c", shell, "sh", str(script), str(commands), *debugger], waits=waits)
+    return _run(["/bin/sh", "-c", shell, "sh", str(stem), gdb, *arguments], waits=waits)
 
 
 def _run(command: list[str], *, waits: bool) -> subprocess.CompletedProcess[str]:

@@ -23,6 +23,7 @@ from jupyter_memlens._source.syntax import (
 
 _LOOP_KEYWORD = re.compile(r"\s*(async\s+for|for|while)\b")
 _IN_ANY_LOOP = ("range", "enumerate", "zip", "len", "print", "tqdm")
+_LEAVING = (ast.Continue, ast.Break, ast.Return, ast.Raise)
 _SHORT_EXPRESSION = 20  # nodes
 
 
@@ -61,14 +62,40 @@ def describe_loop(loop: ast.stmt | ast.expr, result: str | None = None) -> LoopS
         body_end=last_line(loop.body[-1] if isinstance(loop, LOOP_STATEMENTS) else loop),
         targets=targets,
         assigned=tuple(dict.fromkeys(name.id for name in uses if isinstance(name.ctx, ast.Store))),
-        temporaries=frozenset(
-            name for name, use in first_uses.items() if is_statement and isinstance(use.ctx, ast.Store)
-        ),
+        temporaries=frozenset(first_uses.keys() - _read_before_assigned(loop, set()) if is_statement else ()),
         mentioned=frozenset(first_uses),
         words=(attributes | first_uses.keys()) - {*targets, *_IN_ANY_LOOP},
         iterable=getattr(head, "iter", None),
         result=result,
     )
+
+
+def _read_before_assigned(node: ast.AST, assigned: set[str]) -> set[str]:
+    """The names that this code may read before it has given them a value. Those that it gives one join `assigned`."""
+    read: set[str] = set()
+    if isinstance(node, SCOPES):
+        return read
+    if isinstance(node, ast.If):  # as in `if step == 0: outputs = []`, a branch need not run in every iteration
+        read = _read_before_assigned(node.test, assigned)
+        outcomes = []
+        for branch in (node.body, node.orelse):
+            in_branch = set(assigned)
+            for statement in branch:
+                read |= _read_before_assigned(statement, in_branch)
+            if not (branch and isinstance(branch[-1], _LEAVING)):
+                outcomes.append(in_branch)
+        assigned.update(set.intersection(*outcomes) if outcomes else ())
+    elif any(isinstance(part, ast.stmt | ast.match_case) for part in ast.iter_child_nodes(node)):
+        first = _evaluated_first(node)
+        for part in sorted(ast.iter_child_nodes(node), key=lambda part: part is not first):
+            read |= _read_before_assigned(part, assigned)
+    else:
+        for name in _in_order_of_use(node):
+            if isinstance(name.ctx, ast.Store):
+                assigned.add(name.id)
+            elif name.id not in assigned:
+                read.add(name.id)
+    return read
 
 
 def _in_order_of_use(loop: ast.AST) -> Iterator[ast.Name]:

@@ -35,8 +35,8 @@ def _of_failure(failure: OutOfMemory) -> Breakdown:
         parts.append(
             Segment("the failed request", failure.requested_bytes, "asked for, and refused", is_remainder=True)
         )
-    who = "The host" if failure.device == "cpu" else failure.device
-    return Breakdown(f"{who} when it ran out", parts, failure.capacity_bytes, "available in all")
+    who = "RAM" if failure.device == "cpu" else f"memory on {failure.device}"
+    return Breakdown(f"What held the {who}", parts, failure.capacity_bytes, "available in all")
 
 
 def _segment(part: Part) -> Segment:
@@ -103,6 +103,8 @@ def _remarks(anatomy: Anatomy, overlap: int) -> Iterator[str]:
         yield _batch(anatomy)
     for saving in anatomy.savings:
         yield f"To save about {format_bytes(saving.saved_bytes)}: {saving.advice}"
+    if len(anatomy.savings) > 1:
+        yield "Each saving is for that change alone, so they do not add up."
 
 
 def _alive_at_peak(tensors: PeakTensors) -> str:

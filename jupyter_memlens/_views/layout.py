@@ -45,7 +45,8 @@ def _answer(data: ReportData) -> Iterator[Section]:
         if facts:
             findings.append(Section(facts))
     breakdowns = [Section(breakdown=breakdown) for breakdown in anatomy_breakdowns(data) + kernel_breakdowns(data)]
-    yield from findings + breakdowns if data.leak else breakdowns + findings
+    has_next_step = data.leak or data.status in ("limit", "out-of-memory")
+    yield from findings + breakdowns if has_next_step else breakdowns + findings
     if data.kind == "why":
         yield from (Section([keeper_fact(finding)]) for finding in data.findings)
     if data.statements:

@@ -10,6 +10,8 @@ from jupyter_memlens._views import wording
 from jupyter_memlens._views.facts import link_to, size_span
 from jupyter_memlens._views.sections import Excerpt, ListedLine, Section, Span
 
+_KEY = "Kept is what a line allocated and did not free. Peak is the most that it needed while it ran."
+
 
 def listing_section(data: ReportData) -> Section:
     marks = {}
@@ -21,7 +23,7 @@ def listing_section(data: ReportData) -> Section:
         for title, lines in groupby(data.lines, _title)
     ]
     is_open = data.cause == "native" or data.loop is None
-    return Section(excerpts=excerpts, title="Memory by line", is_open=is_open, key=_key(data))
+    return Section(excerpts=excerpts, title="Memory by line", is_open=is_open, key=_KEY)
 
 
 def _title(line: Line) -> str:
@@ -36,8 +38,3 @@ def _listed(line: Line, mark: str) -> ListedLine:
         peak = size_span(line.peak_bytes, exact=line.exact)
     number = Span(f"{line.line:d}", "number", link=link_to(line))
     return ListedLine(number, line.source, kept, peak, mark, has_run=line.kept_bytes is not None)
-
-
-def _key(data: ReportData) -> str:
-    kept = "the line added, and was still held when its iteration ended" if data.loop else "the line added and left"
-    return f"Kept is what {kept}. Peak is the most that it needed while it ran."

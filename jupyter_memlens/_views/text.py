@@ -15,6 +15,7 @@ from jupyter_memlens._views.wording import printable
 _MARGIN = len("stored at  ")
 _MAX_LINES = 12
 _MAX_ROWS = 50
+_WORTH_A_LINE = 0.1  # of the most that any line has kept
 
 
 def render_text(data: ReportData) -> str:
@@ -30,7 +31,7 @@ def render_text(data: ReportData) -> str:
 def progress_line(data: ReportData) -> str:
     """The state of a run in progress, short enough to redraw in place."""
     shown = [(value, name) for value, name in wording.figures(data) if not name.startswith("left ")]
-    parts = [f"{value} {name.removesuffix(' of the whole process')}" for value, name in shown]
+    parts = [f"{value} {name.removesuffix(' RAM of the whole process')}" for value, name in shown]
     return printable(f"memlens: {', '.join([*parts, wording.label(data).lower()])}")
 
 
@@ -82,6 +83,9 @@ def _breakdown(breakdown: Breakdown) -> list[str]:
 def _listing(excerpts: list[Excerpt], key: str) -> list[str]:
     """The lines with the most memory, in source order."""
     lines = [line for excerpt in excerpts for line in excerpt.lines if _weight(line)]
+    most_kept = max((abs(line.kept.size) for line in lines), default=0)
+    least = _WORTH_A_LINE * (most_kept or max(map(_weight, lines), default=0))
+    lines = [line for line in lines if line.mark or _weight(line) >= least]
     ranked = sorted(lines, key=lambda line: (bool(line.mark), _weight(line)), reverse=True)
     chosen = set(map(id, ranked[:_MAX_LINES]))
     rows = []
@@ -92,7 +96,7 @@ def _listing(excerpts: list[Excerpt], key: str) -> list[str]:
         for line in shown:
             number = f"> {line.number.text}" if line.mark else line.number.text
             rows.append([line.kept.text, line.peak.text, number, line.source.strip()])
-    return [*_columns(rows, right={0, 1, 2}), key] if rows else []
+    return [f"Memory by line. {key}", *_columns(rows, right={0, 1, 2})] if rows else []
 
 
 def _weight(line: ListedLine) -> float:

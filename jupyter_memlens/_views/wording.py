@@ -46,7 +46,7 @@ def _is_only_informing(data: ReportData) -> bool:
 
 def _is_one_step(data: ReportData) -> bool:
     """It was run for its anatomy, and is too short for a verdict."""
-    return bool(data.anatomy) and data.leak is None and data.status not in ("running", "out-of-memory")
+    return bool(data.anatomy) and data.leak is None and data.status not in ("running", "limit", "out-of-memory")
 
 
 def _has_no_loop(data: ReportData) -> bool:
@@ -61,6 +61,8 @@ def label(data: ReportData) -> str:
         return {True: "LEAK SO FAR", False: "NO LEAK SO FAR", None: "WATCHING"}[data.leak]
     if data.status == "out-of-memory" and not data.leak:
         return "OUT OF MEMORY"
+    if data.status == "limit" and not data.leak:
+        return "LIMIT REACHED"
     if _is_one_step(data):
         return "ONE STEP"
     if _has_no_loop(data):
@@ -73,7 +75,7 @@ def label(data: ReportData) -> str:
 def tone(data: ReportData) -> str:
     if _is_only_informing(data) or _is_one_step(data) or _has_no_loop(data):
         return "info"
-    if data.status == "out-of-memory":
+    if data.status in ("limit", "out-of-memory"):
         return "leak"
     return {True: "leak", False: "fine", None: "unknown"}[data.leak]
 
@@ -89,6 +91,8 @@ def _early_end(data: ReportData) -> str:
         return text[:1].upper() + text[1:]
     if data.status in ("running", "finished"):
         return data.ending or ""
+    if data.out_of_memory:  # the summary has torch's figures, and its traceback has its words
+        return ""
     detail = (data.ending or "").removeprefix("KeyboardInterrupt").removeprefix("Terminated: ")
     return f"{_ENDINGS[data.status]}{': ' if detail else ''}{detail.removesuffix('.')}."
 
@@ -112,7 +116,7 @@ def figures(data: ReportData) -> list[tuple[str, str]]:
     if data.bytes_per_iteration:
         pairs.append((format_bytes(data.bytes_per_iteration, signed=True), "per iteration"))
     if data.peak_bytes:
-        pairs.append((format_bytes(data.peak_bytes), "peak of the whole process"))
+        pairs.append((format_bytes(data.peak_bytes), "peak RAM of the whole process"))
     if data.forecast and data.status in ("running", "finished") and not outlook(data):
         when = "" if data.status == "running" else " at the end"
         pairs.append((format_bytes(data.forecast.headroom_bytes), f"left {within_limit(data.forecast.limit)}{when}"))
@@ -135,8 +139,8 @@ def split_findings(data: ReportData) -> tuple[list[Finding], list[Finding]]:
     """The findings to explain in full, and those that get a remark."""
     if data.kind in ("top", "why"):  # theirs are drawn as a breakdown and as keepers
         return [], []
-    if data.kind == "comparison" and data.cause == "none":  # why the later run is flat does not explain the change
-        return [], [finding for finding in data.findings if finding.cause != "none"]
+    if data.kind == "comparison" and not data.leak:  # the later run's own verdict is shown, and says enough
+        return [], []
     rest = data.findings[1:]
     return data.findings[:1] + [f for f in rest if f.leak], [f for f in rest if not f.leak]
 

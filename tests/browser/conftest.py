@@ -2,14 +2,12 @@
 
 import os
 import shutil
-from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
-from support.frontend import Notebook, Server
+from support.frontend import EXTENSION, Notebook, Server
 
-EXTENSION = Path(__file__).parents[2] / "labextension" / "dist"
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
 

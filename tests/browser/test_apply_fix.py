@@ -8,7 +8,7 @@ import nbformat
 import pytest
 from playwright.sync_api import expect
 from support import reports
-from support.frontend import LOAD, MODEL, apply_fix, expect_flat
+from support.frontend import EXTENSION, LOAD, MODEL, Server, apply_fix, expect_flat
 from support.reports import RELEASED
 
 from jupyter_memlens._report.model import Fix, SourceFile
@@ -238,3 +238,18 @@ def test_an_output_saved_by_the_first_release_is_shown_from_its_own_html(server,
     for text in [saved["summary"], finding["holder"], finding["advice"], *finding["evidence"]]:
         expect(output).to_contain_text(text.replace("`", "").rstrip("."))
     expect(output.locator("[onerror]")).to_have_count(0)
+
+
+def test_notebook_7_edits_a_served_file_whose_line_has_moved_and_has_an_emoji(tmp_path, open_notebook):
+    """A server that has never shown JupyterLab does not tell the page where its root is."""
+    pytest.importorskip("torch")
+    module = FUNCTION.replace("(loss)", "(loss)  # \N{WOMAN}\N{ZERO WIDTH JOINER}\N{PERSONAL COMPUTER}")
+    with Server(tmp_path, EXTENSION) as server:
+        setup = f"{LOAD}\n{MODEL}\nfrom lib import step"
+        notebook = open_notebook(server, setup, STEPS, app="notebook", files={"lib.py": module})
+        notebook.run(0, 1)
+        expect(notebook.view(1)).to_have_attribute("data-status", "finished")
+        moved = f"import os\n\n{module}"
+        (notebook.folder / "lib.py").write_text(moved, encoding="utf-8")
+        expect(apply_fix(notebook.view(1))).to_contain_text(re.compile("Applied|Not applied|outside"))
+        assert notebook.python_files() == {"lib.py": detached(moved)}

@@ -27,6 +27,9 @@ def test_run_all_in_the_quickstart_shows_the_live_chart_and_then_explains_it(ser
     expect(view.locator(".ml-holder")).to_contain_text("history")
     expect(view.locator("ins")).to_contain_text("history.append(val_loss.detach().clone())")
     assert notebook.cell(index).locator("[data-memlens-iterations]").count() == 1
+    comparison = page.locator(VIEW).filter(has_text="The fix worked").locator(".ml-headline")
+    expect(comparison).to_contain_text("history[*]")
+    expect(comparison).to_be_in_viewport()
     notebook.command("apputils:change-theme", theme="JupyterLab Dark")
     expect(view).to_have_attribute("data-theme", "dark")
 
@@ -107,3 +110,15 @@ def test_the_palette_runs_the_line_magics(server, open_notebook):
     expect(notebook.view(1)).to_contain_text("kept")
     assert [cell.execution_count for cell in notebook.save().cells] == [1, 2, 3, 4]
     expect(notebook.page.locator("[data-mime-type='application/vnd.jupyter.stderr']")).to_have_count(0)
+
+
+def test_the_toolbar_leaves_other_cell_magics_working(server, open_notebook):
+    loop = "for i in range(20):\n    pass"
+    cells = [f"\n%%time\n{loop}", f"%%time\n%%memlens\n{loop}"]
+    notebook = open_notebook(server, *map(nbformat.v4.new_code_cell, cells))
+    for index in range(len(cells)):
+        notebook.select(index)
+        notebook.command("memlens:profile-cell")
+        expect(notebook.view(index)).to_have_attribute("data-memlens-iterations", "20")
+        expect(notebook.cell(index)).to_contain_text("Wall time")
+    assert notebook.sources() == [f"%%memlens\n{cells[0]}", cells[1]]

@@ -30,9 +30,12 @@ def test_the_run_of_a_renamed_notebook_is_recovered_and_its_fix_applies(server, 
     expect(view.locator("ins")).to_contain_text("loss.detach()")
     notebook.kill_kernel(after_iterations=int(view.get_attribute("data-memlens-iterations")) + 20)
     expect_to_be_dead(view)
+    exported = notebook.save().cells[2].outputs[0].data
+    for text in (exported["text/html"], exported["text/plain"]):
+        assert ("KERNEL DIED" in text, "%load_ext jupyter_memlens" in text, "SO FAR" in text) == (True, True, False)
     view.get_by_role("button", name="Recover the report").click()
     expect(view).to_have_attribute("data-status", "killed")
-    assert "The process ended in mid-run" in notebook.save().cells[2].outputs[0].data["text/html"]
+    assert "The process died during this run" in notebook.save().cells[2].outputs[0].data["text/html"]
 
     notebook.set_source(1, "steps = 40")
     notebook.run(0, 1, 3)

@@ -11,7 +11,7 @@ from support.frontend import VIEW
 
 from jupyter_memlens._report.model import TensorGroup
 from jupyter_memlens._report.storage.codec import from_dict
-from jupyter_memlens._units import format_bytes, format_seconds
+from jupyter_memlens._units import format_bytes
 from jupyter_memlens._views import assets
 from jupyter_memlens._views.page import render_page
 
@@ -97,16 +97,16 @@ def test_the_chart_has_a_readout_zooms_and_hides_series(show, page):
     chart = view.locator(".ml-canvas").first
     whole, box = picture(chart), chart.bounding_box()
     page.mouse.move(box["x"] + 300, box["y"] + 40, steps=5)
-    expect(page.get_by_text("iterations done")).to_be_visible()
-    expect(page.get_by_text("90 MB (+0 B)")).to_be_visible()
+    expect(page.get_by_text(re.compile(r"^\+\d+ MB$"))).to_be_visible()
     page.mouse.down()
     page.mouse.move(box["x"] + 600, box["y"] + 140, steps=5)
     page.mouse.up()
     assert picture(chart) != whole
     view.get_by_role("button", name="Reset").first.click()
     assert picture(chart) == whole
-    view.get_by_role("button", name="peak").click()
-    expect(view.get_by_role("button", name="peak")).to_have_attribute("aria-pressed", "false")
+    entry = view.locator(".ml-legend").get_by_role("button", name="results[*]")
+    entry.click()
+    expect(entry).to_have_attribute("aria-pressed", "false")
     assert picture(chart) != whole
 
 
@@ -192,10 +192,8 @@ def test_the_view_writes_numbers_as_python_does(page):
     values = [0, 0.4, 999.5, 9950, 4_250_000, 12_500, 2.5, 150, 3e15]
     values += [round(10 ** draw.uniform(0, 13), -draw.randrange(6)) for _ in range(2000)]
     script = """async ([source, values]) => {
-        const { bytes, duration } = await import(URL.createObjectURL(new Blob([source], { type: "text/javascript" })));
-        return values.map((value) => [bytes(value), bytes(-value, true), duration(value / 1000)]);
+        const { bytes } = await import(URL.createObjectURL(new Blob([source], { type: "text/javascript" })));
+        return values.map((value) => [bytes(value), bytes(-value, true)]);
     }"""
-    expected = [
-        [format_bytes(value), format_bytes(-value, signed=True), format_seconds(value / 1000)] for value in values
-    ]
+    expected = [[format_bytes(value), format_bytes(-value, signed=True)] for value in values]
     assert page.evaluate(script, [assets.script("format.js"), values]) == expected

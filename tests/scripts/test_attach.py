@@ -14,6 +14,9 @@ import pytest
 from support.command import MEMLENS, in_folder, running
 from support.kernel import Kernel
 
+from jupyter_memlens._remote.channel import Switchboard
+from jupyter_memlens._remote.injection import inject
+
 pytestmark = [
     pytest.mark.linux_probes,
     pytest.mark.skipif(sys.version_info < (3, 14) and not shutil.which("gdb"), reason="needs gdb"),
@@ -191,3 +194,40 @@ def test_a_training_job_computes_the_same_however_often_it_is_entered(memlens, t
     assert (job.returncode, errors) == (0, "")
     with running(TRAINING, tmp_path, "-W", "ignore", arguments=result.split()[:1]) as alone:
         assert alone.communicate(timeout=300)[0] == result
+
+
+VECTOR_SUM = """
+    typedef double wide __attribute__((vector_size(64)));
+    /* Each lane counts by itself, and stays in its register until `stop` is set. */
+    int lanes_that_are_wrong(volatile int *stop) {
+        wide sums = {0}, steps = {1, 2, 3, 4, 5, 6, 7, 8};
+        long turns = 0;
+        for (; !*stop; turns++) sums += steps;
+        int wrong = 0;
+        for (int lane = 0; lane < 8; lane++) wrong += sums[lane] != turns * steps[lane];
+        return wrong;
+    }
+"""
+IN_C = """
+    import ctypes, select, sys, threading
+    stop = ctypes.c_int()
+    threading.Thread(target=lambda: (sys.stdin.readline(), setattr(stop, "value", 1))).start()
+    print("ready", flush=True)
+    if sys.argv[1] == "computing":
+        print(ctypes.CDLL("./sums.so").lanes_that_are_wrong(ctypes.byref(stop)))
+    else:
+        print(len(select.select([sys.stdin], [], [])[1]))
+"""
+
+
+@pytest.mark.parametrize("state", ["computing", "in a system call"])
+def test_a_process_is_entered_without_a_change_to_its_registers(tmp_path, state):
+    if not shutil.which("gcc"):
+        pytest.skip("needs gcc")
+    build = ["gcc", "-O2", "-march=native", "-shared", "-fPIC", "-x", "c", "-", "-o", tmp_path / "sums.so"]
+    subprocess.run(build, input=VECTOR_SUM, text=True, check=True)
+    with running(IN_C, tmp_path, arguments=[state]) as job:
+        for _ in range(3):
+            with contextlib.closing(Switchboard()) as switchboard:
+                inject(job.pid, switchboard)
+        assert job.communicate("\n", timeout=30) == ("0\n", "")

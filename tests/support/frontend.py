@@ -19,6 +19,7 @@ from playwright.sync_api import Locator, Page, expect
 
 from support.kernel import source, write_files
 
+EXTENSION = Path(__file__).parents[2] / "labextension" / "dist"
 VIEW = ".ml-root"
 LOAD = "%load_ext jupyter_memlens"
 MODEL = """\

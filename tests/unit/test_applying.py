@@ -27,3 +27,24 @@ def test_a_character_with_two_spellings_keeps_the_one_that_it_has(tmp_path, spel
     old = f"kept.append(loss)  # {spelling.decode('cp932')}"
     edit_file(str(path), [Fix("train.py", 3, old, old.replace("loss", "loss.detach()"))])
     assert path.read_bytes() == text % (spelling, b"loss.detach()", spelling)
+
+
+def test_a_line_that_has_only_moved_is_edited_where_it_is_now(tmp_path):
+    path = tmp_path / "train.py"
+    path.write_text("import os\n\nkept.append(loss)\n")
+    fix = Fix("train.py", 1, "kept.append(loss)", "kept.append(loss.detach())", is_unique=True)
+    edit_file(str(path), [fix])
+    assert path.read_text() == "import os\n\nkept.append(loss.detach())\n"
+    with pytest.raises(ValueError, match="has the edit already"):
+        edit_file(str(path), [fix])
+
+
+@pytest.mark.parametrize(("was_unique", "copies"), [(False, 1), (True, 2)])
+def test_a_line_that_could_be_another_is_left_alone(tmp_path, was_unique, copies):
+    path = tmp_path / "train.py"
+    text = "pass\n" + "kept.append(loss)\n" * copies
+    path.write_text(text)
+    fix = Fix("train.py", 1, "kept.append(loss)", "kept.append(loss.detach())", is_unique=was_unique)
+    with pytest.raises(ValueError, match="has changed since the run"):
+        edit_file(str(path), [fix])
+    assert path.read_text() == text

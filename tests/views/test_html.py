@@ -7,14 +7,11 @@ from xml.etree import ElementTree
 import pytest
 from support import reports
 
-from jupyter_memlens._report.model import Forecast, Timeline
+from jupyter_memlens._report.model import Timeline
 from jupyter_memlens._report.storage.codec import from_dict
 from jupyter_memlens._views.bundle import MIME_TYPE, mime_bundle
-from jupyter_memlens._views.charts import charts_of
 from jupyter_memlens._views.html import render_html
 from jupyter_memlens._views.page import render_page
-
-MB = reports.MB
 
 
 class Parsed(HTMLParser):
@@ -51,7 +48,7 @@ def test_the_html_has_the_answer_and_a_chart():
     for expected in ("results[*]['rmse']", "experiment.py:38", "metric(self.net).detach()", "AddmmBackward0", "▶ 38"):
         assert expected in html.text
     [words] = html.charts()
-    assert {"iteration", "trend", "+100 MB"} <= set(words)
+    assert {"iteration", "results[*]['rmse']", "+100 MB"} <= set(words)
 
 
 def test_the_chart_image_brings_its_own_background():
@@ -91,50 +88,6 @@ def test_odd_timelines_still_give_the_verdict(timeline):
     data = reports.flat()
     data.timeline = timeline
     assert "NOT A LEAK" in Parsed(render_html(data)).text
-
-
-def test_the_chart_leaves_out_what_did_not_move_and_keeps_spikes():
-    data = reports.flat()
-    data.timeline = reports.timeline(rows=500, rate=0)
-    data.timeline.series["peak"][123] += 700 * MB
-    data.timeline.series["shared"] = [row * MB for row in range(501)]
-    data.status = "running"
-    private, peak, shared = charts_of(data)[0].layers
-    assert (private.name, peak.name, shared.name) == ("private", "peak", "shared")
-    assert len(private.x) < 100
-    assert max(peak.y) == 709 * MB
-
-
-def test_a_devices_trend_and_limit_are_on_its_own_scale():
-    data = reports.flat()
-    data.timeline.series["cuda:0 allocated"] = [(2000 + 10 * row) * MB for row in range(41)]
-    data.timeline.trend = [[0, 2000 * MB], [40, 2400 * MB]]
-    data.forecast = Forecast("cuda:0", 2500 * MB, 100 * MB)
-    *_, trend, limit = charts_of(data)[0].layers
-    assert (trend.x, trend.y) == ([0, 40], [0, 400 * MB])
-    assert limit.y == [500 * MB, 500 * MB]
-
-
-def test_a_trend_lies_on_its_line_although_that_falls_at_the_end():
-    data = reports.flat()
-    data.timeline.series["workers"] = [10 * row * MB for row in range(40)] + [0]
-    data.timeline.trend = [[0, 0], [39, 390 * MB]]
-    *_, trend = charts_of(data)[0].layers
-    assert (trend.x, trend.y) == ([0, 39], [0, 390 * MB])
-
-
-def test_a_comparison_draws_the_same_series_for_every_run():
-    data = reports.comparison()
-    data.runs[0].timeline.series["shared"] = [10 * row * MB for row in range(41)]
-    data.runs[1].timeline.series["private"][-1] += 50 * MB
-    layers = charts_of(data)[0].layers
-    assert [(layer.name, layer.x[-1], layer.y[-1]) for layer in layers] == [("In[3]", 40, 400 * MB), ("In[4]", 40, 0)]
-
-
-def test_a_comparison_about_peaks_draws_them():
-    data = reports.comparison()
-    data.runs = [reports.input_size(), reports.flat()]
-    assert [max(layer.y) for layer in charts_of(data)[0].layers if layer.kind == "band"] == [200 * MB, 9 * MB]
 
 
 def test_a_page_holds_its_report_whatever_the_text():

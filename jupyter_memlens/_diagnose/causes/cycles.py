@@ -24,7 +24,7 @@ def _garbage(memory: LoopMemory, size: float) -> Finding:
         "garbage collector runs."
     )
     finding = memory.finding("cycles", False, summary, size, memory.trend.rate)
-    finding.evidence.append(f"gc.collect() after the loop freed {format_bytes(memory.collected)}.")
+    finding.evidence.append(f"`gc.collect()` after the loop freed {format_bytes(memory.collected)}.")
     if memory.collected < size / 2:
         finding.evidence.append("Earlier in the loop, memory fell back each time that the collector ran.")
     garbage = memory.loop.collection.types if memory.loop.collection else {}

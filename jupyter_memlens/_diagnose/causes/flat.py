@@ -45,7 +45,8 @@ def _shape(memory: LoopMemory) -> Finding:
     if fall > thresholds.NOTABLE:
         shape = f"fell by {format_bytes(fall)} over {over}"
     elif max(trend.swing, memory.change) > thresholds.NOTABLE:
-        shape = f"goes up and down by {format_bytes(max(trend.swing, memory.change))} over {over}, and does not keep growing"
+        swing = format_bytes(max(trend.swing, memory.change))
+        shape = f"goes up and down by {swing} over {over}, and does not keep growing"
     else:
         shape = f"is flat over {over}"
     return memory.finding("none", False, f"Memory {shape}.", 0)

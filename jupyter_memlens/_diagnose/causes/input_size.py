@@ -103,6 +103,9 @@ def _fit(peaks: list[Peak], name: str, top: Peak) -> float:
     known = [peak for peak in peaks if name in peak.quantities]
     values = [peak.quantities[name] for peak in known]
     fewest = _FEWEST_PEAKS // 2 if name in top.of_model else 0.8 * len(peaks)
+    is_counter = len({peak.quantities[name] - peak.iteration for peak in known}) == 1 and name not in top.watched
+    if is_counter and name.isidentifier():  # it rises with anything that does, and is no input
+        return 0
     if len(known) < fewest or top.quantities[name] < _VARIES * statistics.median(values):
         return 0
     # A peak that no sample has caught, or that has only filled free memory, reads as nothing.

@@ -115,7 +115,7 @@ def _unowned(memory: LoopMemory, holdings: list[Holding], size: float) -> Findin
     finding = _at_its_line(memory, memory.finding("graph" if graphs else "objects", True, summary, size, rate))
     largest = max(graphs or holdings, key=lambda each: each.grown)
     finding.path, finding.saved, finding.exact = largest.hops, largest.saved, False
-    finding.evidence.append(f"`{largest.holder}` keeps {format_bytes(largest.kept)}, and only C code refers to it.")
+    finding.evidence.append(f"Most of it is kept by {largest.path[0].name} objects that only C code refers to.")
     if memory.loop.collection:
         finding.evidence.append("`gc.collect()` does not free it.")
     finding.advice = (

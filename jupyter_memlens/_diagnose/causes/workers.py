@@ -142,7 +142,8 @@ def _unheld(memory: LoopMemory, size: float, held: float) -> Finding:
     finding = memory.finding("workers", True, summary, size, rate)
     finding.exact = False
     finding.evidence += [
-        f"Process {each.pid} ({each.name}) grew {format_bytes(each.private)}." for each in growing[:_MOST_LISTED]
+        f"Process {each.pid} ({each.name}) grew by {format_bytes(each.private)}, start-up included."
+        for each in growing[:_MOST_LISTED]
     ]
     inside = memory.recording.inside_workers
     if sum(map(copied_by, growing)) <= (sum(each.private for each in growing) - held) / 2:

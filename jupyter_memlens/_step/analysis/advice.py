@@ -95,7 +95,7 @@ def leaner_optimizer(parts: StepParts) -> str:
         replacement = '`TrainingArguments(optim="adafactor")`, which keeps'
     return (
         f"Replace {parts.optimizer_name}, which keeps {format_bytes(parts.optimizer)} of state, with {replacement} "
-        "next to none. Training changes."
+        "almost none. Training changes."
     )
 
 

@@ -12,6 +12,7 @@ from jupyter_memlens._recording.steps import StepMoment, StepParts
 
 # The share of the room that a batch is planned to fill. Allocators cannot use every gap between their blocks.
 _USABLE_ON_DEVICE = 0.9
+_USABLE_IN_GENERATION = 0.8  # the cache is copied at every token, and `generate` keeps scores outside the model
 _USABLE_ON_HOST = 0.8
 _USABLE_IN_HEAP = 0.38  # measured on glibc: after a few steps, such tensors have 1.3 to 2.4 times their size resident
 _LARGEST_IN_HEAP = 32 * 2**20  # malloc maps a larger block by itself, and hands it back whole
@@ -118,6 +119,7 @@ def largest_batch(parts: StepParts, moments: list[StepMoment] | None = None) -> 
 def _usable(parts: StepParts, scale: float) -> float:
     """`scale` is how many times its own batch would fill the room to the last byte."""
     if parts.device != HOST:
-        return _USABLE_ON_DEVICE * (_USABLE_WHEN_FAR if scale > _FAR else 1)
+        usable = _USABLE_IN_GENERATION if parts.work == "generation" else _USABLE_ON_DEVICE
+        return usable * (_USABLE_WHEN_FAR if scale > _FAR else 1)
     is_in_heap = parts.small_block * scale * _USABLE_ON_HOST < _LARGEST_IN_HEAP
     return _USABLE_IN_HEAP if is_in_heap else _USABLE_ON_HOST
