@@ -25,12 +25,16 @@ def short(**more):
 @pytest.mark.parametrize(
     ("before", "after", "summary"),
     [
-        (leaking(4 * MB), healthy(), "The fix worked: the leak of 4.0 MB an iteration in kept autograd graphs is gone"),
-        (leaking(4 * MB), leaking(MB), "Smaller, but it still leaks: growth fell from 4.0 MB to 1.0 MB an iteration"),
-        (leaking(40 * MB), leaking(37 * MB), "No change: it still leaks 37 MB an iteration"),
-        (leaking(MB), leaking(4 * MB), "Worse: growth rose from 1.0 MB to 4.0 MB an iteration, held by log[*]"),
+        (leaking(4 * MB), healthy(), "The fix worked: the leak is gone. It was 4.0 MB per iteration in kept"),
+        (leaking(4 * MB), leaking(MB), "Smaller, but it still leaks: growth fell from 4.0 MB to 1.0 MB per iteration"),
+        (leaking(40 * MB), leaking(37 * MB), "No change: it still leaks 37 MB per iteration"),
+        (leaking(MB), leaking(4 * MB), "Worse: growth rose from 1.0 MB to 4.0 MB per iteration, held by `log[*]`"),
         (healthy(), leaking(MB), "Worse: the earlier run did not leak"),
-        (leaking(4 * MB), leaking(MB, "objects"), "Now another cause: "),
+        (
+            leaking(4 * MB),
+            leaking(MB, "objects"),
+            "The leak of 4.0 MB per iteration in kept autograd graphs is gone, but",
+        ),
         (healthy(), healthy(), "Neither run leaks"),
         (leaking(MB), short(), "Not enough evidence: the later run is too short to judge with 2 iterations"),
         (short(), healthy(), "Not enough evidence of a change: the later run does not leak"),
@@ -53,7 +57,7 @@ def test_a_cause_that_is_still_there_in_second_place_is_not_called_gone():
 def test_the_leaking_rank_is_named():
     comparison = compare_runs([healthy(rank=2), leaking(MB, rank=1), healthy(rank=0), short(rank=3)])
     assert comparison.summary == (
-        "Rank 1 leaks 1.0 MB an iteration in kept autograd graphs, held by log[*]; "
+        "Rank 1 leaks 1.0 MB per iteration in kept autograd graphs, held by `log[*]`; "
         "ranks 0 and 2 do not leak; rank 3 was too short to judge."
     )
     assert (comparison.leak, comparison.cause) == (True, "graph")

@@ -67,9 +67,8 @@ def _finding_of_alike(piles: list[Pile]) -> Finding:
     finding.kept_bytes = sum(group.pinned_bytes for group in groups)
     finding.exact = all(group.exact for group in groups)
     finding.shared_with = [other.holder for other in others if other.holder]
-    finding.evidence.append(f"That is `{finding.holder}` alone. The same goes for {names}.")
-    if any(other.fix and other.fix != finding.fix for other in others):
-        finding.advice += " Each of the others needs the same edit, which the table of tensors has."
+    finding.evidence.insert(1, f"That is `{finding.holder}` alone. The same goes for {names}.")
+    finding.advice += f" Do the same for the {plural(len(others), 'other place')}."
     return finding
 
 

@@ -56,7 +56,8 @@ def _grown(old: Node, trail: list[Node], known: Collection[Path]) -> Iterator[Ho
     inside = []
     for holding in holdings:
         if holding.is_graph:
-            yield holding
+            has_unnamed_steps = any(step.kind == "inner" for step in holding.path[len(trail) :])
+            yield replace(holding, holder=path_text(holding.path[: len(trail)])) if has_unnamed_steps else holding
         else:
             inside.append(holding)
     if inside:

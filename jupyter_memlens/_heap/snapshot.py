@@ -192,9 +192,9 @@ class _Walk:
         if self._scope.only is None:
             self._walk({Step("module", name): [module] for name, module in self._modules.of_user().items()})
         self._walk(of_host)
-        self._walk({Step("global", name): [value] for name, value in self._scope.iterators.items()})
         self._spare = None
         self._release_held_back()
+        self._walk({Step("global", name): [value] for name, value in self._scope.iterators.items()})
         for (module, name), value in self._modules.variables(self._reach.libraries).items():
             node = self._node_at((Step("module", module), Step("attribute", name)))
             self._library_roots.add(node)

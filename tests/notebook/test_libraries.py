@@ -123,7 +123,7 @@ def test_the_weights_of_a_deleted_model_are_shown_as_such_and_why_frees_them(tor
 
 def test_why_of_a_deleted_variable_leads_to_the_object_that_lost_its_name(kernel):
     kernel.run("images = np.ones(5_000_000)\nby_split = {'train': images}\nrecent = [images, 1]\ndel images")
-    assert "no name of its own (ndarray)" in top(kernel)["summary"]
+    assert "data that they share (ndarray)" in top(kernel)["summary"]
     report = why(kernel, "images")
     assert [finding["holder"] for finding in report["findings"]] == ["by_split['train']", "recent[0]"]
     kernel.run("\n".join(report["statements"]))

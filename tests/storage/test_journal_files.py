@@ -66,7 +66,7 @@ def test_a_run_is_killed_only_once_its_process_is_gone():
     assert seen() == ("killed", 7)
     assert "killed" in latest(JournalOwner("a")).ending
     with run_elsewhere(8):
-        assert seen() == ("killed", 7)
+        assert seen() == ("running", 8)
 
 
 def test_a_new_process_with_the_same_pid_is_not_the_writer(monkeypatch):

@@ -69,7 +69,7 @@ def test_a_backward_pass_beside_the_holder_leaves_the_edit():
 def test_the_source_can_withhold_an_edit():
     store = store_in(loop("[]", "kept.append(loss)\nif i > 99:\n    sum(kept).backward()"))
     assert store.fix is None
-    assert "source shows" in store.why_no_fix
+    assert "may pass these tensors to a backward pass" in store.why_no_fix
 
 
 def test_no_edit_where_the_tensors_await_their_gradient():

@@ -70,7 +70,7 @@ def test_a_leak_on_a_device_is_forecast_against_that_device(cause):
 def test_a_loop_that_ends_before_the_limit_is_told_so():
     report = run(lambda x: on_gpu(10 * x, 10 * x), holdings=[kept_on_gpu(is_graph=False)], total=60, total_steps=60)
     assert report.forecast.finishes_first
-    assert "after the loop has finished" in report.forecast.summary
+    assert "The loop ends first" in report.forecast.summary
 
 
 @pytest.mark.parametrize(("split", "advice"), [(0, "would hand about 500 MB back"), (450, "would not help")])
@@ -182,6 +182,7 @@ def test_a_fragmented_cache_is_blamed_where_it_has_the_room():
     refusal = Refusal(GPU, 100 * MB, 1000 * MB, free=0, allocated=700 * MB, cached=300 * MB)
     shortage = Shortage(refusal, 700 * MB, 300 * MB, 1000 * MB, step=700 * MB, variables=[], phase="forward")
     report = run(lambda x: on_gpu(700, 1000), status="out-of-memory", shortage=shortage, expandable=[GPU])
-    assert report.summary.startswith("cuda:0 ran out of memory in the forward pass: 100 MB was asked for")
+    assert report.summary.startswith("cuda:0 ran out of memory in the forward pass.")
+    assert "torch asked for 100 MB more" in report.summary
     assert "expandable_segments" in report.findings[0].advice
     assert report.forecast.limit == GPU

@@ -89,7 +89,7 @@ def test_where_others_have_the_memory_that_is_said_and_own_growth_is_still_stopp
     guard, meter = guarded(None)
     meter.others = 3740 * MB
     assert not guard.must_stop()
-    assert "Only 60 MB of the machine's 4.0 GB was left, while this run held 200 MB" in guard.notes()[0]
+    assert "Only 60 MB of 4.0 GB was left on this machine, while this run held 200 MB" in guard.notes()[0]
     assert 220 < first_stop(guard, meter) < 260
 
 

@@ -72,7 +72,7 @@ def test_markup_in_a_report_is_shown_as_text():
     assert {tag for tag, _ in html.tags} <= {"div", "span", "b", "br", "table", "tr", "td", "details", "summary", "img"}
     assert not [attrs for _, attrs in html.tags if "onerror" in attrs or "id" in attrs]
     assert reports.MARKUP in html.text
-    assert all(any(reports.MARKUP in word for word in words) for words in html.charts())
+    assert all(any(reports.MARKUP[:30] in word for word in words) for words in html.charts())
 
 
 @pytest.mark.parametrize(

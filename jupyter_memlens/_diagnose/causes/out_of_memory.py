@@ -18,10 +18,11 @@ _MOST_DELETED = 3
 _WORTH_A_ROW = 0.005  # of all that is held
 _FRAGMENTED = 0.1  # of the capacity, cached and of no use
 _ORIGINS: dict[Origin, str] = {
-    "earlier": "variables from before the run",
+    "earlier": "earlier cells' variables",
     "own": "this run's variables",
-    "history": "cell outputs and the last traceback",
+    "history": "earlier outputs and the last traceback",
 }
+_ORIGINS_IN_SCRIPT: dict[Origin, str] = {**_ORIGINS, "earlier": "earlier variables", "history": "the last traceback"}
 _PHASES = {"forward": " in the forward pass", "backward": " in the backward pass", "optimizer": " in the optimizer"}
 
 
@@ -30,7 +31,7 @@ def explain_shortage(report: ReportData, recording: Recording, shortage: Shortag
     refusal = shortage.refusal
     device = shortage.refusal.device
     leaks = [finding for finding in report.findings if finding.leak and finding.device == device]
-    held = _holders(shortage, leaks)
+    held = _holders(shortage, leaks, _ORIGINS if recording.in_notebook else _ORIGINS_IN_SCRIPT)
     report.out_of_memory = OutOfMemory(device, refusal.requested, refusal.limit or shortage.capacity, held)
     finding = Finding("none", False, _summary(shortage), shortage.allocated, device=device)
     place_at(finding, recording.error_stack)
@@ -51,14 +52,14 @@ def _summary(shortage: Shortage) -> str:
     )
 
 
-def _holders(shortage: Shortage, leaks: list[Finding]) -> list[Part]:
+def _holders(shortage: Shortage, leaks: list[Finding], origins: dict[Origin, str]) -> list[Part]:
     device = shortage.refusal.device
     leaked = min(shortage.allocated, sum(leak.kept_bytes for leak in leaks))
     leaking = {match[0] for leak in leaks if (match := re.match(r"\w+", leak.holder or ""))}
     variables = [variable for variable in shortage.variables if variable.name not in leaking]
     held = [Part("a leak", leaked, parts=[Part(leak.holder, leak.kept_bytes) for leak in leaks if leak.holder])]
     left = shortage.allocated - leaked
-    for origin, name in _ORIGINS.items():
+    for origin, name in origins.items():
         own = [Part(variable.name, variable.size, device=device) for variable in variables if variable.origin == origin]
         held.append(Part(name, min(left, sum(each.kept_bytes for each in own)), parts=own[:_MOST_NAMED]))
         left -= held[-1].kept_bytes

@@ -145,7 +145,7 @@ class Ranking:
             return LOST_WEIGHTS
         if row not in self._unnamed:
             return ""
-        return f"data with no name of its own ({class_name(type(self._owners.regions.heads[self._unnamed[row]]))})"
+        return f"data that they share ({class_name(type(self._owners.regions.heads[self._unnamed[row]]))})"
 
     def _is_held_outside(self, row: int) -> bool:
         owners = self._owners
