@@ -11,6 +11,7 @@ import sys
 from collections.abc import Iterable
 from importlib.metadata import version
 
+import clearing
 import command
 import full_kernel
 import latency
@@ -27,6 +28,7 @@ PARTS = {
     "workers": ("The same with two healthy DataLoader workers, their time included", command.on_healthy_workers),
     "idle": ("Extra share of a core while a loop waits", overhead.while_idle),
     "latency": ("Waiting, with torch and pandas loaded for the cells", latency.waits),
+    "clearing": ("Time until a browser shows the last output under `clear_output`, over that without", clearing.delays),
     "scale": ("Scale", scale.limits),
     "peak": (
         "50 steps of a transformer: CPU time while its parts are measured, over the time without",

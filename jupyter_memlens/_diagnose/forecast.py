@@ -18,7 +18,7 @@ from jupyter_memlens._units import format_bytes, format_roughly, format_seconds
 _OPEN_FILES = "the limit on open files"
 _SHARED_MEMORY = "/dev/shm"
 _MOST_COPIES = 3  # of a holder that are alive at a peak
-_FASTER = 1.2  # times the leak's rate, from which a forecast has to say why it differs
+_FASTER = 1.1  # times the leak's rate, from which a forecast has to say why it differs
 _WHAT_HAPPENS = {
     _OPEN_FILES: "the process has too many open files (ulimit -n)",
     THROTTLE: "the container begins to throttle the process",
@@ -94,10 +94,12 @@ def _rate_towards_limit(memory: LoopMemory, leak_rate: float, leaks: int) -> tup
     # A holder that is copied as it grows, as by `torch.cat`, has a peak that grows faster than it does.
     rate = max(level_rate, min(_MOST_COPIES * level_rate, _rate_of_peaks(memory)))
     if rate < _FASTER * leak_rate:
-        together = f"The {leaks} leaks add up to {memory.rate_text(rate)}. At that rate,"
+        together = f"The {leaks} leaks add up to {memory.rate_text(leak_rate)}. At that rate,"
         return rate, together if leaks > 1 else "At this rate,"
-    what = "Peak memory" if rate > _FASTER * level_rate else "With freed memory that is not returned, the process"
-    return rate, f"{what} grows by {memory.rate_text(rate)}. At that rate,"
+    if rate > _FASTER * level_rate:
+        return rate, f"With its temporary copies, it takes {memory.rate_text(rate)}. At that rate,"
+    gaps = f"Gaps between the kept blocks waste another {format_bytes(rate - leak_rate)}"
+    return rate, f"{gaps}, which makes {memory.rate_text(rate)}. At that rate,"
 
 
 def _rate_of_peaks(memory: LoopMemory) -> float:

@@ -30,6 +30,8 @@ def describe_statements(report: ReportData, recording: Recording) -> None:
     summary = _kept_text(kept, recording.names)
     if top:
         findings.append(_peak_finding(top))
+        if abs(kept) < _WORTH_TELLING and not recording.names:
+            summary = "The cell kept no memory."
         summary += (
             f" Memory was highest during line {top.line}, at {_at_least(height, top)} more than when the cell began."
         )
@@ -40,7 +42,7 @@ def describe_statements(report: ReportData, recording: Recording) -> None:
         report.total_iterations = None
         report.notes = [*recording.notes, NO_LOOP]
     elif findings and not any(finding.holder for finding in report.findings):
-        report.summary = f"{summary} {too_few_iterations(report.iterations)}"
+        report.summary = f"{too_few_iterations(report.iterations)} {summary}"
     else:
         return
     report.findings = findings + [finding for finding in report.findings if not finding.holder]
@@ -125,7 +127,7 @@ def _highest(statements: list[Statement], kept: int) -> tuple[int, Statement | N
 
 
 def _peak_finding(top: Statement) -> Finding:
-    summary = f"Line {top.line} needed {_at_least(top.peak, top)} while it ran: `{top.location.source}`"
+    summary = f"Line {top.line} by itself needed {_at_least(top.peak, top)} while it ran: `{top.location.source}`"
     return Finding("none", False, summary, exact=top.is_peak_exact, device=top.device, location=top.location)
 
 

@@ -127,12 +127,12 @@ class Guard:
         """The error with which to stop the run."""
         real = self._real[0]
         if self.headroom().limit == "--limit" and not cuts_clean_up:
-            limit = f"your --limit of {format_bytes(self._limit or 0)}"
+            limit = f"at your --limit of {format_bytes(self._limit or 0)}"
             remedy = "Raise --limit"
         else:
-            limit = f"the {format_bytes(real.total)} that {real.name} has"
+            limit = f"just short of the {format_bytes(real.total)} that {real.name} has"
             remedy = "Pass --limit off"
-        message = f"stopped just short of {limit}. {remedy} to let it run on."
+        message = f"stopped {limit}. {remedy} to let it run on."
         if cuts_clean_up or self._used_at_stop is not None:
             self._has_cut_short = True
             message += f" {_CUT_SHORT}"

@@ -92,7 +92,7 @@ def _what_is_missing(before: ReportData, after: ReportData) -> str | None:
         return f"not enough evidence: {_no_verdict('the later run', after)}"
     if not _is_same_loop(before, after):
         return (
-            f"these are runs of different loops, so they say nothing of a fix: the earlier one {_verdict(before)}, "
+            f"these runs cannot be compared, because they are of different loops: the earlier one {_verdict(before)}, "
             f"and the later one {_verdict(after)}"
         )
     if not before.leak or before.cause in {finding.cause for finding in _leaks(after)}:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from jupyter_memlens._report.limit_names import within_limit
 from jupyter_memlens._report.model import Anatomy, ModuleActivations, OutOfMemory, Part, PeakTensors, ReportData
-from jupyter_memlens._units import format_bytes
+from jupyter_memlens._units import format_bytes, plural
 from jupyter_memlens._views.breakdown import Breakdown, Segment
 
 _Path = tuple[str, ...]
@@ -36,7 +36,7 @@ def _of_failure(failure: OutOfMemory) -> Breakdown:
             Segment("the failed request", failure.requested_bytes, "asked for, and refused", is_remainder=True)
         )
     who = "RAM" if failure.device == "cpu" else f"memory on {failure.device}"
-    return Breakdown(f"What held the {who}", parts, failure.capacity_bytes, "available in all")
+    return Breakdown(f"What held the {who}", parts, failure.capacity_bytes, "of capacity")
 
 
 def _segment(part: Part) -> Segment:
@@ -57,7 +57,7 @@ def _of_step(anatomy: Anatomy) -> Breakdown:
     temporaries = anatomy.peak_bytes - sum(part.size for part in parts)
     parts.append(Segment("temporaries", temporaries, "made and dropped within the step", is_remainder=True))
     shown = [part for part in parts if part.size > 0]
-    limit_name = f"free for it {within_limit(anatomy.limit)}"
+    limit_name = f"available to it {within_limit(anatomy.limit)}"
     remarks = list(_remarks(anatomy, overlap=-temporaries))
     return Breakdown(f"{_TITLES[anatomy.work]} on {anatomy.device}", shown, anatomy.limit_bytes, limit_name, remarks)
 
@@ -108,7 +108,8 @@ def _remarks(anatomy: Anatomy, overlap: int) -> Iterator[str]:
 
 
 def _alive_at_peak(tensors: PeakTensors) -> str:
-    text = f"At the peak, {format_bytes(tensors.kept_bytes)} is {tensors.count:,} x {tensors.dtype} {tensors.shape}"
+    what = f"{plural(tensors.count, 'tensor')} of {tensors.dtype} {tensors.shape}"
+    text = f"At the peak, {format_bytes(tensors.kept_bytes)} is in {what}"
     if tensors.module and not tensors.role.startswith("the "):  # those with an article say more than a module does
         text += f" from `{tensors.module}`" if tensors.count == 1 else f", the first from `{tensors.module}`"
     return f"{text}: {tensors.role}." if tensors.role else f"{text}."
@@ -135,5 +136,5 @@ def _what_fits(anatomy: Anatomy) -> str:
     if anatomy.longest_sequence:
         text += f" at this length, and the longest sequence at this batch size is {anatomy.longest_sequence:,}"
     if anatomy.largest_batch and anatomy.device == "cpu":
-        text += ", which leaves a margin for fragmentation"
+        text += ". That is cautious: on the CPU, the gaps between tensors can take as much memory as the tensors do"
     return f"{text}."

@@ -42,7 +42,7 @@ class Breakdown:
 
     @property
     def scale(self) -> str:
-        """1.2 GB, with 8.0 GB free for it on this machine"""
+        """1.2 GB, with 8.0 GB available to it on this machine"""
         limit = f", with {format_bytes(self.limit)} {self.limit_name}" if self.limit else ""
         return format_bytes(self.total) + limit
 

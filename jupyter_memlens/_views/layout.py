@@ -41,7 +41,7 @@ def _answer(data: ReportData) -> Iterator[Section]:
     for finding in explained:
         facts = finding_facts(finding, data)
         if finding is not explained[0]:
-            facts.insert(0, Fact("and", [[Span(finding.summary, "strong")]], "heading"))
+            facts.insert(0, Fact("next leak", [[Span(finding.summary, "strong")]], "heading"))
         if facts:
             findings.append(Section(facts))
     breakdowns = [Section(breakdown=breakdown) for breakdown in anatomy_breakdowns(data) + kernel_breakdowns(data)]

@@ -4,13 +4,17 @@ from __future__ import annotations
 
 from itertools import groupby
 
+from jupyter_memlens._recording import thresholds
 from jupyter_memlens._report.model import Line, ReportData
 from jupyter_memlens._units import format_bytes
 from jupyter_memlens._views import wording
 from jupyter_memlens._views.facts import link_to, size_span
 from jupyter_memlens._views.sections import Excerpt, ListedLine, Section, Span
 
-_KEY = "Kept is what a line allocated and did not free. Peak is the most that it needed while it ran."
+_KEY = (
+    "Kept is what a line allocated and did not free, and peak is the most that it needed while it ran. Both include "
+    "the functions that it calls."
+)
 
 
 def listing_section(data: ReportData) -> Section:
@@ -23,7 +27,9 @@ def listing_section(data: ReportData) -> Section:
         for title, lines in groupby(data.lines, _title)
     ]
     is_open = data.cause == "native" or data.loop is None
-    return Section(excerpts=excerpts, title="Memory by line", is_open=is_open, key=_KEY)
+    is_of_iteration = data.loop is not None and (data.leak is not None or data.iterations >= thresholds.MIN_ITERATIONS)
+    title = "Memory by line, in one iteration" if is_of_iteration else "Memory by line"
+    return Section(excerpts=excerpts, title=title, is_open=is_open, key=_KEY)
 
 
 def _title(line: Line) -> str:

@@ -48,7 +48,7 @@ def _section(section: Section) -> Iterator[list[str]]:
     elif section.breakdown:
         yield _breakdown(section.breakdown)
     elif section.excerpts:
-        yield _listing(section.excerpts, section.key)
+        yield _listing(section.excerpts, section.title, section.key)
     elif section.table and section.is_open:
         yield _table(section.table)
     else:
@@ -80,9 +80,9 @@ def _breakdown(breakdown: Breakdown) -> list[str]:
     return [f"{breakdown.title}: {breakdown.scale}", *_columns(rows, right={0}), *breakdown.remarks]
 
 
-def _listing(excerpts: list[Excerpt], key: str) -> list[str]:
+def _listing(excerpts: list[Excerpt], title: str, key: str) -> list[str]:
     """The lines with the most memory, in source order."""
-    lines = [line for excerpt in excerpts for line in excerpt.lines if _weight(line)]
+    lines = [line for excerpt in excerpts for line in excerpt.lines if line.mark or _weight(line)]
     most_kept = max((abs(line.kept.size) for line in lines), default=0)
     least = _WORTH_A_LINE * (most_kept or max(map(_weight, lines), default=0))
     lines = [line for line in lines if line.mark or _weight(line) >= least]
@@ -94,9 +94,9 @@ def _listing(excerpts: list[Excerpt], key: str) -> list[str]:
         if shown:
             rows.append(["kept", "peak", "", excerpt.title])
         for line in shown:
-            number = f"> {line.number.text}" if line.mark else line.number.text
-            rows.append([line.kept.text, line.peak.text, number, line.source.strip()])
-    return [f"Memory by line. {key}", *_columns(rows, right={0, 1, 2})] if rows else []
+            source = f"{line.source.strip()}    <- {line.mark}" if line.mark else line.source.strip()
+            rows.append([line.kept.text, line.peak.text, line.number.text, source])
+    return [f"{title}:", *_columns(rows, right={0, 1, 2}), key] if rows else []
 
 
 def _weight(line: ListedLine) -> float:

@@ -113,7 +113,7 @@ def figures(data: ReportData) -> list[tuple[str, str]]:
     pairs = []
     if data.iterations or data.loop:
         pairs.append(_progress(data))
-    if data.bytes_per_iteration:
+    if data.bytes_per_iteration and data.leak is not False:  # beside NOT A LEAK, a rate reads as a leak
         pairs.append((format_bytes(data.bytes_per_iteration, signed=True), "per iteration"))
     if data.peak_bytes:
         pairs.append((format_bytes(data.peak_bytes), "peak RAM of the whole process"))
@@ -176,4 +176,5 @@ def held(finding: Finding) -> str:
     if not finding.kept_bytes:
         return ""
     others = f"and {len(finding.shared_with):,} like it: " if finding.shared_with else ""
-    return f"{others}{'' if finding.exact else 'about '}{format_bytes(finding.kept_bytes)}"
+    key = " ([*] stands for every item)" if "[*]" in (finding.holder or "") else ""
+    return f"{others}{'' if finding.exact else 'about '}{format_bytes(finding.kept_bytes)}{key}"

@@ -36,7 +36,11 @@ def main(folder):
     walkthrough.remove("%memlens compare\n")  # that needs the reader's edit
     quickstart = nbformat.read(ROOT / "examples/quickstart.ipynb", 4).cells
     quickstart = [cell.source for cell in quickstart if cell.cell_type == "code"][:3]
-    with tempfile.TemporaryDirectory() as home, Server(Path(home), EXTENSION) as server, sync_playwright() as playwright:
+    with (
+        tempfile.TemporaryDirectory() as home,
+        Server(Path(home), EXTENSION) as server,
+        sync_playwright() as playwright,
+    ):
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page = browser.new_page(viewport={"width": 1100, "height": 1400})
         page.set_default_timeout(90_000)

@@ -29,8 +29,8 @@ def test_a_second_leak_is_explained_too_and_its_fix_says_where():
     fix = Fix("In[3]", 7, "    a = 1\n        b = 2", "    a = 3")
     data.findings.append(Finding("objects", True, "arrays are kept", 30_000_000, holder="cache[*]", fix=fix))
     assert dedent("""\
-        and        arrays are kept
-        held by    cache[*]     30 MB
+        next leak  arrays are kept
+        held by    cache[*]     30 MB ([*] stands for every item)
         fix        at cell line 7
                    - a = 1
                    -     b = 2

@@ -35,9 +35,8 @@ def _on_host(memory: LoopMemory, size: float) -> Finding:
     summary = f"{format_bytes(size)} was freed, but not yet returned to the system. That memory is not a leak."
     finding = memory.finding("allocator", False, summary, size, size / max(1, memory.span))
     if trim := memory.recording.trim:
-        finding.evidence.append(
-            f"After the loop, memlens had malloc return {format_bytes(trim.returned)} to the system."
-        )
+        returned = "all" if trim.returned >= size else format_bytes(trim.returned)
+        finding.evidence.append(f"After the loop, memlens had malloc return {returned} of it to the system.")
     finding.advice = (
         "Nothing has to change unless memory runs short. Small results that are kept between large temporary arrays "
         "leave gaps that malloc cannot return. To avoid them, write the results into one preallocated array, or keep "

@@ -41,7 +41,7 @@ def find_file_backed(attribution: Attribution) -> Iterator[Finding]:
     rate = size / max(1, memory.span)
     finding = memory.finding("file-backed", False, summary, size, rate)
     finding.evidence += [f"At least {format_bytes(grown)} of it is from {path}" for grown, path in files[:5]]
-    finding.evidence.append("These pages are not counted in the process's peak RAM.")
+    finding.evidence.append("`top` and `ps` count these pages. The peak RAM in this report leaves them out.")
     ahead = max(0, (loop.total_steps or 0) - loop.steps) * rate
     if highest + ahead > _CROWDED * recording.machine_bytes > 0:
         verb = "are" if highest > _CROWDED * recording.machine_bytes else "will be"

@@ -57,7 +57,7 @@ def ran_out_finding(memory: LoopMemory) -> Finding:
     recording = memory.recording
     held = memory.last.resident
     if recording.status == "limit":
-        summary = "The run was stopped just before it reached its memory limit."
+        summary = "The run reached its memory limit."
     else:
         summary = f"The code asked for more memory than was free, while the process held {format_bytes(held)}."
     finding = memory.finding("none", False, summary, held)

@@ -54,8 +54,8 @@ def _native(memory: LoopMemory, size: float) -> Finding:
     if memory.loop.collection:
         finding.evidence.append("`gc.collect()` does not free it.")
     finding.advice = (
-        "C code has allocated this memory and has not freed it. If the call opens or creates something, close it "
-        "when you are done. Otherwise run the call in a worker process that is restarted now and then."
+        "C code has allocated this memory and has not freed it. If the call allocates or opens something, free "
+        "or close it when you are done. Otherwise run the call in a worker process that is restarted now and then."
     )
     return finding
 
@@ -65,7 +65,8 @@ def _with_stack(finding: Finding, attribution: Attribution) -> Finding:
     if not attribution.memory.is_host:
         return finding
     if capture is None:
-        finding.advice += " Profile it again with --native to see which C function allocates it."
+        command = "%%memlens --native" if attribution.memory.recording.in_notebook else "memlens run --native"
+        finding.advice += f" `{command}` shows which C function allocates it."
         return finding
     stacks = _suspects(attribution)
     if not stacks:

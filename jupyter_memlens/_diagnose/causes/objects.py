@@ -117,7 +117,8 @@ def _advise(holding: Holding) -> str:
         )
     if holding.new_items <= 0:
         return (
-            "Keep only the part that is needed. If all of it is, collect the pieces and join them once, after the loop."
+            "Keep only the part that you need. If you need all of it, collect the pieces in a list and join them once, "
+            "after the loop. That keeps as much, but saves a copy in every iteration."
         )
     return (
         "If you collect these on purpose, this is what they cost. Otherwise keep a summary of each, keep only the "

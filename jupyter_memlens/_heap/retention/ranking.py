@@ -164,7 +164,9 @@ class Ranking:
         return name
 
     def _origin(self, value: object) -> str:
-        return "computed from" if id(value) in self._owners.regions.histories else "cut from"
+        if id(value) in self._owners.regions.histories:
+            return "computed from (a detached one would not)"
+        return "cut from (a copy would not)"
 
     def _data_bytes(self, value: Any) -> int | None:
         """Of a view, or of a tensor with a graph behind it."""

@@ -99,7 +99,7 @@ def describe_step(anatomy: Anatomy) -> str:
     peak = f"{_WORK[anatomy.work]}{batch} {verb} {format_bytes(anatomy.peak_bytes)}{where}"
     text = f"{peak}, including {format_bytes(parts[name])} of {name}."
     if anatomy.limit_bytes is not None and anatomy.limit_bytes < anatomy.peak_bytes:
-        text += f" Only {format_bytes(anatomy.limit_bytes)} was free for it {within_limit(anatomy.limit)}."
+        text += f" Only {format_bytes(anatomy.limit_bytes)} was available to it {within_limit(anatomy.limit)}."
     if anatomy.largest_batch == 0:
         return f"{text} No batch size is small enough to fit."
     if anatomy.largest_batch:
