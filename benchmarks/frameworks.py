@@ -126,7 +126,7 @@ def diagnose(run: Run, statistic: str, expect: Json) -> tuple[Json, dict[str, st
 
 def has_right_count(report: Json) -> bool:
     """A library's loop is found by sampling, so its count may begin late, and then has to say so."""
-    if any("at least" in note for note in report["notes"]):
+    if not report["counted_all"]:
         return 0.75 * STEPS <= report["iterations"] <= STEPS
     return report["iterations"] == STEPS
 

@@ -1,11 +1,15 @@
 """Fixtures for every test. Being here, it also makes `support` importable from the folders below."""
 
+import signal
 from contextlib import ExitStack
 
 import pytest
 from support.kernel import Kernel
 
 pytest.register_assert_rewrite("support.differential")
+
+# A shell's background job ignores Ctrl+C, and every process that a test interrupts would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session", autouse=True)

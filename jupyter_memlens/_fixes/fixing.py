@@ -17,8 +17,8 @@ from jupyter_memlens._recording.holdings import Holding, Store
 
 PROPOSERS: tuple[Callable[[Request], Iterator[Edit]], ...] = (detach_states, detach_value, without_grad)
 _IF_NO_LATER_BACKWARD = (
-    "This edit is safe unless later code calls backward() on the stored values. Such a call would fail, or silently "
-    "leave out their gradients."
+    "Make this edit only if no later code calls backward() on the stored values. After the edit, such a call would "
+    "fail, or silently leave out their gradients."
 )
 
 

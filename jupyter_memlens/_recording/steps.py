@@ -115,4 +115,3 @@ class Shortage:
     step: int  # of `allocated`
     variables: list[Variable]  # of the rest, the largest first
     phase: Phase | None  # None outside a step
-    can_expand_segments: bool = False  # torch's allocator has that setting here, and it is off

@@ -82,7 +82,10 @@ def test_names_and_sizes_are_always_in_sight(show, page, width):
     leak.tensors[0].grad_fn = "CompiledFunctionBackward" * 5
     leak.tensors[0].holder = "trainer.callbacks['best_checkpoint'].validation_outputs[*]['logits']"
     leak.lines[0].file = "experiments/segmentation/ablations/long_name_of_a_module.py"
-    for data, headings in [(leak, ["Pinned", "Own", "Kept"]), (reports.comparison(), ["An iteration", "Peak"])]:
+    for data, headings in [
+        (leak, ["Keeps alive", "Own data", "Kept"]),
+        (reports.comparison(), ["Per iteration", "Process peak"]),
+    ]:
         view = show(data)
         open_everything(view)
         for heading in headings:

@@ -192,6 +192,13 @@ ONLY_IN = {  # names that lead into the process, and the one module that may use
     "subprocess": "_record/native/stacks.py",
     "next_functions": "_platform/runtime/graph_links.py",
 }
+BEYOND_THE_RUN = {
+    ("subprocess", "_remote/injection.py"),  # the command starts gdb, in its own process
+    ("Popen", "_remote/injection.py"),
+    ("start_new_thread", "_remote/doorbell.py"),  # it runs in a process that has not imported the package
+    ("multiprocessing", "_remote/new_workers.py"),  # only the settings that workers inherit
+    ("Thread", "_record/called_back.py"),  # only as the type of the user's threads
+}
 
 
 def names_in(tree):
@@ -213,4 +220,4 @@ def test_the_package_never_forks_and_has_one_way_to_start_a_thread_or_follow_a_g
         for name in names_in(ast.parse(path.read_bytes()))
         if name in ONLY_IN
     }
-    assert uses == {(name, module) for name, module in ONLY_IN.items() if module}
+    assert uses == {(name, module) for name, module in ONLY_IN.items() if module} | BEYOND_THE_RUN

@@ -48,7 +48,7 @@ def test_a_scan_counts_what_graphs_pin_on_the_device(gpu):
 
 def test_a_short_loop_tells_of_the_memory_that_moved(gpu):
     report = gpu.profile("kept = []\nfor i in range(3):\n    kept.append(block(30_000_000))")
-    assert f"on {gpu.name} changed by +9" in report["summary"]
+    assert f"on {gpu.name} rose by 9" in report["summary"]
 
 
 def test_reserved_memory_that_rises_alone_is_no_leak(cuda):
@@ -160,7 +160,7 @@ def test_a_device_that_cannot_be_read_is_judged_by_its_holders(stand_in):
     report = stand_in.profile(GRAPHS)
     assert leaks(report) == [("graph", "cuda:0")]
     assert report["findings"][0]["kept_bytes"] == pytest.approx(160 * MB, rel=0.1)
-    assert "The memory of cuda:0 cannot be read" in " ".join(report["notes"])
+    assert "cannot read how full cuda:0 is" in " ".join(report["notes"])
     assert stand_in.profile("for i in range(40):\n    loss = weight.exp().sum()")["leak"] is False
 
 

@@ -77,7 +77,7 @@ def test_the_logits_are_named_and_half_precision_is_not_promised_for_them(host):
     [anatomy] = report["anatomy"]
     largest = anatomy["tensors"][0]
     assert (largest["shape"], largest["dtype"], largest["count"]) == ([2, 128, 20_000], "float32", 3)
-    assert "3 x float32 [2, 128, 20000]: the logits and their loss" in host.value(f"str({REPORT})")
+    assert "3 tensors of float32 [2, 128, 20000]: the logits and their loss" in host.value(f"str({REPORT})")
     kinds = [saving["kind"] for saving in anatomy["savings"]]
     assert kinds[0] == "loss"
     assert all(saving["saved_bytes"] < 5 * MB for saving in anatomy["savings"] if saving["kind"] == "precision")

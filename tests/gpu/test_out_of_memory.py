@@ -132,7 +132,7 @@ def test_a_step_whose_rest_cannot_be_told_gets_lower_bounds_and_a_way_to_the_ans
     assert (anatomy["basis"], anatomy["batch_size"], anatomy["largest_batch"]) == ("partial", size, None)
     assert "needs at least" in report["summary"]
     assert "stayed below an earlier peak" not in " ".join(report["notes"])
-    assert "One --peak step" in report["findings"][0]["advice"]
+    assert "Profile that step with --peak" in report["findings"][0]["advice"]
     cuda.run("%memlens release")
     smaller = cuda.profile("train(model, optimizer, 8 * SCALE, 2)", "--peak")
     if "reentrant" in model:
@@ -150,7 +150,7 @@ def test_where_no_batch_is_small_enough_the_optimizer_is_blamed(cuda):
     report = run_out(cuda, "train(model, optimizer, 4)")
     assert "in the optimizer" in report["summary"]
     assert report["anatomy"][0]["largest_batch"] == 0
-    assert re.match(r"In a notebook, first run %memlens release: [^.]+\. Replace Adam", report["findings"][0]["advice"])
+    assert re.match(r"First run `%memlens release`[^.]+\. Replace Adam", report["findings"][0]["advice"])
     cuda.run("optimizer = torch.optim.SGD(model.parameters())")
     assert fits(cuda, 4)
 
@@ -183,7 +183,7 @@ def test_the_traceback_of_the_last_attempt_is_named(cuda):
     assert cuda.attempt("train(model, optimizer, 200 * SCALE)").error == "OutOfMemoryError"
     report = run_out(cuda, "train(model, optimizer, 64 * SCALE)")
     assert held(report)["earlier outputs and the last traceback"] > 40 * MB * cuda.scale
-    assert report["findings"][0]["advice"].startswith("Run %memlens release")
+    assert report["findings"][0]["advice"].startswith("Run `%memlens release`")
     assert fits(cuda, 64 * cuda.scale)
 
 

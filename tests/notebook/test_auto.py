@@ -56,7 +56,7 @@ def test_rebinding_that_leaves_cycles_is_no_pile(watched):
 def test_running_again_piles_up_and_is_a_leak(watched):
     *early, last = said(watched, APPEND, times=3)
     assert early == ["", ""]
-    assert "piles up 16 MB each time in `kept[*]`" in last
+    assert "keeps another 16 MB in `kept[*]`" in last
     report = cells(watched)
     assert (report["leak"], report["cause"], holder(report), storing_line(report)) == (
         True,
@@ -72,7 +72,7 @@ def test_a_pile_is_found_although_other_cells_grow_between_its_runs(watched):
         last = said(watched, APPEND)[-1]
         for other in range(4):
             watched.run(f"other_{run}_{other} = np.ones(400_000)")
-    assert "piles up 16 MB each time in `kept[*]`" in last
+    assert "keeps another 16 MB in `kept[*]`" in last
 
 
 def test_a_holder_that_another_cell_empties_is_no_pile(watched):
@@ -84,7 +84,7 @@ def test_a_holder_that_another_cell_empties_is_no_pile(watched):
 def test_arrow_memory_piles_up_too_and_each_cell_has_a_balance(fresh_kernel):
     pytest.importorskip("pyarrow")
     fresh_kernel.run("import pyarrow as pa\nkept = [pa.repeat(1, 10)]\n%memlens auto on")
-    assert "piles up 16 MB each time in `kept[*]`" in said(fresh_kernel, "kept.append(pa.repeat(1, 2_000_000))", 3)[-1]
+    assert "keeps another 16 MB in `kept[*]`" in said(fresh_kernel, "kept.append(pa.repeat(1, 2_000_000))", 3)[-1]
     (balance,) = cells(fresh_kernel)["cells"][0]["balance"]
     parts = {part["name"]: part["kept_bytes"] for part in balance["parts"]}
     assert (parts["kept"], sum(parts.values())) == (pytest.approx(48 * MB, rel=0.05), balance["grown_bytes"])
@@ -99,7 +99,7 @@ def test_pile_with_no_holder_is_told_but_not_called_a_leak(watched):
     last = said(watched, "colorsys." + APPEND, times=3)[-1]
     report = cells(watched)
     watched.run("del colorsys.kept")
-    assert "under no variable" in last
+    assert "that no variable holds" in last
     assert report["leak"] is None
 
 
@@ -145,7 +145,7 @@ def test_guard_stops_a_runaway_cell_with_its_holder_and_warns_near_the_limit(fre
     report = fresh_kernel.report("jupyter_memlens.last()")
     assert (report["status"], holder(report)) == ("limit", "kept[*]")
     fresh_kernel.run("del kept[:2]")
-    assert "of the machine's memory is left" in fresh_kernel.run("more = np.ones(2_000_000)").text
+    assert "is left on this machine" in fresh_kernel.run("more = np.ones(2_000_000)").text
 
 
 @pytest.mark.parametrize("how", ["in a leak", "at once"])

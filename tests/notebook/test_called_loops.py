@@ -42,7 +42,7 @@ LOOPS = {
 
 def assert_exact(report, count, *, may_cost_too_much):
     """Python 3.11 counts a `for` in C. Elsewhere a dense loop can use up the budget for events."""
-    is_lower_bound = any("at least" in note for note in report["notes"])
+    is_lower_bound = not report["counted_all"]
     if is_lower_bound and may_cost_too_much and sys.version_info[:2] != (3, 11):
         assert 8 <= report["iterations"] <= count
     else:
@@ -79,7 +79,7 @@ def test_frame_that_is_kept_late_never_gives_a_silently_wrong_count(kernel, kept
     """)
     report = kernel.profile("fit()")
     assert 600 < report["iterations"] <= 900
-    assert report["iterations"] == 900 or any("at least" in note for note in report["notes"])
+    assert report["iterations"] == 900 or not report["counted_all"]
     kernel.run("frames.clear()")
     assert kernel.value("sys.gettrace() is None")
 
@@ -107,7 +107,7 @@ def test_count_stays_exact_when_an_error_ends_the_loop(kernel):
     kernel.run("def step(i):\n    time.sleep(0.0002)\n    1 / (i - 499)\n" + LOOPS["plain"][0])
     assert kernel.attempt(profiled("fit()")).error == "ZeroDivisionError"
     assert kernel.report()["iterations"] == 500
-    assert not [note for note in kernel.report()["notes"] if "at least" in note]
+    assert kernel.report()["counted_all"]
 
 
 def test_leak_that_begins_late_is_traced(kernel):
@@ -133,7 +133,7 @@ def test_loop_too_fast_to_count_says_so_and_is_still_judged(kernel):
     kernel.run("kept = []\ndef fill():\n    while len(kept) < 6_000_000:\n        kept.append(len(kept) + 0.5)")
     report = kernel.profile("fill()")
     assert (verdict(report), holder(report), report["timeline"]["axis"]) == ((True, "objects"), "kept[*]", "second")
-    assert any("at least" in note for note in report["notes"])
+    assert not report["counted_all"]
 
 
 SCRIPT = """
@@ -195,7 +195,7 @@ def test_events_that_a_traced_iteration_brings_do_not_end_the_count(kernel):
     """)
     report = kernel.profile("kept = []\nfit(kept)")
     assert (report["iterations"], storing_line(report)) == (30, "kept.append(np.ones(125_000))")
-    assert not [note for note in report["notes"] if "at least" in note]
+    assert report["counted_all"]
 
 
 def test_loop_in_c_that_calls_the_user_is_counted(kernel):

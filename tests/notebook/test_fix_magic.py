@@ -78,7 +78,7 @@ def test_file_that_has_changed_or_gone_is_left_alone(torch_kernel, module):
 def test_leak_with_no_edit_says_why(kernel):
     kernel.profile("kept = []\nfor step in range(30):\n    kept.append(np.ones(300_000))")
     outcome = kernel.run("%memlens fix")
-    assert "only a kept autograd graph" in outcome.text
+    assert "only to free autograd graphs" in outcome.text
     assert kernel.report()["findings"][0]["advice"] in outcome.text
     assert not next_inputs(outcome)
 

@@ -84,7 +84,7 @@ def test_a_polars_frame_opens_by_column_and_a_slice_counts_all_that_it_pins(fres
     columns = sizes(top(kernel, "df"))
     assert list(columns) == ["df['text']", "df['number']"]
     assert columns["df['number']"] == pytest.approx(16 * MB, rel=0.01)
-    assert top(kernel, "df['text']")["summary"].startswith("`df['text']` leads to 8")
+    assert top(kernel, "df['text']")["summary"].startswith("`df['text']` holds 8")
     whole = sizes(top(kernel))["df"]
     kernel.run("head = df.head(5)\ndel df")
     assert sizes(top(kernel))["head"] == pytest.approx(whole, rel=0.01)
@@ -99,8 +99,8 @@ def test_a_pandas_column_that_top_lists_can_be_opened_and_dropped(kernel):
         kernel.run("whole = df.copy()")
         kernel.run(finding["advice"].split("`")[1].replace("df", "whole", 1))
         assert kernel.value("whole.shape[1]") < 3
-    assert "leads to" in top(kernel, "df['text']")["summary"]
-    assert "leads to" in top(kernel, "df['a']")["summary"]
+    assert top(kernel, "df['text']")["summary"].startswith("`df['text']` holds 28 MB")
+    assert top(kernel, "df['a']")["summary"].startswith("`df['a']` holds 8.0 MB")
 
 
 @pytest.mark.parametrize("deletion", ["del model", "model = None", "del model, out, loss"])
@@ -142,4 +142,4 @@ def test_a_library_that_is_not_known_gets_a_description_and_no_guess(start_kerne
     kernel.run("import stranger\nclient = stranger.Client()")
     finding = kernel.profile("for _ in range(30):\n    client.fetch()")["findings"][0]
     assert (finding["leak"], finding["holder"], finding["advice"]) == (True, "client._seen[*]", "")
-    assert "It is stranger that keeps this memory" in " ".join(finding["evidence"])
+    assert "The library stranger keeps this memory" in " ".join(finding["evidence"])

@@ -29,10 +29,10 @@ def test_leak_is_stopped_below_the_limit_with_its_diagnosis(fresh_kernel, name):
 def test_the_stop_is_told_once_with_one_figure_and_no_forecast(fresh_kernel):
     outcome = fresh_kernel.attempt(profiled("kept = []\n" + RUNAWAYS["called function"], "--limit 300MB"))
     [error] = outcome.contents("error")
-    message = "stopped short of --limit 300 MB. Raise --limit to run on."
+    message = "stopped at your --limit of 300 MB. Raise --limit to let it run on."
     assert error["traceback"] == [f"MemoryLimitExceeded: {message}"]
     for shown in (outcome.displays[-1]["text/plain"], outcome.displays[-1]["text/html"]):
-        assert not [words for words in ("--limit", "headroom", "At this rate") if words in shown]
+        assert not [words for words in ("--limit", " left ", "At this rate") if words in shown]
     assert fresh_kernel.value(f"str({REPORT})").count(message[1:]) == 1
 
 

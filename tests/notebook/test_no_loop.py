@@ -27,13 +27,13 @@ def test_names_lines_and_the_peak(kernel):
     assert not any(each["leak"] for each in report["findings"])
     assert kept(report) == {"second": (40, 8), "rows": (24, 5), "store": (16, 7)}
     assert max(report["lines"], key=lambda line: line["peak_bytes"])["line"] == 3
-    assert "Line 3 made the peak" in report["summary"]
+    assert "Memory was highest during line 3" in report["summary"]
 
 
 def test_rebinding_keeps_nothing_more(fresh_kernel):
     """Both values are alive for a moment only, which is sure to be seen where it sets a high-water mark."""
     fresh_kernel.run("data = np.ones(5_000_000)")
-    assert "`data` took the place of its old value" in fresh_kernel.profile("data = np.ones(5_000_000)")["summary"]
+    assert "the new `data` replaced an old one" in fresh_kernel.profile("data = np.ones(5_000_000)")["summary"]
 
 
 def test_freeing_is_told(kernel):

@@ -67,7 +67,7 @@ def test_comprehension_that_meets_the_limit_is_explained(fresh_kernel):
     )
     report = fresh_kernel.report()
     assert (*verdict(report), holder(report)) == (True, "graph", "res[*]")
-    assert "intact" not in outcome.reply["evalue"]
+    assert "backward()" not in outcome.reply["evalue"]
     assert report["findings"][0]["fix"]["new"] == "res = [net(x).mean().detach() for i in range(1000)]"
 
 
@@ -122,7 +122,7 @@ def test_rate_and_total_agree(kernel, body):
 def test_usual_peak_that_was_too_small_to_measure_is_not_given_as_nothing(fresh_kernel):
     report = fresh_kernel.profile("for n in [8] * 20 + [900] + [8] * 19:\n    np.ones(n * 20_000).sum()")
     assert report["cause"] == "input-size"
-    assert "against 0 B" not in report["summary"]
+    assert "needs 0 B" not in report["summary"]
 
 
 def test_lines_keep_no_more_than_the_run_does(torch_kernel):
@@ -137,7 +137,7 @@ def test_lines_keep_no_more_than_the_run_does(torch_kernel):
 def test_fall_is_not_called_flat(fresh_kernel):
     fresh_kernel.run("blocks = [np.ones(1_000_000) for _ in range(35)]")
     report = fresh_kernel.profile(HEALTHY + "    if i == 20:\n        del blocks")
-    assert re.match(r"Memory fell 2\d\d MB", report["summary"])
+    assert re.match(r"Memory fell by 2\d\d MB", report["summary"])
 
 
 def test_search_of_the_heap_keeps_nothing_alive(fresh_kernel):

@@ -158,7 +158,7 @@ def test_statements_drop_the_smallest_entry(kernel, name):
 
 def test_freeing_losses_keeps_the_model_that_made_them(torch_kernel):
     torch_kernel.run("loss = net(x).sum()\nloss.backward()\nopt.step()\nlosses = [net(x).sum() for _ in range(3)]")
-    assert why(torch_kernel, "losses")["statements"] == ["del losses", "import gc; gc.collect()"]
+    assert why(torch_kernel, "losses")["statements"] == ["del losses", "import gc; gc.collect();"]
 
 
 def test_a_keeper_that_is_of_use_is_left_and_that_is_said(kernel):

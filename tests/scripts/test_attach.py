@@ -108,16 +108,20 @@ def test_top_and_attach_name_the_holders_and_leave_nothing(memlens, tmp_path):
 @contextlib.contextmanager
 def attached(job, tmp_path):
     with subprocess.Popen([*MEMLENS, "attach", str(job.pid)], **in_folder(tmp_path)) as command:
-        assert "until Ctrl+C" in command.stderr.readline()
-        assert "iteration" in command.stderr.readline()
-        yield command
+        try:
+            assert "until Ctrl+C" in command.stderr.readline()
+            assert "iteration" in command.stderr.readline()
+            yield command
+        finally:
+            command.kill()
 
 
-def test_ctrl_c_gives_the_report_and_a_killed_command_leaves_nothing(memlens, tmp_path):
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_a_stop_gives_the_report_and_a_killed_command_leaves_nothing(memlens, tmp_path, stop):
     with running(JOB, tmp_path) as job:
         with attached(job, tmp_path) as command:
             assert "recording it already" in memlens("attach", str(job.pid)).stderr
-            command.send_signal(signal.SIGINT)
+            command.send_signal(stop)
             assert command.communicate(timeout=30)[0].startswith("LEAK")
         with attached(job, tmp_path) as command:
             command.kill()

@@ -1,6 +1,7 @@
 """What the `memlens` command reports, and how it ends."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -60,7 +61,9 @@ def test_leak_is_reported_saved_shown_and_compared(memlens, tmp_path):
     assert (report.title, report.status, report.iterations, report.cause) == ("train.py", "finished", 40, "objects")
     assert (finding.holder, finding.location.line, finding.calls) == ("kept[*]", 3, [])
     assert leaking.stderr.endswith(f"memlens: train.py\n\n{report}\n")
-    assert memlens("show", "before.json").stdout == memlens("last").stdout == f"{report}\n"
+    assert memlens("show", "before.json").stdout == f"{report}\n"
+    last, introductions = re.subn(r" +This is the run of train.py that began on .*\n", "", memlens("last").stdout)
+    assert (last, introductions) == (f"{report}\n", 1)
 
     write_files(tmp_path, {"train.py": HEALTHY})
     assert memlens("run", "--fail-on-leak", "--save=after.html", "train.py").returncode == 0
@@ -87,8 +90,8 @@ def test_inner_loop_is_counted_from_its_start_after_set_up_that_made_many_calls(
     memlens("run", "--save", "run.json", "train.py")
     report = jupyter_memlens.load(tmp_path / "run.json")
     assert report.leak
-    assert "the 60 steps" in " ".join(report.notes)
-    assert "at least" not in " ".join(report.notes)
+    assert "which ran 60 times in all" in " ".join(report.notes)
+    assert report.counted_all
 
 
 def test_neither_ipython_nor_bokeh_is_imported_for_the_report(memlens, tmp_path):
@@ -108,7 +111,7 @@ def test_fail_on_leak_keeps_the_scripts_own_failure(ending, status, memlens, tmp
 def test_limit_stops_the_script_and_is_told_once(memlens, tmp_path):
     write_files(tmp_path, {"train.py": LEAKING.replace("40", "400")})
     done = memlens("run", "--limit", "200MB", "train.py")
-    assert (done.returncode, done.stderr.count("short of --limit 200 MB")) == (1, 1)
+    assert (done.returncode, done.stderr.count("stopped at your --limit of 200 MB")) == (1, 1)
     assert "held by    kept[*]" in done.stderr
 
 

@@ -103,7 +103,7 @@ def _next_step(recording: Recording, shortage: Shortage, anatomy: Anatomy | None
             f"{format_bytes(others)}. The driver's tool (nvidia-smi, xpu-smi) lists the processes."
         )
     is_fragmented = shortage.cached >= max(missing, shortage.refusal.requested or 0, _FRAGMENTED * capacity)
-    if is_fragmented and shortage.can_expand_segments:
+    if is_fragmented and shortage.refusal.device in recording.expandable:
         return (
             "The cache has the room, but not in one piece. Restart with "
             "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True in the environment."

@@ -31,7 +31,11 @@ _KEEP_IN_ARRAYS = (
     "Reading a Python object writes its reference count, so each worker ends up with a copy of the dataset. "
     "Keep the data in numpy arrays, tensors or Arrow tables rather than in lists or dicts."
 )
-_MAY_BE_A_PILE = "If it is already, run with num_workers=0 to see whether the workers' own code keeps memory."
+_NO_CONTAINER_FOUND = (
+    "The workers may be copying a dataset, or their own code may be filling free memory that they inherited. To tell "
+    "which, profile it with num_workers=0. If nothing grows then, keep the dataset in numpy arrays, tensors or Arrow "
+    "tables rather than in lists or dicts."
+)
 
 
 def _trend(memory: LoopMemory) -> Trend:
@@ -156,7 +160,7 @@ def _unheld(memory: LoopMemory, size: float, held: float) -> Finding:
     )
     container = next((each for each in inside.copied if each.share >= thresholds.A_GOOD_PART), None)
     if container is None:
-        finding.advice = f"{_KEEP_IN_ARRAYS} {_MAY_BE_A_PILE}"
+        finding.advice = _NO_CONTAINER_FOUND
         return finding
     finding.summary = (
         f"Worker processes are each making a copy of `{container.holder}`: {memory.growth_text(rate, size)}."

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import contextlib
 import math
+import signal
 import sys
 from collections.abc import Iterator
 from dataclasses import replace
@@ -28,7 +29,8 @@ _ENDED = "The process ended while it was being watched. This is the last report 
 
 
 def ask_process(arguments: argparse.Namespace) -> Report:
-    """Raises UsageError where the process cannot be reached."""
+    """Gets a report from the process. Raises UsageError where it cannot be reached."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that `timeout` and `kill` get the report too
     try:
         destination = None if arguments.save is None else Destination(arguments.save, rank=None)
         with _connected(arguments.pid, arguments.command) as channel, contextlib.closing(Terminal(sys.stderr)) as shown:

@@ -81,7 +81,8 @@ def _wrapped(text: str, width: int) -> str:
         if not line.startswith(" "):
             label = _LABEL.match(line)
             margin = label.end() if label and (number == 0 or label[1] in _PROSE_LABELS) else 0
-        if margin and len(line) > width:
+        is_sentence = margin or ("  " not in line and line.endswith("."))  # a row of a table has gaps
+        if is_sentence and len(line) > width:
             lines += textwrap.wrap(line, width, subsequent_indent=" " * margin, break_on_hyphens=False)
         else:
             lines.append(line)

@@ -10,7 +10,6 @@ from typing import Any
 from jupyter_memlens._heap.roots import Root
 from jupyter_memlens._heap.scope import Scope, globals_of_scripts
 from jupyter_memlens._heap.snapshot import Limits
-from jupyter_memlens._platform.probes.devices import can_expand_segments
 from jupyter_memlens._record.investigation.inspector import Instruments
 from jupyter_memlens._record.metering.gauge import Gauge
 from jupyter_memlens._recording.paths import Step
@@ -77,7 +76,6 @@ def measure_shortage(
         step=in_step + (allocated - now if step.phase else 0),  # the error has freed the temporaries on its way
         variables=sorted(variables, key=lambda each: -each.size),
         phase=step.phase,
-        can_expand_segments=can_expand_segments(device),
     )
 
 
