@@ -1,4 +1,4 @@
-"""The anatomy of a step, and the holders of a device that ran out, as breakdowns."""
+"""The anatomy of a step, and the holders of a device that ran out, as sections of a report."""
 
 from __future__ import annotations
 
@@ -9,6 +9,8 @@ from jupyter_memlens._report.limit_names import within_limit
 from jupyter_memlens._report.model import Anatomy, ModuleActivations, OutOfMemory, Part, PeakTensors, ReportData
 from jupyter_memlens._units import format_bytes, plural
 from jupyter_memlens._views.breakdown import Breakdown, Segment
+from jupyter_memlens._views.facts import sentences
+from jupyter_memlens._views.sections import Fact, Section
 
 _Path = tuple[str, ...]
 _PHASES = {"forward": "the forward pass", "backward": "the backward pass", "optimizer": "the optimizer's update"}
@@ -24,9 +26,12 @@ _BASES = {
 }
 
 
-def anatomy_breakdowns(data: ReportData) -> list[Breakdown]:
-    failure = [_of_failure(data.out_of_memory)] if data.out_of_memory else []
-    return failure + list(map(_of_step, data.anatomy))
+def anatomy_sections(data: ReportData) -> Iterator[Section]:
+    if data.out_of_memory:
+        yield Section(breakdown=_of_failure(data.out_of_memory))
+    for anatomy in data.anatomy:
+        yield Section(breakdown=_of_step(anatomy))
+        yield Section(list(_facts(anatomy)))
 
 
 def _of_failure(failure: OutOfMemory) -> Breakdown:
@@ -90,26 +95,29 @@ def _tree(modules: dict[_Path, ModuleActivations], depth: int) -> list[Segment]:
 
 
 def _remarks(anatomy: Anatomy, overlap: int) -> Iterator[str]:
-    when = f", in {_PHASES[anatomy.peak_phase]}" if anatomy.peak_phase else ""
-    yield f"The most that it needs at once is {format_bytes(anatomy.peak_bytes)}{when}."
     if overlap > _WORTH_NAMING * anatomy.peak_bytes / 10:
-        yield "The parts add up to more than that, because they are not all at their largest at the same time."
-    for tensors in anatomy.tensors[:_MOST_TENSORS]:
-        if tensors.kept_bytes >= _WORTH_NAMING * anatomy.peak_bytes:
-            yield _alive_at_peak(tensors)
+        yield "The parts add up to more than the peak, because they are not all at their largest at the same time."
     if anatomy.basis in _BASES:
         yield _BASES[anatomy.basis]
+
+
+def _facts(anatomy: Anatomy) -> Iterator[Fact]:
+    when = f", in {_PHASES[anatomy.peak_phase]}" if anatomy.peak_phase else ""
+    large = [each for each in anatomy.tensors[:_MOST_TENSORS] if each.kept_bytes >= _WORTH_NAMING * anatomy.peak_bytes]
+    most = f"The most that it needs at once is {format_bytes(anatomy.peak_bytes)}{when}."
+    yield sentences("peak", [most, *map(_alive_at_peak, large)], "list")
     if anatomy.batch_size is not None:
-        yield _batch(anatomy)
-    for saving in anatomy.savings:
-        yield f"To save about {format_bytes(saving.saved_bytes)}: {saving.advice}"
-    if len(anatomy.savings) > 1:
-        yield "Each saving is for that change alone, so they do not add up."
+        yield sentences("batch", [_batch(anatomy)])
+    savings = [f"About {format_bytes(saving.saved_bytes)}: {saving.advice}" for saving in anatomy.savings]
+    if len(savings) > 1:
+        savings.append("Each saving is for that change alone, so they do not add up.")
+    if savings:
+        yield sentences("to save", savings, "list")
 
 
 def _alive_at_peak(tensors: PeakTensors) -> str:
     what = f"{plural(tensors.count, 'tensor')} of {tensors.dtype} {tensors.shape}"
-    text = f"At the peak, {format_bytes(tensors.kept_bytes)} is in {what}"
+    text = f"{format_bytes(tensors.kept_bytes)} of that is in {what}"
     if tensors.module and not tensors.role.startswith("the "):  # those with an article say more than a module does
         text += f" from `{tensors.module}`" if tensors.count == 1 else f", the first from `{tensors.module}`"
     return f"{text}: {tensors.role}." if tensors.role else f"{text}."

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from operator import add
 
 from jupyter_memlens._recording.readings import HOST
 from jupyter_memlens._report.model import Finding, Outlier, ReportData
 from jupyter_memlens._units import MB
 from jupyter_memlens._views import wording
-from jupyter_memlens._views.growth_parts import CACHED, MAPPED, devices_of, growth_parts, levels_of
+from jupyter_memlens._views.growth_parts import CACHED, GREY, MAPPED, devices_of, growth_parts, levels_of
 from jupyter_memlens._views.layers import AXES, FLAT, Chart, Layer, highest_between, rows_to_draw
 
 _FINAL_ROWS = 400
@@ -45,10 +45,13 @@ def _growth(data: ReportData, device: str) -> Chart:
     is_running = data.status == "running"
     rows = rows_to_draw(timeline, _LIVE_ROWS if is_running else _FINAL_ROWS)
     layers = _stack(data, device, rows)
-    layers += _peaks(data, device, rows, layers[-1])
+    top = layers[-1]
+    worst = _worst_iterations(data, device)
+    layers += _peaks(data, device, rows, top, worst)
     layers += _limit(data, device, layers)
-    layers += _worst_iterations(data, device)
-    where = "" if device == HOST else f" on {device}"
+    layers += _marks(worst, [(each.iteration, _height_at(top, each.iteration) + each.peak_bytes) for each in worst])
+    on_host = " in RAM" if len(devices_of(timeline)) > 1 else ""
+    where = on_host if device == HOST else f" on {device}"
     since = "the run began" if timeline.axis == "second" else "the loop began"
     return Chart(
         f"Memory added{where} since {since}",
@@ -73,11 +76,27 @@ def _stack(data: ReportData, device: str, rows: list[int]) -> list[Layer]:
     return layers
 
 
-def _peaks(data: ReportData, device: str, rows: list[int], top: Layer) -> list[Layer]:
+def _peaks(data: ReportData, device: str, rows: list[int], top: Layer, worst: list[Outlier]) -> list[Layer]:
+    """A row has the highest peak since the row before. A worst iteration's is drawn where it really was."""
     above = highest_between(levels_of(data.timeline, device).above, rows)
     if max(above) < max(FLAT, _PEAKS_WORTH_DRAWING * max(top.y)):
         return []
-    return [Layer("brief peaks", "band", top.x, list(map(add, top.y, above)), 6, top.y)]
+    peaks = dict(zip(top.x, above, strict=True))
+    for outlier in worst:
+        # Iterations count from 0, and a row holds the peak of those that ended by its x.
+        peaks[top.x[min(bisect_right(top.x, outlier.iteration), len(top.x) - 1)]] = 0
+    for outlier in worst:
+        peaks = {max(0, outlier.iteration - 1): 0, outlier.iteration + 1: 0} | peaks
+        peaks[outlier.iteration] = outlier.peak_bytes
+    x = sorted(peaks)
+    base = [_height_at(top, at) for at in x]
+    return [Layer("brief peaks", "band", x, list(map(add, base, map(peaks.__getitem__, x))), GREY, base)]
+
+
+def _height_at(layer: Layer, x: float) -> float:
+    after = min(max(1, bisect_left(layer.x, x)), len(layer.x) - 1)
+    share = (x - layer.x[after - 1]) / max(1e-9, layer.x[after] - layer.x[after - 1])
+    return layer.y[after - 1] + min(1, share) * (layer.y[after] - layer.y[after - 1])
 
 
 def _limit(data: ReportData, device: str, layers: list[Layer]) -> list[Layer]:
@@ -96,20 +115,17 @@ def _limit(data: ReportData, device: str, layers: list[Layer]) -> list[Layer]:
     return [Layer("limit", "limit", [x[0], x[-1]], [height, height])]
 
 
-def _worst_iterations(data: ReportData, device: str) -> list[Layer]:
-    x = data.timeline.x
+def _worst_iterations(data: ReportData, device: str) -> list[Outlier]:
     if data.timeline.axis != "iteration" or not data.findings or data.findings[0].device != device:
         return []
-    outliers = data.findings[0].outliers
-    # Iterations count from 0, and a row holds the peak of those that ended by its x.
-    return _marks(outliers, [x[min(bisect_right(x, outlier.iteration), len(x) - 1)] for outlier in outliers])
+    return data.findings[0].outliers
 
 
-def _marks(outliers: list[Outlier], x: list[float]) -> list[Layer]:
+def _marks(outliers: list[Outlier], points: list[tuple[float, float]]) -> list[Layer]:
     if not outliers:
         return []
     labels = [f"{outlier.iteration:,}" for outlier in outliers]
-    return [Layer("worst iterations", "marks", x, [outlier.peak_bytes for outlier in outliers], labels=labels)]
+    return [Layer("worst iterations", "marks", [x for x, _ in points], [y for _, y in points], labels=labels)]
 
 
 def _peak_by_input(finding: Finding) -> Chart | None:
@@ -118,7 +134,7 @@ def _peak_by_input(finding: Finding) -> Chart | None:
         return None
     x, y = map(list, zip(*sorted(finding.points), strict=True))
     measured = [outlier for outlier in finding.outliers if outlier.value is not None]
-    marks = _marks(measured, [outlier.value or 0 for outlier in measured])
+    marks = _marks(measured, [(outlier.value or 0, outlier.peak_bytes) for outlier in measured])
     is_whole = all(value == int(value) for value in x)
     layers = [Layer("one iteration", "dots", x, y), *marks]
     return Chart("Memory needed by input", finding.quantity or "input size", layers, is_whole)

@@ -14,6 +14,7 @@ from jupyter_memlens._report.model import Finding, ReportData, Timeline
 
 CACHED = "freed, cached by torch"
 MAPPED = "mapped files"
+GREY = 6  # its place in the palette
 _MOST_HOLDERS = 3
 _LONGEST_NAME = 40
 _WITHOUT_HOLDER = {
@@ -76,7 +77,7 @@ def growth_parts(data: ReportData, device: str) -> list[GrowthPart]:
         other = _excess(other, holder.sizes)
     parts = [
         *holders,
-        GrowthPart("other memory in use" if holders else "memory in use", other, 6),
+        GrowthPart("other memory in use", other, GREY) if holders else GrowthPart("memory in use", other, 0),
         GrowthPart("held before the loop, then freed", earlier, 7, is_in_use=False),
         GrowthPart("freed, not yet returned" if device == HOST else CACHED, free, 1, is_in_use=False),
     ]
@@ -95,6 +96,8 @@ def _with_pools_free(data: ReportData, in_use: list[int], free: list[int]) -> tu
 
 
 def _holder_parts(data: ReportData, device: str, in_use: list[int]) -> list[GrowthPart]:
+    if data.leak is None:  # nothing says when they got their memory
+        return []
     sizes: dict[str, float] = {}
     for finding in data.findings:
         name = _name_of(finding)
@@ -103,9 +106,11 @@ def _holder_parts(data: ReportData, device: str, in_use: list[int]) -> list[Grow
     held = sum(sizes.values())
     if held < thresholds.NOISE:
         return []
-    rest = max(0, max(in_use) - held)
+    # A leak is largest at the end, whatever else came and went before.
+    rest = max(0, (in_use[-1] if data.leak else max(in_use)) - held)
+    shares = [min(1, max(0, level - rest) / held) for level in in_use]
     return [
-        GrowthPart(name, [round(size / held * max(0, level - rest)) for level in in_use], hue)
+        GrowthPart(name, [round(size * share) for share in shares], hue)
         for (name, size), hue in zip(sizes.items(), _HOLDER_HUES, strict=False)
     ]
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from jupyter_memlens._report.model import ReportData
 from jupyter_memlens._views import wording
-from jupyter_memlens._views.anatomy import anatomy_breakdowns
+from jupyter_memlens._views.anatomy import anatomy_sections
 from jupyter_memlens._views.facts import finding_facts, keeper_fact, sentences
 from jupyter_memlens._views.kernel import kernel_breakdowns
 from jupyter_memlens._views.listing import listing_section
@@ -44,7 +44,7 @@ def _answer(data: ReportData) -> Iterator[Section]:
             facts.insert(0, Fact("next leak", [[Span(finding.summary, "strong")]], "heading"))
         if facts:
             findings.append(Section(facts))
-    breakdowns = [Section(breakdown=breakdown) for breakdown in anatomy_breakdowns(data) + kernel_breakdowns(data)]
+    breakdowns = [*anatomy_sections(data), *(Section(breakdown=each) for each in kernel_breakdowns(data))]
     has_next_step = data.leak or data.status in ("limit", "out-of-memory")
     yield from findings + breakdowns if has_next_step else breakdowns + findings
     if data.kind == "why":

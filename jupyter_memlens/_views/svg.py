@@ -14,7 +14,7 @@ from jupyter_memlens._views.wording import printable
 WIDTH = 720
 _LEFT, _RIGHT, _TOP, _BOTTOM = 62, 20, 44, 36
 _PAPER, _GREY, _RED = "#fbfcfd", "#525a65", "#c62f2f"
-_COLOURS = ["#1f6fd0", "#c66a00", "#0f8a72", "#9546c2", "#c2417f", "#737d10", "#0b87a8", "#96603a"]
+_COLOURS = ["#1f6fd0", "#c66a00", "#0f8a72", "#9546c2", "#c2417f", "#737d10", "#7d8794", "#96603a"]
 _DASHES = ["none", "7 3", "2 3", "9 3 2 3", "4 2", "12 2", "2 2", "6 2 2 2"]
 
 

@@ -35,7 +35,7 @@ _RUN_COLUMNS = [
     Column("Verdict", needs="narrow"),
     Column("Cause", needs="medium"),
     Column("Iterations", is_number=True, needs="medium"),
-    Column("Per iteration", is_number=True),
+    Column("Leak per iteration", is_number=True),
     Column("Process peak", is_number=True),
 ]
 
@@ -101,7 +101,7 @@ def _run_row(run: ReportData, index: int) -> Row:
         Span(wording.label(run), "badge", tone=wording.tone(run)),
         Span(run.cause),
         _count(run.iterations),
-        _rate(run.bytes_per_iteration),
+        _rate(run.bytes_per_iteration) if run.leak else Span("none", "number"),
         size_span(run.peak_bytes),
     ]
     untitled = replace(run, title="")  # places name their cell: "cell line 5" would mean the comparison's own

@@ -84,7 +84,7 @@ def test_names_and_sizes_are_always_in_sight(show, page, width):
     leak.lines[0].file = "experiments/segmentation/ablations/long_name_of_a_module.py"
     for data, headings in [
         (leak, ["Keeps alive", "Own data", "Kept"]),
-        (reports.comparison(), ["Per iteration", "Process peak"]),
+        (reports.comparison(), ["Leak per iteration", "Process peak"]),
     ]:
         view = show(data)
         open_everything(view)
@@ -137,16 +137,16 @@ def test_tensors_sort_filter_and_page(show):
     view.get_by_role("button", name="Show more").click()
     expect(holders).to_have_count(60)
     view.get_by_label("Filter tensors").fill("T5")
-    view.get_by_role("button", name="Pinned").click()
+    view.get_by_role("button", name="Keeps alive").click()
     expect(holders).to_have_text([f"t{n}" for n in [*range(59, 49, -1), 5]])
-    view.get_by_role("button", name="Pinned").click()
+    view.get_by_role("button", name="Keeps alive").click()
     expect(holders.first).to_have_text("t5")
 
 
 def test_the_storing_line_is_marked_in_words(show):
     view = show(reports.graph_leak())
     view.get_by_text("Memory by line").click()
-    expect(view.locator("tr", has_text="stored here")).to_contain_text(re.compile(r"\+4\.3 MB≥ 9\.0 MB38"))
+    expect(view.locator("tr", has_text="stored here")).to_contain_text(re.compile(r"\+4\.3 MBat least 9\.0 MB38"))
 
 
 def test_the_view_follows_the_theme(show, page):

@@ -52,6 +52,23 @@ def test_the_largest_area_is_the_cause(kind, name):
     assert max(sizes, key=lambda each: max(sizes[each])) == name
 
 
+def test_a_leak_is_drawn_to_its_full_size_although_more_was_in_use_before_the_end():
+    data = replayed("objects")
+    data.timeline.series["live"][3] += 500 * MB
+    assert next(iter(areas(data).values()))[-1] == pytest.approx(data.findings[0].kept_bytes, rel=0.1)
+
+
+def test_a_cell_with_no_loop_does_not_guess_when_its_holder_grew():
+    assert "means" not in areas(replayed("no-loop"))
+
+
+def test_the_worst_iterations_are_marked_on_their_peaks_where_they_happened():
+    *_, peaks, marks = charts_of(replayed("input-size"))[0].layers
+    assert sorted(marks.x) == [23, 51, 78]
+    highest = sorted(zip(peaks.y, peaks.x, strict=True), reverse=True)[:3]
+    assert highest == list(zip(marks.y, marks.x, strict=True))
+
+
 def test_what_a_rerun_frees_first_is_an_area_of_its_own_and_is_said():
     data = diagnose(recording_of("rerun-that-first-frees"))
     freed = areas(data)["held before the loop, then freed"]

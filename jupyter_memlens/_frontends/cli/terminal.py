@@ -20,7 +20,7 @@ _LONGEST_SILENCE_IN_A_TERMINAL = 60
 _LONGEST_SILENCE_IN_A_LOG = 600
 _NARROWEST = 60  # columns; below this, wrapping does more harm than good
 _COLOURS = {"leak": "1;31", "fine": "1;32", "unknown": "1;33", "info": "1"}
-_PROSE_LABELS = ("next leak", "why", "caution", "advice", "also", "note", "run")
+_PROSE_LABELS = ("next leak", "why", "caution", "advice", "also", "note", "run", "peak", "batch", "to save")
 _LABEL = re.compile(r"(\S+(?: \S+)*) {2,}")
 
 

@@ -11,13 +11,13 @@ import { bytes, count } from "./format.js";
 
 export const PALETTES = {
   light: {
-    hues: ["#1f6fd0", "#c66a00", "#0f8a72", "#9546c2", "#c2417f", "#737d10", "#0b87a8", "#96603a"],
+    hues: ["#1f6fd0", "#c66a00", "#0f8a72", "#9546c2", "#c2417f", "#737d10", "#7d8794", "#96603a"],
     alarm: "#c62f2f",
     text: "#626a75",
     grid: "#808890",
   },
   dark: {
-    hues: ["#62a8ff", "#f5a742", "#3fcfae", "#cd94f2", "#f283b6", "#bcc94f", "#55cdee", "#d6a17a"],
+    hues: ["#62a8ff", "#f5a742", "#3fcfae", "#cd94f2", "#f283b6", "#bcc94f", "#a3adba", "#d6a17a"],
     alarm: "#ff7d75",
     text: "#a3abb6",
     grid: "#a3abb6",
