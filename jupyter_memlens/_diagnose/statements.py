@@ -69,7 +69,7 @@ def _kept_text(kept: int, names: Sequence[KeptName]) -> str:
     if kept < _WORTH_TELLING:
         return f"Memory use did not change{_in_place_of(names[0]) if names else ''}."
     if not names:
-        return f"The cell kept {format_bytes(kept)}, and no variable holds it."
+        return f"The cell kept {format_bytes(kept)}, but not in a variable that it names."
     if len(names) == 1 and abs(names[0].size - kept) < _UNEXPLAINED * kept:
         return f"The cell kept {format_bytes(kept)}, in `{names[0].holder}`."
     return f"The cell kept {format_bytes(kept)}, and `{names[0].holder}` holds the most."
@@ -108,8 +108,11 @@ def _unnamed_finding(recording: Recording, kept: int) -> list[Finding]:
         return statement.kept - sum(name.size for name in recording.names if name.statement == statement)
 
     most = max(recording.statements, key=unnamed)
-    summary = f"No variable holds {format_bytes(rest)} of it, mostly from line {most.line}."
-    why = "That is usual for imports, for a library's cache, and for garbage that has not been collected yet."
+    summary = f"{format_bytes(rest)} of it, mostly from line {most.line}, is in no variable that the cell names."
+    why = (
+        "That is usual for imports, a library's cache, garbage that has not been collected yet, and what a called "
+        "function stores elsewhere. `%memlens top` looks in every variable."
+    )
     return [Finding("none", False, summary, rest, exact=False, location=most.location, evidence=[why])]
 
 

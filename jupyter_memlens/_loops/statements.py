@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import ChainMap, Counter
 from dataclasses import dataclass
-from operator import attrgetter
 from types import CodeType, FrameType
 
 from jupyter_memlens._loops.counter import IterationCounter
@@ -13,6 +12,7 @@ from jupyter_memlens._loops.loop import Loop
 from jupyter_memlens._loops.tracker import LoopTracker
 from jupyter_memlens._platform.runtime.events import Events
 from jupyter_memlens._platform.runtime.frames import GENERATORS, frame_variables, frames_from, is_top_level, may_loop
+from jupyter_memlens._platform.runtime.tensors import is_module_call
 from jupyter_memlens._recording.traces import CodeLine, LineKey
 from jupyter_memlens._source.files import Sources
 from jupyter_memlens._source.loops import LoopSite, loops_of_function, loops_of_module
@@ -64,9 +64,17 @@ class LoopFinder:
     def counter_for(self, site: LoopSite, frame: FrameType, started_by: CodeLine | None = None) -> IterationCounter:
         parent = self.tracker.active[-1] if self.tracker.active else None
         if (site, parent) not in self._loops:
-            is_chosen = self.only is not None
-            is_in_constructor = "__init__" in map(attrgetter("f_code.co_name"), frames_from(frame))
-            self._loops[site, parent] = Loop(site, frame.f_code, parent, True, is_chosen, started_by, is_in_constructor)
+            callers = [caller.f_code for caller in frames_from(frame)]
+            self._loops[site, parent] = Loop(
+                site,
+                frame.f_code,
+                parent,
+                is_called=True,
+                is_chosen=self.only is not None,
+                started_by=started_by,
+                is_in_constructor=any(code.co_name == "__init__" for code in callers),
+                is_in_model=any(map(is_module_call, callers)),
+            )
         loop = self._loops[site, parent]
         length = None
         self._entries[site] += 1

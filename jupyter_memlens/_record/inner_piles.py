@@ -10,7 +10,6 @@ from jupyter_memlens._heap.merging import merged_by_line
 from jupyter_memlens._loops.loop import Loop
 from jupyter_memlens._record.explaining import Explainer
 from jupyter_memlens._record.investigation.investigation import Investigation
-from jupyter_memlens._record.metering.loop_checkpoints import LoopCheckpoints
 from jupyter_memlens._recording import thresholds
 from jupyter_memlens._recording.holdings import Holding
 
@@ -22,20 +21,13 @@ def inner_piles(
     piles = {
         loop: _piles_of(investigation, judged, explainer)
         for loop, investigation in investigations.items()
-        if not only_runs_layers(investigation.checkpoints, investigation.holdings)
+        if not loop.runs_layers
     }
     for loop, found in piles.items():
         inside = [pile.kept for inner, theirs in piles.items() if loop in inner.ancestors() for pile in theirs]
         own = [pile for pile in found if max(inside, default=0) < thresholds.A_GOOD_PART * pile.kept]
         for holding in merged_by_line([explainer.with_store(pile, investigations[loop]) for pile in own]):
             yield loop, holding
-
-
-def only_runs_layers(checkpoints: LoopCheckpoints, holdings: list[Holding]) -> bool:
-    """With few steps, the longest loop is the one over a model's layers, and its growth is the activations."""
-    lasting = [holding for holding in holdings if holding.path[0].kind != "local" and not holding.temporary]
-    keeps_more = any(holding.new_items > 0 and holding.grown > thresholds.NOISE for holding in lasting)
-    return checkpoints.is_part_of_step and not keeps_more
 
 
 def _piles_of(investigation: Investigation, judged: Investigation | None, explainer: Explainer) -> list[Holding]:

@@ -12,7 +12,6 @@ from jupyter_memlens._loops.loop import Loop
 from jupyter_memlens._platform.runtime import debug
 from jupyter_memlens._platform.runtime.frames import function_of
 from jupyter_memlens._record.explaining import Explainer
-from jupyter_memlens._record.inner_piles import only_runs_layers
 from jupyter_memlens._record.investigation.investigation import Investigation
 from jupyter_memlens._record.investigation.investigator import Investigator
 from jupyter_memlens._record.sampler import Watched
@@ -39,10 +38,9 @@ class LoopRecorder:
     def choose(self, *, explains: bool = False) -> list[Choice]:
         investigations = self._investigator.investigations
         weights = {}
-        for loop, checkpoints in list(self._watched.checkpointer.of_loop.items()):
-            investigation = investigations.get(loop)
-            if not only_runs_layers(checkpoints, investigation.holdings if investigation else []):
-                weights[loop] = self._weight(loop, investigation)
+        for loop in list(self._watched.checkpointer.of_loop):
+            if not loop.runs_layers:
+                weights[loop] = self._weight(loop, investigations.get(loop))
         choices = choose_loops(weights, tuple(self._watched.tracker.active))
         if explains:
             judged = {choice.judged: "set-up" if choice.is_set_up else "judged" for choice in choices}

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
-from itertools import dropwhile
 from types import FrameType
 
 from jupyter_memlens._libraries.transformers import planned_length
@@ -12,11 +11,10 @@ from jupyter_memlens._loops.loop import Loop
 from jupyter_memlens._platform.probes.devices import has_bfloat16
 from jupyter_memlens._platform.runtime import torch_version
 from jupyter_memlens._platform.runtime.collector import collector_paused
-from jupyter_memlens._platform.runtime.frames import calling_frame, frames_from, frames_of
+from jupyter_memlens._platform.runtime.frames import frames_of
 from jupyter_memlens._platform.runtime.main_thread import run_in_main
 from jupyter_memlens._platform.runtime.out_of_memory import refusal_in
 from jupyter_memlens._platform.runtime.tensors import plain_tensors, tensor_class
-from jupyter_memlens._platform.runtime.training import phase_of
 from jupyter_memlens._record.guard import MemoryLimitExceeded
 from jupyter_memlens._record.plugins import RecorderPlugin, Run
 from jupyter_memlens._recording.readings import HOST
@@ -45,7 +43,6 @@ class StepAnatomy(RecorderPlugin):
         self._steps = Steps()
         self._watcher = StepWatcher(self._steps, run.instruments, run.setting.namespace)
         self._variables_before = identities(run.setting.namespace)
-        self._loops_in_models: set[Loop] = set()
         self._measured_when_kept = 0
         self._parts: list[StepParts] = []
         self._shortage: Shortage | None = None
@@ -64,11 +61,6 @@ class StepAnatomy(RecorderPlugin):
 
     def on_enter(self, loop: Loop) -> None:
         self._watcher.resume()
-        if loop.count:
-            return
-        outside = dropwhile(lambda frame: frame.f_code is not loop.code, frames_from(calling_frame()))
-        if any(phase_of(frame.f_code) == "forward" for frame in outside):
-            self._loops_in_models.add(loop)
 
     def on_tick(self, loop: Loop, frame: FrameType | None, *, is_last: bool) -> None:
         """Keeps the parts up to date for the live view and the journal, once they no longer change with each step."""
@@ -94,8 +86,6 @@ class StepAnatomy(RecorderPlugin):
             else:
                 self._keep_parts()
             self._note_unsized_weights()
-        for loop in self._loops_in_models if self._parts or self._shortage else ():
-            self._run.checkpointer.of_loop[loop].is_part_of_step = True
         if any(part.hides_peak and not part.ran_out for part in self._parts):
             self._run.instruments.faults.note(_HIDDEN_PEAK)
 

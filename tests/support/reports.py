@@ -137,11 +137,9 @@ def with_text(text: str) -> ReportData:
     fix = Fix(text, 1, text, f"{text}.detach()")
     outlier = Outlier(3, MB, False, 1.0, text)
     points = [[1.0, MB], [2.0, 2 * MB]]
-    main = Finding(
-        "graph", True, text, 100 * MB, 0, True, text, text, at, [at], fix, [text], text, [hop], [saved], text
-    )
+    main = Finding("graph", True, text, 1, 1, True, text, text, at, [at], fix, [text], text, [hop], [saved], text)
     main.outliers, main.points = [outlier], points
-    data.findings = [main, Finding("objects", False, text)]
+    data.findings = [main, Finding("objects", False, text, 100 * MB, holder=text)]
     data.tensors = [TensorGroup(text, 1, None, text, text, text, 1, 1, True, True, [hop], [saved], at, fix)]
     data.title = data.summary = data.ending = data.started = text
     data.status, data.notes, data.lines = "error", [text], [Line(text, 1, text, text, MB, MB)]

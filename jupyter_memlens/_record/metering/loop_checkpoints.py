@@ -33,7 +33,6 @@ class LoopCheckpoints:
     at_entry: Reading | None = None  # the first one since
     window: Window | None = None  # since the latest one
     latest_sample: Row | None = None  # since the latest one, for the chart
-    is_part_of_step: bool = False  # the loop runs inside a model, in a run that is about one step
 
     @property
     def rows(self) -> list[Row]:
