@@ -147,16 +147,16 @@ class Sampler:
                 window.stack = self._stack() or window.stack
             log = self._watched.peaks.logs.get(loop)
             is_spike = log is not None and window.rise_at(levels) > log.spike_level
+            if is_spike:
+                self._timer.end_after_spike(loop)
             if (
                 self._is_main
                 and tensor_class()
                 and self._watched.peaks.wants_model_inputs(loop, window, is_spike=is_spike)
             ):
                 run_in_main(functools.partial(self._note_model_inputs, window))
-            if log and is_spike:
-                self._timer.end_after_spike(loop)
-                if window.rise_at(levels) > log.spike_level + thresholds.ALARM:
-                    self._look_inside(loop, window)
+            if log and window.rise_at(levels) > log.spike_level + thresholds.ALARM:
+                self._look_inside(loop, window)
 
     def _note_model_inputs(self, window: Window, frame: FrameType) -> None:
         """On the run's thread."""

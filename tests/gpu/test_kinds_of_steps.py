@@ -243,6 +243,7 @@ def test_a_spike_is_explained_by_the_inputs_of_the_model(host):
     """)
     finding = host.profile("for _ in range(40):\n    encode()")["findings"][0]
     assert (finding["cause"], finding["quantity"]) == ("input-size", "input_ids.shape[1]")
+    assert 30 not in [outlier["value"] for outlier in finding["outliers"]]
     assert "padded to its longest text" in finding["advice"]
 
 

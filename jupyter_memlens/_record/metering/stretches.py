@@ -56,7 +56,10 @@ class StretchTimer(Subscriber):
 
     def end_after_spike(self, loop: Loop) -> None:
         """Ends the stretch with the iteration that is running. Any thread may."""
-        self.of_loop[loop].has_spiked = True
+        stretches = self.of_loop[loop]
+        if not stretches.has_spiked and (window := stretches.window):
+            window.model_inputs = {}  # they may be those of an earlier iteration of the stretch
+        stretches.has_spiked = True
         self._tracker.wake(loop)
 
     def on_enter(self, loop: Loop) -> None:
