@@ -24,7 +24,7 @@ def test_example_frees_the_kernel_without_a_restart(tmp_path):
         "first_rows",
     }
     statements = [line for line in why["statements"] if not line.startswith("#")]
-    assert statements[:4] == ["loss = loss.detach()", "del results['best']", "%memlens release", "del model, optimizer"]
+    assert statements == ["loss = loss.detach()", "del results['best']", "del model, optimizer", "%memlens release"]
     assert sum(each["kept_bytes"] for each in freed["findings"]) < MB
     assert min(each["kept_bytes"] for each in cells["cells"]) < -250 * MB
     assert sum(bundle.get("text/plain", "").startswith("memlens: this cell kept") for bundle in bundles) == 2

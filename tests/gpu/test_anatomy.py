@@ -166,12 +166,12 @@ def test_lightning(host):
             validation_step = training_step
             def configure_optimizers(self):
                 return torch.optim.Adam(self.parameters())
-        loader = torch.utils.data.DataLoader(torch.utils.data.TensorDataset(*ConvNet().batch(24)), batch_size=6)
+        loader = torch.utils.data.DataLoader(torch.utils.data.TensorDataset(*ConvNet().batch(192)), batch_size=48)
         trainer = lightning.Trainer(accelerator="cpu", max_epochs=1, logger=False, enable_checkpointing=False)
     """)
     anatomy = anatomy_of(host, "trainer.fit(Classifier(), loader, loader)")
     host.run(setup("ConvNet()"))
-    truth = host.value("count_parts(model, optimizer, lambda: train(model, optimizer, 6))")
+    truth = host.value("count_parts(model, optimizer, lambda: train(model, optimizer, 48))")
     assert {part: anatomy[part] for part in PARTS} == {part: pytest.approx(truth[part], rel=0.02) for part in PARTS}
     assert set(names(anatomy)) == {f"net.{name}" for name in truth["modules"]}
 

@@ -153,6 +153,51 @@ def test_the_traceback_of_an_interrupt_is_no_leak(torch_kernel):
 
 
 @pytest.mark.linux_probes
+@pytest.mark.parametrize("batches", [7, 20])
+def test_garbage_that_we_collect_in_an_inner_loop_is_no_native_leak_of_the_outer_one(fresh_kernel, batches):
+    fresh_kernel.run(f"""
+        import gc
+        gc.set_threshold(1_000_000)
+        def epoch():
+            for batch in range({batches}):
+                knot = [np.ones(60_000)]
+                knot.append(knot)
+    """)
+    report = fresh_kernel.profile("for _ in range(30):\n    epoch()")
+    assert (report["leak"], report["cause"]) == (False, "cycles")
+    assert report["findings"][0]["kept_bytes"] == pytest.approx(30 * batches * 480_000, rel=0.1)
+
+
+@pytest.mark.parametrize(
+    "checkpoint",
+    ["reader.read(); allocate()", "with mock.patch.object(checkpoints, 'read_pools', allocate): reader.read()"],
+    ids=["after a checkpoint", "in the middle of one"],
+)
+def test_a_collection_that_we_set_off_is_not_booked_as_our_own_work(fresh_kernel, checkpoint):
+    fresh_kernel.run(f"""
+        import gc
+        from unittest import mock
+        from jupyter_memlens._record.metering import checkpoints, gauge
+
+        def allocate():
+            [[] for _ in range(10_000)]
+            return {{}}
+
+        reader = checkpoints.CheckpointReader(gauge.Gauge())
+        gc.collect()
+        start = reader.read()
+        knot = [np.ones(10_000_000)]
+        knot.append(knot)
+        del knot
+        {checkpoint}
+        gc.disable()
+        with reader.own_work(follows_checkpoint=True):
+            pass
+        gc.collect()
+    """)
+    assert abs(fresh_kernel.value("reader.read().allocated - start.allocated")) < 8e6
+
+
 def test_cycles_are_listed_without_the_profilers_own(kernel):
     kernel.run("class Ring:\n    pass")
     cell = "for i in range(60):\n    ring = Ring()\n    ring.data, ring.next = np.ones(125_000), ring"

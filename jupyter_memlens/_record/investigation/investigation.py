@@ -13,6 +13,7 @@ from jupyter_memlens._diagnose.growth import (
     is_growing,
     measure_growth,
     rise,
+    rise_by_device,
     unexplained_part,
 )
 from jupyter_memlens._heap.listing import list_tensors
@@ -52,8 +53,6 @@ class Investigation:
         self.grown_at_close = 0
         self.highest_at_snapshot = 0
         self.collection: Collection | None = None  # the one that freed most
-        self._collected_early: Counter[str] = Counter()  # as the search began, earlier cells' garbage included
-        self._collected_early_at = 0
         self.uncounted_garbage: Counter[str] = Counter()  # collected by us, and left in the checkpoints
         self.awaits_collection = False  # the user has turned the collector off
         self.history = GrowthHistory(self._snapshot_with(frame, SHALLOW, USERS_ONLY, {}))
@@ -138,18 +137,28 @@ class Investigation:
             return True
         return unheld > thresholds.NOISE and self.has_fallen_back()
 
-    def note_early_collection(self, collection: Collection) -> None:
-        self._collected_early = Counter(collection.freed)
-        self._collected_early_at = self.loop.count
+    def _own_hidden_garbage(self, last: Collection) -> Counter[str]:
+        """How much of what our collections freed in the middle of the loop was the loop's own.
+
+        The first also freed earlier cells' garbage. The loop's share of it is its rise until then, less what it keeps
+        at the rate that it has shown since.
+        """
+        if not (self.checkpoints.hidden and self.checkpoints.rows):
+            return Counter()
+        first, *others = self.checkpoints.hidden
+        later = sum((each.freed for each in others), Counter[str]())
+        kept_since = rise_by_device(first.reading, self.checkpoints.latest) - later - Counter(last.freed)
+        share = first.iterations / max(1, self.loop.count - first.iterations)
+        kept_before = Counter({device: round(share * size) for device, size in kept_since.items()})
+        rise_before = rise_by_device(after_warm_up(self.checkpoints.rows)[0].reading, first.reading)
+        return (first.freed & (rise_before - kept_before)) + later
 
     def note_collection(self, collection: Collection) -> None:
-        """Of the early one, only as much is the loop's own garbage as it has gone on making."""
-        early_share = self._collected_early_at / max(1, self.loop.count - self._collected_early_at)
-        expected = Counter({device: round(early_share * size) for device, size in collection.freed.items()})
-        own_early = self._collected_early & expected
-        self._collected_early = Counter()
-        self.uncounted_garbage += own_early
-        freed = Counter(collection.freed) + own_early
+        hidden = self._own_hidden_garbage(collection)
+        self.checkpoints.hidden.clear()
+        if self.loop.parent is None:  # an inner loop's is its outer loop's too
+            self.uncounted_garbage += hidden
+        freed = Counter(collection.freed) + hidden
         if self.collection is None or freed.total() > sum(self.collection.freed.values()):
             self.collection = Collection(dict(freed), collection.types)
 

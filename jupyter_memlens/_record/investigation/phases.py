@@ -80,7 +80,8 @@ class Watch(Phase):
             investigation.history.update(investigation.take_snapshot(frame, SHALLOW, USERS_ONLY))
             if not investigation.has_surveyed and investigation.is_unexplained():
                 if may_collect:  # or earlier cells' garbage would pass for this loop's, and hide a leak of its size
-                    investigation.note_early_collection(collect_garbage(investigation.instruments.reader))
+                    freed = collect_garbage(investigation.instruments.reader).freed
+                    investigation.checkpoints.note_hidden_collection(Counter(freed))
                 survey, investigation.has_surveyed = investigation.instruments.inspector.survey(), True
         return Search(investigation, survey) if survey else Tracing.begin(investigation, frame)
 

@@ -15,6 +15,7 @@ from jupyter_memlens._platform.probes.heap import main_heap, read_heap, untouche
 from jupyter_memlens._platform.probes.process import Memory, open_process_probe, without_devices
 from jupyter_memlens._platform.probes.shared_memory import count_open_files
 from jupyter_memlens._platform.probes.small_objects import read_small_objects
+from jupyter_memlens._platform.runtime.collector import collector_paused
 from jupyter_memlens._record.metering.gauge import Gauge
 from jupyter_memlens._recording.readings import MALLOC, PINNED, PYTHON, DeviceReading, Pool, Reading
 
@@ -68,7 +69,9 @@ class CheckpointReader:
         if self._is_working:
             yield
             return
-        before = self.latest if follows_checkpoint else self._measure()
+        # Our own allocations since the checkpoint may have set off the collector, which frees the user's memory.
+        is_unchanged = follows_checkpoint and self.latest.collected == _collected_so_far()
+        before = self.latest if is_unchanged else self._measure()
         try:
             self._is_working = self._gauge.is_paused = True
             yield
@@ -81,6 +84,10 @@ class CheckpointReader:
                 self._is_working = self._gauge.is_paused = False
 
     def _measure(self) -> Reading:
+        with collector_paused():  # or some figures would be from before a collection, and others from after it
+            return self._measure_all()
+
+    def _measure_all(self) -> Reading:
         is_queued = has_queued_work()  # first, so that work which ends meanwhile counts as queued
         devices = read_devices()
         memory = without_devices(self._process.read(), devices)
@@ -90,7 +97,7 @@ class CheckpointReader:
             shared=memory.shared,
             file_backed=memory.file_backed,
             pools=self._read_pools(heap, memory) if heap else {},
-            collected=sum(generation["collected"] for generation in gc.get_stats()),
+            collected=_collected_so_far(),
             modules=len(sys.modules),
             devices={name: DeviceReading(device.allocated, device.reserved) for name, device in devices.items()},
             compiled=self._count_compilations(),
@@ -110,6 +117,10 @@ class CheckpointReader:
         if small_objects := read_small_objects():
             pools[PYTHON] = small_objects
         return pools | read_pools()
+
+
+def _collected_so_far() -> int:
+    return sum(generation["collected"] for generation in gc.get_stats())
 
 
 def _with_pinned(reading: Reading, pinned: Pool) -> Reading:

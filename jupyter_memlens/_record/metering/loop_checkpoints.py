@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from types import FrameType
+from typing import NamedTuple
 
 from jupyter_memlens._diagnose.growth import MemoryChange, rise
 from jupyter_memlens._loops.loop import Loop
@@ -16,6 +18,14 @@ from jupyter_memlens._record.metering.schedule import Allowance, LoopSchedule
 from jupyter_memlens._record.metering.timeline import MOST_ROWS, BoundedTimeline
 from jupyter_memlens._record.metering.windows import Window
 from jupyter_memlens._recording.readings import Reading, Row
+
+
+class HiddenCollection(NamedTuple):
+    """A collection of ours in the middle of a loop. The checkpoints go on counting what it freed."""
+
+    iterations: int
+    reading: Reading
+    freed: Counter[str]  # by device
 
 
 @dataclass(eq=False)
@@ -33,6 +43,12 @@ class LoopCheckpoints:
     at_entry: Reading | None = None  # the first one since
     window: Window | None = None  # since the latest one
     latest_sample: Row | None = None  # since the latest one, for the chart
+    nest: list[LoopCheckpoints] = field(default_factory=list)  # of all the loops within the same outermost one
+    hidden: list[HiddenCollection] = field(default_factory=list)
+
+    def note_hidden_collection(self, freed: Counter[str]) -> None:
+        for each in self.nest:
+            each.hidden.append(HiddenCollection(each.count, each.latest, freed))
 
     @property
     def rows(self) -> list[Row]:
@@ -78,7 +94,9 @@ class Checkpointer(Subscriber):
     def on_enter(self, loop: Loop) -> None:
         if loop not in self.of_loop:
             is_essential = loop.is_chosen or not (loop.is_called or loop.parent)
-            self.of_loop[loop] = LoopCheckpoints(LoopSchedule(self._allowance, is_essential=is_essential))
+            nest = self.of_loop[loop.parent].nest if loop.parent in self.of_loop else []
+            nest.append(LoopCheckpoints(LoopSchedule(self._allowance, is_essential=is_essential), nest=nest))
+            self.of_loop[loop] = nest[-1]
         taken = self.of_loop[loop]
         taken.entries += 1
         taken.count_at_entry = loop.count
