@@ -32,6 +32,9 @@ class Trend:
 
 
 def find_trend(xs: Sequence[float], ys: Sequence[float]) -> Trend:
+    """Finds the shape of `ys` over ascending `xs`. Of several points at one x, the last counts."""
+    points = dict(zip(xs, ys, strict=True))
+    xs, ys = list(points), list(points.values())
     if len(ys) < _FEWEST_POINTS:
         return Trend()
     # What the first iterations free, such as an earlier run's results, says nothing about the rest.

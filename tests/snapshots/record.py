@@ -48,7 +48,7 @@ RUNS = {
     "rerun-that-first-frees": ([NUMPY, "frames = [np.ones(250_000) for _ in range(100)]"], RERUN, ""),
     "error": ([NUMPY], "kept = []\nfor i in range(60):\n    kept.append(np.ones(250_000) * (1 / (40 - i)))", ""),
     "leak-stopped-at-limit": ([NUMPY], "kept = []\nwhile True:\n    kept.append(np.ones(500_000))", "--limit {limit}"),
-    "training-step": ([TORCH, MODEL], "train(model, optimizer, 32, 2)", "--peak --limit {limit}"),
+    "training-step": ([TORCH, MODEL], "train(model, optimizer, 32, 12)", "--peak --limit {limit}"),
     "step-stopped-at-limit": ([TORCH, MODEL], "train(model, optimizer, 600, 2)", "--peak --limit {limit}"),
     "generation": ([TORCH, LANGUAGE_MODEL], "text = model.generate(prompts, max_new_tokens=60)", "--peak"),
     "gpu-out-of-memory": ([TORCH, SMALL_GPU, MODEL], "train(model, optimizer, 100, 5)", ""),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import math
 import re
 import sys
@@ -29,13 +30,16 @@ WATCH_HEAP = """
         in_arrow = _sys.modules["pyarrow"].total_allocated_bytes() if "pyarrow.lib" in _sys.modules else 0
         return sum(_psutil.heap_info()) + 64 * _sys.getallocatedblocks() + in_arrow
 
+    def _collected():
+        _gc.collect()
+        return _in_use()
+
     def _watch():
         while True:
             _time.sleep(0.002)
             _levels.append(_in_use())
 
-    _gc.collect()
-    _levels = [_in_use()]
+    _levels, _turns = [_collected()], iter(range(10**9))
     _threading.Thread(target=_watch, daemon=True).start()
 """
 WEIGHTS = (
@@ -119,10 +123,20 @@ class Case:
             return growth, kernel.value(WEIGHTS)
 
     def late_growth(self) -> int:
-        """With no profiler loaded: the median of the memory in use over the cell's last third, less its start."""
+        """How much the memory in use grows, with no profiler loaded.
+
+        For a cell that ends in a loop, that is from its third iteration to its end, since the first ones import and
+        compile. Otherwise it is the median over the cell's last third, less its start.
+        """
+        cell = ast.parse(self.sources["cell"])
+        loop = cell.body[-1]
         with Kernel(self.files) as kernel:
             kernel.run(self.sources["setup"])
             kernel.run(WATCH_HEAP)
+            if isinstance(loop, ast.For):
+                loop.body.insert(0, ast.parse("if next(_turns) == 2: _warm = _collected()").body[0])
+                kernel.run(ast.unparse(cell))
+                return kernel.value("_collected() - _warm")
             kernel.run(self.sources["cell"])
             levels = kernel.value("_levels[:]")
         late = sorted(levels[2 * len(levels) // 3 :])

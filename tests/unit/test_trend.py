@@ -79,3 +79,11 @@ def test_a_leak_shows_through_noise(seed, length):
 def test_a_holder_that_is_emptied_now_and_then_has_slowed_wherever_a_look_falls(middle):
     sizes = [(count, 10 * (count % 20)) for count in (2, 5, 17, middle, 55)]
     assert pace_of(sizes, rate=130 / 53, top_rate=10) < thresholds.SLOWED_PACE
+
+
+@pytest.mark.parametrize("seed", range(50))
+def test_readings_that_are_repeated_at_one_place_change_nothing(seed):
+    chance = random.Random(seed)
+    points = [(x, x * 10**6 + chance.randrange(10**6)) for x in range(chance.randint(2, 6))]
+    repeated = [point for point in points for _ in range(chance.randint(1, 4))]
+    assert find_trend(*zip(*repeated, strict=True)) == find_trend(*zip(*points, strict=True))
