@@ -12,7 +12,7 @@ from jupyter_memlens._diagnose.loop_memory import LoopMemory
 from jupyter_memlens._recording import thresholds
 from jupyter_memlens._recording.readings import HOST, THROTTLE, Reading
 from jupyter_memlens._report.limit_names import within_limit
-from jupyter_memlens._report.model import Forecast, ReportData
+from jupyter_memlens._report.model import Finding, Forecast, ReportData
 from jupyter_memlens._units import format_bytes, format_roughly, format_seconds
 
 _OPEN_FILES = "the limit on open files"
@@ -48,6 +48,7 @@ def _urgency(forecast: Forecast) -> tuple[float, float]:
 def _rate_of_leaks(report: ReportData, memory: LoopMemory) -> float:
     """Along the timeline's axis."""
     leaks = [finding for finding in report.findings if finding.leak and finding.device == memory.device]
+    leaks = [leak for leak in leaks if not _is_copy_that_fits(leak, memory)]
     if not (report.leak and leaks):
         return 0
     if memory.loop.axis == "second":
@@ -55,6 +56,14 @@ def _rate_of_leaks(report: ReportData, memory: LoopMemory) -> float:
     else:
         rate = sum(leak.bytes_per_iteration for leak in leaks) / memory.per_iteration(1)
     return max(rate, memory.trend.rate) if memory.trend.accelerates else rate
+
+
+def _is_copy_that_fits(leak: Finding, memory: LoopMemory) -> bool:
+    """Workers stop growing once each has copied the whole container."""
+    sizes = [each.size for each in memory.recording.inside_workers.copied if each.holder == leak.holder]
+    if not (sizes and leak.cause == "workers" and memory.headroom):
+        return False
+    return len(leak.pids) * sizes[0] - leak.kept_bytes < memory.headroom.size
 
 
 def _draw_trend(report: ReportData, memory: LoopMemory, rate: float) -> None:
@@ -93,13 +102,16 @@ def _rate_towards_limit(memory: LoopMemory, leak_rate: float, leaks: int) -> tup
     level_rate = max(leak_rate, resident_rate)
     # A holder that is copied as it grows, as by `torch.cat`, has a peak that grows faster than it does.
     rate = max(level_rate, min(_MOST_COPIES * level_rate, _rate_of_peaks(memory)))
+    if memory.trend.accelerates:
+        return rate, f"Lately, memory has grown by {memory.rate_text(rate)}. At that rate,"
     if rate < _FASTER * leak_rate:
         together = f"The {leaks} leaks add up to {memory.rate_text(leak_rate)}. At that rate,"
         return rate, together if leaks > 1 else "At this rate,"
     if rate > _FASTER * level_rate:
         return rate, f"With its temporary copies, it takes {memory.rate_text(rate)}. At that rate,"
-    gaps = f"Gaps between the kept blocks waste another {format_bytes(rate - leak_rate)}"
-    return rate, f"{gaps}, which makes {memory.rate_text(rate)}. At that rate,"
+    who = f"The {leaks} leaks, of {format_bytes(leak_rate)} together, also trap" if leaks > 1 else "The leak also traps"
+    trapped = f"{format_bytes(rate - leak_rate)} of freed memory"
+    return rate, f"{who} {trapped}, which makes {memory.rate_text(rate)}. At that rate,"
 
 
 def _rate_of_peaks(memory: LoopMemory) -> float:

@@ -68,7 +68,7 @@ def _finding_of_alike(piles: list[Pile]) -> Finding:
     finding.exact = all(group.exact for group in groups)
     finding.shared_with = [other.holder for other in others if other.holder]
     finding.evidence.insert(1, f"That is `{finding.holder}` alone. The same goes for {names}.")
-    finding.advice += f" Do the same in all {len(piles):,} places, which keep {format_bytes(finding.kept_bytes)}."
+    finding.advice += f" Do the same in the other places: all {len(piles):,} together keep {format_bytes(finding.kept_bytes)}."
     return finding
 
 
@@ -101,7 +101,7 @@ def _kept_by_notebook(name: str, size: int) -> Finding:
 
 def _all_clear(groups: list[TensorGroup]) -> str:
     if not groups:
-        return "No tensor keeps an autograd graph alive. A scan checks for no other kind of leak."
+        return "No tensor keeps an autograd graph alive. To check for other kinds of leak, profile your loop."
     count = sum(group.count for group in groups)
     size = sum(group.pinned_bytes for group in groups)
     return (

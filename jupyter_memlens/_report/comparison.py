@@ -91,10 +91,7 @@ def _what_is_missing(before: ReportData, after: ReportData) -> str | None:
     if after.leak is None:
         return f"not enough evidence: {_no_verdict('the later run', after)}"
     if not _is_same_loop(before, after):
-        return (
-            f"these runs cannot be compared, because they are of different loops: the earlier one {_verdict(before)}, "
-            f"and the later one {_verdict(after)}"
-        )
+        return "these runs are of different loops, so they cannot show whether a fix worked. Run the first loop again"
     if not before.leak or before.cause in {finding.cause for finding in _leaks(after)}:
         return None
     if dropped := _holders_left_out(before, after):

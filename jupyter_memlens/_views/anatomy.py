@@ -144,5 +144,5 @@ def _what_fits(anatomy: Anatomy) -> str:
     if anatomy.longest_sequence:
         text += f" at this length, and the longest sequence at this batch size is {anatomy.longest_sequence:,}"
     if anatomy.largest_batch and anatomy.device == "cpu":
-        text += ". That is cautious: on the CPU, the gaps between tensors can take as much memory as the tensors do"
+        text += ". That leaves a margin for the gaps between tensors. For small tensors on the CPU, it is over half"
     return f"{text}."

@@ -67,8 +67,10 @@ def label(data: ReportData) -> str:
         return "ONE STEP"
     if _has_no_loop(data):
         return "NO LOOP"
+    if data.kind == "scan" and not data.leak:
+        return "SCAN" if data.leak is None else "NO GRAPH LEAK"
     if data.leak is None:
-        return "SCAN" if data.kind == "scan" else "NOT ENOUGH EVIDENCE"
+        return "NOT ENOUGH EVIDENCE"
     return "LEAK" if data.leak else "NOT A LEAK"
 
 

@@ -184,3 +184,16 @@ def test_scan_past_its_budget_says_so_and_still_finds_a_small_pile(torch_kernel)
     report = torch_kernel.report("found")
     assert holder(report) == "scores[*]"
     assert "lower bounds" in report["notes"][-1]
+
+
+def test_the_line_that_makes_empty_lists_is_not_given_as_the_storing_line(torch_kernel):
+    torch_kernel.run("""
+        metrics = {name: [] for name in ("rmse", "mae")}
+        for step in range(10):
+            for values in metrics.values():
+                values.append(net(x).mean())
+        del values
+    """)
+    text = torch_kernel.run("%memlens scan").text
+    assert "metrics[" in text
+    assert "for name in" not in text

@@ -111,7 +111,7 @@ def test_fail_on_leak_keeps_the_scripts_own_failure(ending, status, memlens, tmp
 def test_limit_stops_the_script_and_is_told_once(memlens, tmp_path):
     write_files(tmp_path, {"train.py": LEAKING.replace("40", "400")})
     done = memlens("run", "--limit", "200MB", "train.py")
-    assert (done.returncode, done.stderr.count("stopped at your --limit of 200 MB")) == (1, 1)
+    assert (done.returncode, done.stderr.count("at your --limit of 200 MB")) == (1, 1)
     assert "held by    kept[*]" in done.stderr
 
 

@@ -36,7 +36,9 @@ def _on_host(memory: LoopMemory, size: float) -> Finding:
     finding = memory.finding("allocator", False, summary, size, size / max(1, memory.span))
     if trim := memory.recording.trim:
         returned = "all" if trim.returned >= size else format_bytes(trim.returned)
-        finding.evidence.append(f"After the loop, memlens had malloc return {returned} of it to the system.")
+        finding.evidence.append(
+            f"To check that, memlens asked for it back after the loop, and malloc returned {returned} of it."
+        )
     finding.advice = (
         "Nothing has to change unless memory runs short. Small results that are kept between large temporary arrays "
         "leave gaps that malloc cannot return. To avoid them, write the results into one preallocated array, or keep "

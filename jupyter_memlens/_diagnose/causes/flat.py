@@ -16,7 +16,9 @@ def flat_finding(memory: LoopMemory) -> Finding:
     warm_up = memory.first.private - loop.rows[0].reading.private
     if abs(warm_up) > thresholds.NOTABLE and loop.axis != "second":
         verb = "took" if warm_up > 0 else "freed"
-        finding.evidence.append(f"The first {loop.axis} {verb} {format_bytes(abs(warm_up))}, and no later one did.")
+        finding.evidence.append(
+            f"The first {loop.axis} {verb} {format_bytes(abs(warm_up))}. That happened once, and counts as warm-up."
+        )
     if worst := [peak for peak in worst_peaks(memory) if peak.exact and peak.size > 5 * thresholds.NOTABLE]:
         finding.outliers = list(map(as_outlier, worst))
         place_at(finding, loop.peak_stack)

@@ -10,6 +10,7 @@ from jupyter_memlens._recording.readings import HOST
 from jupyter_memlens._recording.run import Recording
 from jupyter_memlens._recording.steps import Origin, Shortage, Variable
 from jupyter_memlens._report.model import Anatomy, Finding, OutOfMemory, Part, ReportData
+from jupyter_memlens._step.analysis.step_sizes import keeps_enough
 from jupyter_memlens._units import format_bytes
 
 _RELEASE_FIRST = "First run `%memlens release`, since the error's traceback keeps the failed step's memory."
@@ -148,7 +149,8 @@ def advice_on_step(recording: Recording, anatomy: Anatomy) -> str:
 def _change_to_step(anatomy: Anatomy) -> str:
     shorter = f"the sequence length to {anatomy.longest_sequence:,}" if anatomy.longest_sequence else ""
     if anatomy.largest_batch:
-        return f"Lower the batch size to {anatomy.largest_batch:,} or less{f', or {shorter}' if shorter else ''}."
+        is_mild = keeps_enough(anatomy.longest_sequence, anatomy.sequence_length)
+        return f"Lower the batch size to {anatomy.largest_batch:,} or less{f', or {shorter}' if is_mild else ''}."
     if shorter:
         return f"Lower {shorter} or less."
     if anatomy.largest_batch is None:

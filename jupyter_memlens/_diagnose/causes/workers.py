@@ -169,7 +169,7 @@ def _unheld(memory: LoopMemory, size: float, held: float) -> Finding:
     finding.pids = sorted(each.pid for each in growing if copied_by(each) > 0)
     finding.evidence.append(
         f"The copied pages are those of the {container.items:,} items of this {container.type_name}, "
-        f"which take {format_bytes(container.size)}. Each worker may come to copy all of that."
+        f"which take {format_bytes(container.size)}. Each worker may come to copy all of that, and then stops growing."
     )
     return finding
 

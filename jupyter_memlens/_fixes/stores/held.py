@@ -125,6 +125,8 @@ def _only_empties(statement: ast.stmt) -> bool:
     if isinstance(statement, ast.Assign | ast.AnnAssign) and all(
         isinstance(target, ast.Name | ast.Attribute) for target in targets_of(statement)
     ):
+        if isinstance(value, ast.DictComp | ast.ListComp):  # such as `{name: [] for name in names}`
+            value = value.value if isinstance(value, ast.DictComp) else value.elt
         return value is None or not variables_in(value) - {"list", "dict", "set", "deque", "defaultdict"}
     return isinstance(statement, ast.Delete)
 

@@ -15,6 +15,7 @@ from jupyter_memlens._report.model import Saving
 from jupyter_memlens._step.analysis import advice
 from jupyter_memlens._step.analysis.step_sizes import (
     accumulating,
+    keeps_enough,
     largest_batch,
     longest_sequence,
     lowered,
@@ -85,6 +86,8 @@ def _shorter_sequences(parts: StepParts) -> Iterator[Saving]:
     if length is None or length < 2:
         return
     shorter = min(length // 2, longest_sequence(parts) or length)
+    if largest_batch(parts) and not keeps_enough(shorter, length):
+        shorter = length // 2
     saved = _saved_by(parts, with_length_scaled(parts.moments, shorter / length))
     yield Saving("sequence-length", saved, advice.shorter_sequences(parts, shorter))
 

@@ -83,6 +83,11 @@ def longest_sequence(parts: StepParts) -> int | None:
     return _rounded_down(longest) if longest > _FAR * length else longest or None
 
 
+def keeps_enough(shorter: int | None, length: int | None) -> bool:
+    """Whether a cut to `shorter` leaves enough of each sequence to be offered beside a smaller batch."""
+    return bool(shorter and length and shorter >= thresholds.A_GOOD_PART * length)
+
+
 def _rounded_down(count: int) -> int:
     """More than two digits would be false precision."""
     return count if count < 1000 else count - count % 10 ** (len(str(count)) - 2)
