@@ -77,7 +77,7 @@ def _report_on(recording: Recording, verdict: LoopVerdict) -> ReportData:
         summary=verdict.summary,
         ending=recording.ending,
         iterations=loop.iterations,
-        counted_all=loop.is_exact or loop.axis == "second",
+        counted_all=loop.is_exact or loop.location is None,
         total_iterations=loop.total,
         loop=loop.location,
         loop_names=list(loop.names),

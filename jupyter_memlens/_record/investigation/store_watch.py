@@ -46,10 +46,13 @@ class StoreWatch:
         scope = self._instruments.inspector.scope(self._loop, frame)
         roots = {path: scope.value_of(path[0]) for path in self._containers}
         self._roots = {path: root for path, root in roots.items() if root is not None}
-        self._fingerprints = {path: self._fingerprint(path, root) for path, root in self._roots.items()}
-        self._running = {threading.get_ident(): _stack_of(frame)}
+        self._fingerprints = dict.fromkeys(self._roots)
+        self._running = {}
         self._trace = Trace(has_sizes=False)
         self._instruments.threads.add(self._on_event)
+        # Only now, or what another thread stored before the events began would be blamed on this one's line.
+        self._note_changes(())
+        self._running[threading.get_ident()] = _stack_of(frame)
         return self._instruments.threads.is_available
 
     def end_iteration(self) -> Trace:
