@@ -62,7 +62,8 @@ def replay(arguments: list[str]) -> None:
 def _run_tests(environment: Environment, *arguments: str) -> None:
     # Under PYTHONDONTWRITEBYTECODE, each of some hundred kernels would compile the package again.
     environment.run("-m", "compileall", "-q", "jupyter_memlens")
-    environment.run("-m", "pytest", "-n", "2", "--dist", "worksteal", *arguments)
+    # Many tests wait for a kernel, so three workers keep two cores busy.
+    environment.run("-m", "pytest", "-n", "3", "--dist", "worksteal", *arguments)
 
 
 def _with_checkout(group: str) -> Environment:

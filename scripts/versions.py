@@ -36,7 +36,7 @@ def main(arguments: list[str]) -> None:
 
 def _passes(target: str, pytest_arguments: list[str]) -> bool:
     try:
-        _environment(target).run("-m", "pytest", "-n", "2", *pytest_arguments)
+        _environment(target).run("-m", "pytest", "-n", "3", "--dist", "worksteal", *pytest_arguments)
     except (subprocess.CalledProcessError, RuntimeError) as error:
         print(error, file=sys.stderr)
         return False

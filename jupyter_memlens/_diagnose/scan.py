@@ -68,7 +68,9 @@ def _finding_of_alike(piles: list[Pile]) -> Finding:
     finding.exact = all(group.exact for group in groups)
     finding.shared_with = [other.holder for other in others if other.holder]
     finding.evidence.insert(1, f"That is `{finding.holder}` alone. The same goes for {names}.")
-    finding.advice += f" Do the same in the other places: all {len(piles):,} together keep {format_bytes(finding.kept_bytes)}."
+    finding.advice += (
+        f" Do the same in the other places: all {len(piles):,} together keep {format_bytes(finding.kept_bytes)}."
+    )
     return finding
 
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from jupyter_memlens._heap.modules import Modules
 from jupyter_memlens._heap.roots import ListRoots, Root, interpreter_roots, locals_of, variables
+from jupyter_memlens._platform.runtime.arrays import sparing_arrays
 from jupyter_memlens._platform.runtime.collector import all_classes, tracked_objects
 from jupyter_memlens._platform.runtime.frames import frame_variables, function_of, is_top_level
 from jupyter_memlens._platform.runtime.objects import class_name, instance_variables, is_a
@@ -84,7 +85,8 @@ class Scope:
         return _by_step(of_user), _by_step(of_host)
 
     def kept_by_host(self) -> Named:
-        return self.globals()[1]
+        with sparing_arrays():
+            return self.globals()[1]
 
     def locals(self) -> Named:
         """Of a function that is on the stack twice, the outer call's."""

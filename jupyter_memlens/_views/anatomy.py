@@ -119,7 +119,9 @@ def _alive_at_peak(tensors: PeakTensors) -> str:
     what = f"{plural(tensors.count, 'tensor')} of {tensors.dtype} {tensors.shape}"
     text = f"{format_bytes(tensors.kept_bytes)} of that is in {what}"
     if tensors.module and not tensors.role.startswith("the "):  # those with an article say more than a module does
-        text += f" from `{tensors.module}`" if tensors.count == 1 else f", the first from `{tensors.module}`"
+        text += (
+            f" from module `{tensors.module}`" if tensors.count == 1 else f", the first from module `{tensors.module}`"
+        )
     return f"{text}: {tensors.role}." if tensors.role else f"{text}."
 
 

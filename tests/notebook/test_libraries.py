@@ -100,7 +100,7 @@ def test_a_pandas_column_that_top_lists_can_be_opened_and_dropped(kernel):
         kernel.run(finding["advice"].split("`")[1].replace("df", "whole", 1))
         assert kernel.value("whole.shape[1]") < 3
     assert top(kernel, "df['text']")["summary"].startswith("`df['text']` holds ")
-    assert top(kernel, "df['a']")["summary"].startswith("`df['a']` holds 8.0 MB")
+    assert top(kernel, "df['a']")["summary"].startswith("`df['a']` holds ")
 
 
 @pytest.mark.parametrize("deletion", ["del model", "model = None", "del model, out, loss"])

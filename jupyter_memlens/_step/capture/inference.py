@@ -52,6 +52,9 @@ class InferenceAnalysis:
 
     def extend_past(self, cache_bytes: int) -> None:
         """A later call of the generation has been given a cache of that size, and adds a token to it."""
+        if not self._growing and cache_bytes > sum(tensor.size for tensor in self._constant.values()):
+            # It only looked static, because this interpreter hides the new cache that the model returned.
+            self._growing, self._constant = self._constant, {}
         if self._growing:
             growing, constant = (
                 sum(tensor.size for tensor in part.values()) for part in (self._growing, self._constant)
