@@ -34,7 +34,7 @@ def update(iterations):
     thread.submit(shown.update, reports["running"](iterations)).result()
 
 def pause():
-    time.sleep(0.06)  # until the display is worth putting back
+    time.sleep(1.01)  # until the display is worth putting back
 
 def end():
     shown.close(reports["graph_leak"]())
@@ -90,7 +90,7 @@ def test_a_loop_that_clears_without_pause_keeps_its_last_output_and_the_report(k
     kinds = [message["msg_type"] for message in outcome.messages]
     after = kinds[len(kinds) - kinds[::-1].index("clear_output") :]
     assert (after.count("stream"), after.count("display_data")) == (1, 1)
-    assert len(outcome.displays) <= 3 + outcome.seconds / 0.05
+    assert len(outcome.displays) <= 3 + outcome.seconds
 
 
 def test_a_browser_gets_one_widget_for_all_runs_that_is_empty_at_the_end(kernel):

@@ -127,8 +127,7 @@ class _LiveView:
             sent.result(_SENDING_SECONDS)
 
     def update(self, bundle: Bundle) -> None:
-        if self._outlet.shows(self._id) or not self._outlet.is_diverted():
-            self._outlet.show(self._id, bundle)
+        self._outlet.update_anchor(bundle)
         if self._widget:
             self._widget.report = json.dumps(bundle[MIME_TYPE])
 

@@ -15,7 +15,7 @@ Bundle = dict[str, Any]
 BLANK: Bundle = {"text/plain": ""}
 
 _OUTPUTS = ("stream", "display_data", "execute_result", "error")
-_RESTORE_SECONDS = 0.05  # a loop that clears more often than this would spend its time on sending our display
+_RESTORE_SECONDS = 1  # a slow browser falls behind if it has to draw our display again after every clearing
 
 
 class Outlet:
@@ -77,6 +77,15 @@ class Outlet:
             if display_id == self._anchor:
                 self._anchored = bundle
 
+    def update_anchor(self, bundle: Bundle) -> None:
+        """Redraws it in place, or puts it back if the cell has cleared it and that is due."""
+        with self._lock:
+            self._anchored = bundle
+            if self.shows(self._anchor):
+                self.show(self._anchor, bundle)
+            elif not self.is_diverted():
+                self._restore_if_due()
+
     def _pass_on(self, stream: Any, msg_or_type: Any, *arguments: Any, **options: Any) -> Any:
         """In the place of the session's `send`, through which all of the kernel's messages go."""
         send = functools.partial(self._send, stream, msg_or_type, *arguments, **options)
@@ -101,10 +110,13 @@ class Outlet:
     def _clear(self, send: Callable[[], object]) -> object:
         sent = send()
         self._shown.clear()
+        self._restore_if_due()
+        return sent
+
+    def _restore_if_due(self) -> None:
         if perf_counter() - self._restored_at > _RESTORE_SECONDS:
             self._restored_at = perf_counter()
             self.show(self._anchor, self._anchored)
-        return sent
 
 
 def _parts_of(message: Any, content: Any = None, parent: Any = None, *_: Any, **__: Any) -> tuple[str, Any, str | None]:
