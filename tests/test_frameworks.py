@@ -12,9 +12,8 @@ LIBRARIES = {"lightning": ["lightning"], "transformers": ["torch", "transformers
 
 
 @pytest.mark.linux_probes
-@pytest.mark.parametrize(
-    "framework", [pytest.param(name, marks=() if name == "lightning" else pytest.mark.long) for name in LIBRARIES]
-)
+@pytest.mark.long
+@pytest.mark.parametrize("framework", LIBRARIES)
 def test_healthy_and_leaking_runs_are_told_apart(framework):
     if not all(map(importlib.util.find_spec, LIBRARIES[framework])):
         pytest.skip(f"needs {', '.join(LIBRARIES[framework])}")

@@ -63,6 +63,7 @@ def test_a_small_step_tells_the_largest_batch(cuda, model, size):
 
 @pytest.mark.parametrize("options", ["", ", autocast=True"], ids=["float32", "autocast"])
 @pytest.mark.parametrize("model", [REPEATING, "Decoder()", "Decoder().with_frozen_layers()", "Deep()"])
+@pytest.mark.long
 def test_a_step_that_ran_out_has_the_parts_of_a_whole_one(cuda, model, options):
     step = f"train(model, optimizer, 128 * SCALE{options})"
     cuda.run(SETUP.format(model=model) + f"; truth = count_parts(model, optimizer, lambda: {step})")
@@ -124,6 +125,7 @@ def test_a_forward_pass_that_ran_out_has_its_effects_once(cuda, setup, effect, c
     [("Transformer()", 60), ("Transformer(reentrant=True)", 400), ("ConvNet()", 2000), (REPEATING, 2000)],
     ids=["layers that differ", "reentrant checkpoints", "conv net", "no layer finished"],
 )
+@pytest.mark.long
 def test_a_step_whose_rest_cannot_be_told_gets_lower_bounds_and_a_way_to_the_answer(cuda, model, size):
     cuda.run(SETUP.format(model=model) + "; leave_room(60_000_000)")
     size *= cuda.scale

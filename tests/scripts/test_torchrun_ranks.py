@@ -51,6 +51,7 @@ def free_port():
     [(TRAINING, []), (UNCHANGED, ["-m", "jupyter_memlens", "run", "--save", "run.json"])],
     ids=["record", "memlens run"],
 )
+@pytest.mark.long
 def test_comparison_names_the_one_rank_that_leaks(code, launcher, run_script, tmp_path, monkeypatch):
     pytest.importorskip("torch")
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
