@@ -101,12 +101,18 @@ def _run_row(run: ReportData, index: int) -> Row:
         Span(wording.label(run), "badge", tone=wording.tone(run)),
         Span(run.cause),
         _count(run.iterations),
-        _rate(run.bytes_per_iteration) if run.leak else Span("none", "number"),
+        _leak_rate(run),
         size_span(run.peak_bytes),
     ]
     untitled = replace(run, title="")  # places name their cell: "cell line 5" would mean the comparison's own
     facts = [fact for finding in wording.split_findings(run)[0] for fact in finding_facts(finding, untitled)]
     return Row(cells, [sentences("what", [run.summary]), *facts])
+
+
+def _leak_rate(run: ReportData) -> Span:
+    if run.leak is None:
+        return Span("unknown", "number")
+    return _rate(run.bytes_per_iteration) if run.leak else Span("none", "number")
 
 
 def _shape_text(shape: list[int] | None) -> str:

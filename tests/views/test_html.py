@@ -7,11 +7,12 @@ from xml.etree import ElementTree
 import pytest
 from support import reports
 
-from jupyter_memlens._report.model import Timeline
+from jupyter_memlens._report.model import ReportData, Timeline
 from jupyter_memlens._report.storage.codec import from_dict
 from jupyter_memlens._views.bundle import MIME_TYPE, mime_bundle
 from jupyter_memlens._views.html import render_html
 from jupyter_memlens._views.page import render_page
+from jupyter_memlens._views.tables import runs_table
 
 
 class Parsed(HTMLParser):
@@ -96,3 +97,8 @@ def test_a_page_holds_its_report_whatever_the_text():
     [embedded] = re.findall(r'<script type="application/json" id="memlens-report">(.*?)</script>', page, re.DOTALL)
     assert from_dict(json.loads(embedded)) == data
     assert [tag for tag, _ in Parsed(page).tags].count("script") == 3
+
+
+def test_a_comparison_does_not_say_that_a_run_with_no_verdict_leaks_nothing():
+    runs = [reports.flat(), ReportData(summary="too few iterations")]
+    assert [row.cells[4].text for row in runs_table(runs).rows] == ["none", "unknown"]
