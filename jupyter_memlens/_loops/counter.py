@@ -6,13 +6,13 @@ import functools
 import math
 from collections.abc import Callable, Iterator
 from itertools import chain, compress, repeat
-from operator import length_hint
 from time import perf_counter
 from types import FrameType
 from typing import Any
 
 from jupyter_memlens._loops.loop import Loop, Unnamed
-from jupyter_memlens._loops.tracker import LoopTracker
+from jupyter_memlens._loops.strides import RangeStride, Stride
+from jupyter_memlens._loops.tracker import LONGEST_STRIDE, LoopTracker
 from jupyter_memlens._platform.runtime.frames import calling_frame
 from jupyter_memlens._platform.runtime.thread_state import untraced
 
@@ -30,9 +30,7 @@ class IterationCounter:
         self.unnamed = Unnamed()
         self._token: Any = True  # what each pass yields: the user's iterator, where it is advanced after the pass
         self._passed = 0
-        self._stride_size = 0
-        self._left: Iterator[Any] = iter(())  # of the stride
-        self._cut: list[Any] = []  # what a wake took out of it
+        self._stride = Stride()
         self._is_open = True
         self._passed_at_entry = self._unseen = 0
         self._ticked_at = self._seconds_seen = 0.0
@@ -40,7 +38,7 @@ class IterationCounter:
     def count(self, frame: FrameType | None = None) -> None:
         """For an observer that is in Python anyway."""
         __tracebackhide__ = True
-        if not next(self._left, False):
+        if not next(self._stride.passes, False):
             next(self._begin_stride(frame))
 
     def lose_count(self) -> None:
@@ -66,7 +64,7 @@ class IterationCounter:
     def around(self, iterator: Iterator[Any]) -> Iterator[Any]:
         """The same items. Nothing here keeps an item, calls `__iter__` again or adds a frame to a traceback."""
         if id(type(iterator)) in _PLAIN_ITERATORS:
-            return compress(iterator, self._all_passes())  # the fastest way, and nobody can tell when these advance
+            return compress(iterator, self._all_passes())  # quicker, and nobody can tell when these advance
         self._token = self.unnamed.iterator = iterator
         return map(next, self._all_passes())
 
@@ -110,7 +108,13 @@ class IterationCounter:
         __tracebackhide__ = True
         if not self._is_open:
             return repeat(self._token)
-        frame = frame or calling_frame()
+        size = self._tick(frame or calling_frame())
+        self._stride = Stride(self._token, size)
+        return self._stride.passes
+
+    def _tick(self, frame: FrameType) -> int:
+        """Tells the tracker of the count, and returns the size of the next stride."""
+        __tracebackhide__ = True
         self._end_stride()
         if self.loop is None:
             self.loop = self._find_loop(frame)
@@ -121,13 +125,33 @@ class IterationCounter:
             self._seconds_seen += perf_counter() - self._ticked_at
             size = self._tracker.tick(self.loop, self._passed, frame)
         self._ticked_at = perf_counter()
-        self._stride_size, self._left, self._cut = size, repeat(self._token, size), []
-        return self._left
+        return size
 
     def _cut_stride(self) -> None:
-        self._cut.extend(self._left)  # one C call, so the loop's thread sees all of it or none
+        self._stride.cut()
 
     def _end_stride(self) -> None:
-        size, left, cut = self._stride_size, self._left, self._cut
-        self._stride_size, self._left, self._cut = 0, iter(()), []
-        self._passed += size - length_hint(left) - len(cut)
+        stride, self._stride = self._stride, Stride()
+        self._passed += stride.passed()
+
+
+class RangeCounter(IterationCounter):
+    """Counts a loop over a `range` by handing out its slices, which costs least. It relies on the GIL."""
+
+    def __init__(
+        self, tracker: LoopTracker, find_loop: Callable[[FrameType], Loop], length: int | None, numbers: range
+    ) -> None:
+        super().__init__(tracker, find_loop, length)
+        self._latest = RangeStride(numbers, 0)
+
+    def around(self, iterator: Iterator[Any]) -> Iterator[Any]:
+        return chain.from_iterable(iter(untraced(self._next_slice), None))
+
+    def _next_slice(self) -> Iterator[int] | None:
+        __tracebackhide__ = True
+        rest = self._latest.rest()
+        if not rest:
+            return None
+        size = self._tick(calling_frame()) if self._is_open else LONGEST_STRIDE
+        self._stride = self._latest = RangeStride(rest, size)
+        return self._latest.passes

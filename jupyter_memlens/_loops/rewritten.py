@@ -10,11 +10,12 @@ from operator import attrgetter
 from types import FrameType, GeneratorType, SimpleNamespace
 from typing import Any
 
-from jupyter_memlens._loops.counter import IterationCounter
+from jupyter_memlens._loops.counter import IterationCounter, RangeCounter
 from jupyter_memlens._loops.lengths import length_of
 from jupyter_memlens._loops.loop import Loop
 from jupyter_memlens._loops.rewriting import HOOKS, Rewriter, add_name, count_name, switch_name
 from jupyter_memlens._loops.tracker import LoopTracker
+from jupyter_memlens._platform.runtime import interpreter
 from jupyter_memlens._platform.runtime.thread_state import untraced
 from jupyter_memlens._source.syntax import DRAINS
 
@@ -85,7 +86,7 @@ class RewrittenLoops:
         return value
 
     def measure(self, index: int, iterable: Any, container: str | None = None) -> Any:
-        self._new_counter(index, length_of(iterable), container)
+        self._new_counter(index, iterable, container)
         return iterable
 
     def around(self, index: int, iterator: Iterator[Any]) -> Iterator[Any]:
@@ -136,10 +137,16 @@ class RewrittenLoops:
         vars(builtins).pop(add_name(index), None)
         return self._counters.pop(index, None)
 
-    def _new_counter(self, index: int, length: int | None, container: str | None = None) -> IterationCounter:
+    def _new_counter(self, index: int, iterable: Any, container: str | None = None) -> IterationCounter:
+        """`iterable` is None where the loop has none, or its length is of no use."""
         if cut_short := self._take(index):
             cut_short.close(None)
-        counter = IterationCounter(self._tracker, functools.partial(self._find_loop, index), length)
+        find_loop = functools.partial(self._find_loop, index)
+        counter: IterationCounter
+        if type(iterable) is range and interpreter.IS_KNOWN:
+            counter = RangeCounter(self._tracker, find_loop, length_of(iterable), iterable)
+        else:
+            counter = IterationCounter(self._tracker, find_loop, length_of(iterable))
         if container:
             cls, method = _CONTAINERS[container]
             counter.unnamed.result = cls()

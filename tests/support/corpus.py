@@ -50,6 +50,8 @@ SETUP = """
 """
 
 CELLS = {
+    "a range's iterator is used again": "it = iter(range(40))\nfor i in it:\n    if i == 20: break\nnext(it)",
+    "a range that falls": "[i for i in range(2**64, 2**64 - 90, -3)]",
     "last value": "total = 0\nfor i in range(20):\n    total += i\ntotal",
     "trailing semicolon": "for i in range(20):\n    pass\ni;",
     "semicolon before a comment": "for i in range(20):\n    pass\ni;  # quiet",
