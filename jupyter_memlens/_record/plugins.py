@@ -39,7 +39,7 @@ class Run:
 
 
 class RecorderPlugin(Subscriber):
-    """Every run makes one of each kind, which may raise ValueError for options that it cannot honour.
+    """Making one may raise ValueError for options that it cannot honour.
 
     It hears of ticks after the investigation, and before the reading. A fault in it becomes a note about `activity`.
     """

@@ -31,12 +31,11 @@ from jupyter_memlens._record.metering.checkpoints import CheckpointReader
 from jupyter_memlens._record.metering.gauge import Gauge
 from jupyter_memlens._record.metering.loop_checkpoints import Checkpointer
 from jupyter_memlens._record.metering.stretches import StretchTimer
-from jupyter_memlens._record.native.plugin import NativeStacks
 from jupyter_memlens._record.peaks import PeakRecorder
 from jupyter_memlens._record.plugins import Options, RecorderPlugin, Run
+from jupyter_memlens._record.refusals import RefusalWatch, identities
 from jupyter_memlens._record.sampler import Sampler, Watched
 from jupyter_memlens._record.statements import StatementMeter
-from jupyter_memlens._record.step_plugin import StepAnatomy
 from jupyter_memlens._record.stopper import LimitStopper
 from jupyter_memlens._record.worker_holders import WorkerHolders
 from jupyter_memlens._recording.holdings import Holding
@@ -49,7 +48,6 @@ from jupyter_memlens._report.storage.ranks import rank_of_process
 from jupyter_memlens._source.identity import identified
 
 _JOURNAL_SECONDS = 0.9
-PLUGINS: tuple[type[RecorderPlugin], ...] = (StepAnatomy, NativeStacks, WorkerHolders, CalledBackCode)
 
 
 class Recorder:
@@ -99,7 +97,7 @@ class Recorder:
         stopper = LimitStopper(guard, tracker, timer, self._investigator, instruments)
         run = Run(options, self.setting, instruments, tracker, checkpointer, self._investigator, guard, self._elapsed)
         self.statements = StatementMeter(run)
-        self._plugins = [self.statements, *(kind(run) for kind in PLUGINS)]
+        self._plugins = [self.statements, *_plugins_for_options(run), WorkerHolders(run), CalledBackCode(run)]
         # A traced iteration has to end before the checkpoint, and the next to be prepared before its stretch begins.
         tracker.subscribers += [self._investigator, *self._plugins, checkpointer, timer, peaks, stopper]
         watched = Watched(gauge, tracker, checkpointer, timer, peaks, guard, self._elapsed)
@@ -225,3 +223,19 @@ class Recorder:
         self._backward.close()
         self._compilations.close()
         self._sampler.stop()
+
+
+def _plugins_for_options(run: Run) -> list[RecorderPlugin]:
+    """The code for an option is imported by the first run that has it."""
+    plugins: list[RecorderPlugin] = []
+    if run.options.peak:
+        from jupyter_memlens._record.step_plugin import StepAnatomy
+
+        plugins.append(StepAnatomy(run, identities(run.setting.namespace)))
+    else:
+        plugins.append(RefusalWatch(run))
+    if run.options.native:
+        from jupyter_memlens._record.native.plugin import NativeStacks
+
+        plugins.append(NativeStacks(run))
+    return plugins

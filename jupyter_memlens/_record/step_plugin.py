@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 from types import FrameType
 
@@ -22,7 +23,7 @@ from jupyter_memlens._recording.run import Recording
 from jupyter_memlens._recording.steps import Refusal, Shortage, StepMoment, StepParts
 from jupyter_memlens._report.model import Phase
 from jupyter_memlens._step.capture.failure import FailedStep
-from jupyter_memlens._step.capture.shortage import identities, measure_shortage, with_card_named
+from jupyter_memlens._step.capture.shortage import measure_shortage, with_card_named
 from jupyter_memlens._step.capture.steps import Analysis, Steps
 from jupyter_memlens._step.capture.watcher import ACTIVITY, StepWatcher
 from jupyter_memlens._units import plural
@@ -36,19 +37,21 @@ _HIDDEN_PEAK = (
 
 
 class StepAnatomy(RecorderPlugin):
+    """`variables_before` has the identities of the variables as the run began."""
+
     activity = ACTIVITY
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, variables_before: Mapping[str, int]) -> None:
         super().__init__(run)
         self._steps = Steps()
         self._watcher = StepWatcher(self._steps, run.instruments, run.setting.namespace)
-        self._variables_before = identities(run.setting.namespace)
+        self._variables_before = variables_before
         self._measured_when_kept = 0
         self._parts: list[StepParts] = []
         self._shortage: Shortage | None = None
 
     def start(self) -> None:
-        if self._run.options.peak and not self._watcher.start():
+        if not self._watcher.start():
             self._run.instruments.faults.note(_NO_EVENTS)
 
     def sample(self) -> None:
@@ -78,7 +81,7 @@ class StepAnatomy(RecorderPlugin):
             return
         if was_watching and not (self._steps.measured or self._watcher.current or self._watcher.failed):
             self._run.instruments.faults.note(_NO_STEP)
-        if tensor_class() is None or not (refusal or self._run.options.peak):
+        if tensor_class() is None:
             return
         with collector_paused(), self._run.instruments.reader.own_work():
             if error and (refusal or isinstance(error, MemoryLimitExceeded)):

@@ -79,6 +79,19 @@ def test_script_needs_no_ipython_and_is_left_clean(run_script):
     assert done.stdout.splitlines()[-1] == "False None []"
 
 
+def test_a_plain_run_loads_no_code_for_other_commands_and_options(run_script):
+    done = run_script(
+        IMPORTS
+        + source(LEAKS["track"])
+        + "print(*sys.modules)\n"
+        + "from jupyter_memlens import *\n"
+        + "print(top.__name__, set(jupyter_memlens.__all__) <= set(dir(jupyter_memlens)))"
+    )
+    modules, last_line = done.stdout.splitlines()[-2:]
+    assert [part for part in ("_step.capture", "_record.native", "retention.answers") if part in modules] == []
+    assert last_line == "top True"
+
+
 def test_error_propagates_and_the_report_is_saved(record):
     done, report = record(source(LEAKS["track"]) + "        assert i < 34, 'bad batch'", check=False)
     assert done.returncode == 1

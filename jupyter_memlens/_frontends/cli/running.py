@@ -12,6 +12,7 @@ import warnings
 from collections.abc import Callable
 from types import CodeType, ModuleType, TracebackType
 
+import jupyter_memlens._record.step_plugin  # noqa: F401  # later, the script's files could shadow what it imports
 from jupyter_memlens._frontends.api.host import Process
 from jupyter_memlens._frontends.api.report import Report
 from jupyter_memlens._frontends.api.session import Session

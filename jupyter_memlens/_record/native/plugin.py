@@ -55,12 +55,12 @@ class NativeStacks(RecorderPlugin):
 
     def __init__(self, run: Run) -> None:
         super().__init__(run)
-        self._memray = load_memray() if run.options.native else None
+        self._memray = load_memray()
         self._pid = os.getpid()
         self._folder: Path | None = None
         self._running: tuple[Capture, _Stretch] | None = None
         self._done: list[_Stretch] = []
-        self._captures_left = _MOST_CAPTURES if self._memray else 0
+        self._captures_left = _MOST_CAPTURES
         self._traced_at: dict[Loop, int] = {}
         self._why_none = _TOO_SOON
 
@@ -137,8 +137,6 @@ class NativeStacks(RecorderPlugin):
             self._captures_left = 0
 
     def add_to(self, recording: Recording) -> Recording:
-        if self._memray is None:
-            return recording
         hosts = (LoopMemory(recording, loop, HOST) for loop in recording.loops)
         if recording.status == "running" or not any(Attribution(host).unexplained for host in hosts):
             return replace(recording, native=NativeCapture())

@@ -22,10 +22,6 @@ _LIMITS = Limits(work=2_000_000)
 _OF_STEP = "the step "  # no variable can have such a name
 
 
-def identities(namespace: Mapping[str, Any]) -> dict[str, int]:
-    return {name: id(value) for name, value in list(namespace.items())}
-
-
 def with_card_named(refusal: Refusal, gauge: Gauge) -> Refusal:
     """Where the error does not say which card it was, it is taken to be the fullest."""
     cards = [each for each in gauge.device_room.headrooms(gauge.devices) if each.device.startswith(refusal.device)]
