@@ -31,6 +31,7 @@ from jupyter_memlens._platform.runtime.frames import (
     may_loop,
     without_recursion,
 )
+from jupyter_memlens._platform.runtime.training import is_plain_update, phase_of
 from jupyter_memlens._source.ownership import Owner, is_ours, is_users, owner_of
 
 _BATCH = 256  # events between two looks at the allowances
@@ -175,6 +176,8 @@ class CalledLoops:
             return self._descend(code)
         if not (self._is_searching and self._tracker.wants_inner_loops) or is_import(code):
             return NOTHING
+        if _is_part_of_a_step(frame) and not self._finder.only:
+            return NOTHING
         if frame.f_back and owner_of(frame.f_back.f_code.co_filename) is not Owner.LIBRARY and _runs_cells(code):
             return CALLEES  # the way to the script of a `%run`
         if frame.f_back and _runs_cells(frame.f_back.f_code):
@@ -204,6 +207,8 @@ class CalledLoops:
                 self._finder.headers_of(code)
         if self._is_over or id(code) in self._open.too_fast or not self._finder.headers_of(code):
             return False
+        if self._finder.is_in_model(frame):
+            return False
         self._open.open_frame(frame)
         return True
 
@@ -211,6 +216,8 @@ class CalledLoops:
         statements = [key for key, each in self._open.by_frame.items() if isinstance(each, FrameLoops)]
         callback = None if self._finder.only else as_callback(frame, statements)
         if callback is None or (id(frame.f_code) in self._open.too_fast and not is_late):
+            return None
+        if self._finder.is_in_model(frame):
             return None
         earlier = self._open.by_frame.get(id(callback.library_call))
         if isinstance(earlier, CallbackLoop) and (earlier.code is frame.f_code or not earlier.yields_to_another()):
@@ -370,6 +377,11 @@ def _by_id(frames: Iterable[FrameType]) -> dict[int, FrameType]:
 
 def _is_called_by_library(frame: FrameType) -> bool:
     return frame.f_back is not None and not is_users(frame.f_back.f_code.co_filename)
+
+
+def _is_part_of_a_step(frame: FrameType) -> bool:
+    """No loop of the run is in there. The callees of an update are asked about where another listener follows it."""
+    return phase_of(frame.f_code) in ("forward", "backward") or is_plain_update(frame) or is_plain_update(frame.f_back)
 
 
 def _runs_cells(code: CodeType) -> bool:

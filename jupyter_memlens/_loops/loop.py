@@ -34,7 +34,6 @@ class Loop:
     is_chosen: bool = False  # by the user
     started_by: CodeLine | None = None  # where each call of `code` is an iteration: the line that called the library
     is_in_constructor: bool = False  # it was first entered under an `__init__`
-    is_in_model: bool = False  # it was first entered in the forward pass of a torch module
     count: int = 0  # iterations, as of the last tick or exit
     estimated: int = 0  # of those, the ones that nobody saw
     total: int | None = None
@@ -61,11 +60,6 @@ class Loop:
     def is_primary(self) -> bool:
         """It gets every kind of evidence however fast it runs. Libraries have too many small loops for that."""
         return self.is_chosen or (self.parent is None and not self.is_in_library)
-
-    @property
-    def runs_layers(self) -> bool:
-        """Whether it is only a part of one step. The model sets its length, and what grows in it is the activations."""
-        return self.is_in_model and not self.is_chosen
 
     @property
     def is_in_library(self) -> bool:

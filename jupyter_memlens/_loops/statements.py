@@ -32,6 +32,7 @@ class LoopFinder:
         self._headers: dict[int, tuple[CodeType, dict[int, LoopSite]]] = {}  # the code is kept for the sake of its id
         self._loops: dict[tuple[LoopSite, Loop | None], Loop] = {}
         self._entries: Counter[LoopSite] = Counter()
+        self._outside_models: set[int] = set()  # ids of code; asking anew would walk a deep stack at every call
 
     def knows(self, code: CodeType) -> bool:
         return id(code) in self._headers
@@ -45,6 +46,15 @@ class LoopFinder:
     def learn(self, code: CodeType, sites: list[LoopSite]) -> None:
         sites = [site for site in sites if self.only in (None, (code.co_filename, site.line))]
         self._headers[id(code)] = code, {line: site for site in sites for line in range(site.line, site.header_end + 1)}
+
+    def is_in_model(self, frame: FrameType) -> bool:
+        """Whether it runs in a forward pass. A loop there is part of one step, and what grows in it is activations."""
+        if self.only or id(frame.f_code) in self._outside_models:
+            return False
+        if any(is_module_call(caller.f_code) for caller in frames_from(frame)):
+            return True
+        self._outside_models.add(id(frame.f_code))
+        return False
 
     def sites_around(self, frame: FrameType) -> list[LoopSite]:
         """Outermost first."""
@@ -73,7 +83,6 @@ class LoopFinder:
                 is_chosen=self.only is not None,
                 started_by=started_by,
                 is_in_constructor=any(code.co_name == "__init__" for code in callers),
-                is_in_model=any(map(is_module_call, callers)),
             )
         loop = self._loops[site, parent]
         length = None

@@ -18,11 +18,7 @@ def inner_piles(
     investigations: Mapping[Loop, Investigation], judged: Investigation | None, explainer: Explainer
 ) -> Iterator[tuple[Loop, Holding]]:
     """An outer loop that only gathers the piles of one inside it has none of its own."""
-    piles = {
-        loop: _piles_of(investigation, judged, explainer)
-        for loop, investigation in investigations.items()
-        if not loop.runs_layers
-    }
+    piles = {loop: _piles_of(investigation, judged, explainer) for loop, investigation in investigations.items()}
     for loop, found in piles.items():
         inside = [pile.kept for inner, theirs in piles.items() if loop in inner.ancestors() for pile in theirs]
         own = [pile for pile in found if max(inside, default=0) < thresholds.A_GOOD_PART * pile.kept]

@@ -39,8 +39,7 @@ class LoopRecorder:
         investigations = self._investigator.investigations
         weights = {}
         for loop in list(self._watched.checkpointer.of_loop):
-            if not loop.runs_layers:
-                weights[loop] = self._weight(loop, investigations.get(loop))
+            weights[loop] = self._weight(loop, investigations.get(loop))
         choices = choose_loops(weights, tuple(self._watched.tracker.active))
         if explains:
             judged = {choice.judged: "set-up" if choice.is_set_up else "judged" for choice in choices}

@@ -88,7 +88,7 @@ class StatementMeter(RecorderPlugin):
         assert running
         bindings = Bindings.of(self._run.setting.namespace)
         self._gauge.close_window(running.window)
-        iterations = sum(loop.count for loop in self._run.tracker.loops if loop.is_settled and not loop.runs_layers)
+        iterations = sum(loop.count for loop in self._run.tracker.loops if loop.is_settled)
         self._running = _Running(reading, self._gauge.open_window(), bindings, iterations)
         kept = rise(running.reading, reading)
         sampled = running.window.rise()

@@ -19,6 +19,7 @@ _unmarked: list[CodeType] = []
 
 
 def never_compiled(function: _Function) -> _Function:
+    """Notes a callback for `mark_callbacks`, which then marks all our code anew. A module imported late needs one."""
     _unmarked.append(function.__code__)
     return function
 

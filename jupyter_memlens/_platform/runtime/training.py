@@ -7,10 +7,11 @@ import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
-from types import CodeType, FunctionType, MemberDescriptorType
+from types import CodeType, FrameType, FunctionType, MemberDescriptorType
 from typing import Any
 
 from jupyter_memlens._platform.runtime.collector import all_classes, tracked_objects
+from jupyter_memlens._platform.runtime.frames import frame_variables
 from jupyter_memlens._platform.runtime.objects import bases_of, class_variables, instance_variables, is_a, loaded_class
 from jupyter_memlens._platform.runtime.saved_tensors import readable
 from jupyter_memlens._platform.runtime.tensors import TensorReader, tensor_class
@@ -29,6 +30,14 @@ _WIDEST = 64
 def phase_of(code: CodeType) -> Phase | None:
     entry = _ENTRIES.get(code.co_name)
     return entry[0] if entry and code.co_filename.endswith(entry[1]) else None
+
+
+def is_plain_update(frame: FrameType | None) -> bool:
+    """Whether it is the call of an optimizer's `step` with no closure, so that no model runs inside it."""
+    if frame is None or phase_of(frame.f_code) != "optimizer":
+        return False
+    variables = frame_variables(frame)
+    return len(variables.get("args", ())) == 1 and not variables.get("kwargs")
 
 
 def starts_compiling(code: CodeType) -> bool:

@@ -16,6 +16,7 @@ from jupyter_memlens._diagnose.loop_memory import LoopMemory
 from jupyter_memlens._loops.loop import Loop
 from jupyter_memlens._loops.tracker import LONGEST_STRIDE
 from jupyter_memlens._platform.runtime import debug
+from jupyter_memlens._platform.runtime.dynamo import never_compiled
 from jupyter_memlens._record.native.capture import Capture, load_memray
 from jupyter_memlens._record.native.stacks import piling_stacks
 from jupyter_memlens._record.plugins import RecorderPlugin, Run
@@ -64,6 +65,7 @@ class NativeStacks(RecorderPlugin):
         self._traced_at: dict[Loop, int] = {}
         self._why_none = _TOO_SOON
 
+    @never_compiled
     def next_stride(self, loop: Loop, frame: FrameType) -> int:
         if self._running and self._running[1].loop is loop and self._has_enough(self._running[1]):
             self._end()

@@ -15,6 +15,7 @@ from typing import Any
 
 from jupyter_memlens._platform.runtime import torch_version
 from jupyter_memlens._platform.runtime.collector import collector_paused
+from jupyter_memlens._platform.runtime.dynamo import never_compiled
 from jupyter_memlens._platform.runtime.events import CALLEES, LINES, NOTHING, STARTS
 from jupyter_memlens._platform.runtime.frames import frame_variables, frames_from, is_import, is_returning
 from jupyter_memlens._platform.runtime.objects import instance_variables
@@ -24,6 +25,7 @@ from jupyter_memlens._platform.runtime.training import (
     is_compiling,
     is_grad_enabled,
     is_optimizer,
+    is_plain_update,
     next_sequence_number,
     phase_of,
     starts_compiling,
@@ -100,6 +102,7 @@ class StepWatcher:
         self.current = None
         self.stop()
 
+    @never_compiled
     def on_call(self, frame: FrameType) -> int:
         phase = phase_of(frame.f_code)
         if phase is None:
@@ -116,14 +119,16 @@ class StepWatcher:
             if self._enter(phase, frame):
                 self._open.append((id(frame), phase))
                 return LINES
-        return STARTS | self._ways.interest_in(frame) if phase == "optimizer" else STARTS
+        if phase == "optimizer" and not is_plain_update(frame):
+            return STARTS | self._ways.interest_in(frame)
+        return STARTS
 
     def _interest_in_function(self, frame: FrameType) -> int:
         code = frame.f_code
         if code.co_name == "zero_grad" and not self.knows_training:
             self._note_clearing()
             return STARTS
-        if is_import(code) or starts_compiling(code) or is_ours(code.co_filename):
+        if is_import(code) or starts_compiling(code) or is_ours(code.co_filename) or is_plain_update(frame.f_back):
             return NOTHING
         if self._forward or not (self.knows_training or self._all_model_calls > _PATIENCE):
             return CALLEES
