@@ -32,7 +32,7 @@ def main(arguments: list[str]) -> None:
     environment.install_checkout()  # every time, because it builds the extension and copies it
     _check_python(environment)
     try:
-        _run_tests(environment, "-m", "not long", *(["--ignore=tests/browser"] if skipped else []), *arguments)
+        run_tests(environment, "-m", "not long", *(["--ignore=tests/browser"] if skipped else []), *arguments)
     finally:
         if skipped:
             print(f"Skipped {skipped}")
@@ -41,12 +41,12 @@ def main(arguments: list[str]) -> None:
 def long_tests(arguments: list[str]) -> None:
     """Run the tests that dev.py test leaves out: the example notebooks, more frameworks, the remedies, and
     larger inputs. Further arguments go to pytest."""
-    _run_tests(_with_checkout("cases"), "-m", "long", *arguments)
+    run_tests(_with_checkout("cases"), "-m", "long", *arguments)
 
 
 def cases(arguments: list[str]) -> None:
     """Run every leak case, of which dev.py test has the core and edit cases only. Further arguments go to pytest."""
-    _run_tests(_with_checkout("cases"), "tests/test_cases.py", "--all-cases", *arguments)
+    run_tests(_with_checkout("cases"), "tests/test_cases.py", "--all-cases", *arguments)
 
 
 def record_cases(arguments: list[str]) -> None:
@@ -59,7 +59,7 @@ def replay(arguments: list[str]) -> None:
     _with_checkout("dev").run("scripts/replay_job.py", *map(os.path.abspath, arguments))
 
 
-def _run_tests(environment: Environment, *arguments: str) -> None:
+def run_tests(environment: Environment, *arguments: str) -> None:
     # Under PYTHONDONTWRITEBYTECODE, each of some hundred kernels would compile the package again.
     environment.run("-m", "compileall", "-q", "jupyter_memlens")
     # Many tests wait for a kernel, so three workers keep two cores busy.

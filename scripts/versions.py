@@ -7,6 +7,7 @@ import subprocess
 import sys
 from itertools import takewhile
 
+from scripts.checks import run_tests
 from scripts.environment import ROOT, Environment, run
 
 # The 3.12 is one from before 3.12.10, as Ubuntu 24.04 has: reading a frame's variables there can overwrite them.
@@ -36,7 +37,7 @@ def main(arguments: list[str]) -> None:
 
 def _passes(target: str, pytest_arguments: list[str]) -> bool:
     try:
-        _environment(target).run("-m", "pytest", "-n", "3", "--dist", "worksteal", *pytest_arguments)
+        run_tests(_environment(target), *pytest_arguments)
     except (subprocess.CalledProcessError, RuntimeError) as error:
         print(error, file=sys.stderr)
         return False
