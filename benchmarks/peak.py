@@ -25,7 +25,9 @@ def step():
     F.cross_entropy(model(tokens).flatten(0, 1), tokens.flatten()).backward()
     optimizer.step()
 step()
-cell = nn.Linear(64, 64)
+deep = nn.Sequential(*(layer for _ in range(1000) for layer in (nn.Linear(64, 64), nn.Tanh())))
+inputs = torch.randn(32, 64)
+deep(inputs).sum().backward()
 """
 PLAIN = "for _ in range(50):\n    step()"
 # MemTracker refuses a second step unless its figures by module are reset.
@@ -37,20 +39,20 @@ with tracker:
         step()
         tracker.reset_mod_stats()
 """
-CELLS = {  # label: cell, highest ratio allowed
-    "`%%memlens --peak`": (f"{MEMLENS.magic} --peak\n{PLAIN}", 1.10),
-    "`%%memlens` alone": (f"{MEMLENS.magic}\n{PLAIN}", None),
-    "torch's `MemTracker`": (TRACKED, None),
+DEEP = "for _ in range(50):\n    deep(inputs).sum().backward()"
+CELLS = {  # label: cell, the same without a profiler, highest ratio allowed
+    "`%%memlens --peak`": (f"{MEMLENS.magic} --peak\n{PLAIN}", PLAIN, 1.10),
+    "`%%memlens` alone": (f"{MEMLENS.magic}\n{PLAIN}", PLAIN, None),
+    "torch's `MemTracker`": (TRACKED, PLAIN, None),
+    "`%%memlens --peak` on 2,000 tiny layers": (f"{MEMLENS.magic} --peak\n{DEEP}", DEEP, 1.10),
 }
-DEEP = "state = torch.zeros(8, 64)\nfor _ in range(500):\n    state = cell(state).tanh()\nstate.sum().backward()"
 
 
 def beside_mem_tracker() -> list[Row]:
     rows = []
     with Kernel() as one, Kernel() as other, ThreadPoolExecutor(2) as pool:
         list(pool.map(Kernel.run, (one, other), [f"{MEMLENS.load}{SETUP}{ONE_CORE}"] * 2))
-        for label, (cell, at_most) in CELLS.items():
-            pairs = [tuple(pool.map(cpu_seconds, order, (cell, PLAIN))) for order in [(one, other), (other, one)] * 2]
+        for label, (*cells, at_most) in CELLS.items():
+            pairs = [tuple(pool.map(cpu_seconds, order, cells)) for order in [(one, other), (other, one)] * 2]
             rows.append(Row(label, "{:.2f}x", statistics.median(watched / plain for watched, plain in pairs), at_most))
-        extra = [cpu_seconds(one, f"{MEMLENS.magic} --peak\n{DEEP}") - cpu_seconds(one, DEEP) for _ in range(3)]
-    return [*rows, Row("`--peak` on one step of 500 calls, extra", "{:.2f} s", statistics.median(extra))]
+    return rows

@@ -342,6 +342,8 @@ class CalledLoops:
                 self._join(stack, called_back)
                 break
             if frame in lasting and self._tracker.wants_inner_loops and self._finder.sites_around(frame):
+                if self._finder.is_in_model(frame):
+                    break
                 loops = self._open.by_frame.get(id(frame)) or self._open.open_frame(frame)
                 assert isinstance(loops, FrameLoops)
                 if loops.join_late(frame):

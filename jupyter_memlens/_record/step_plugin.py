@@ -71,7 +71,8 @@ class StepAnatomy(RecorderPlugin):
         is_settled = self._watcher.knows_training or not steps.with_graph
         if is_settled and not self._watcher.current and steps.measured > self._measured_when_kept:
             self._measured_when_kept = steps.measured
-            self._keep_parts()
+            with collector_paused(), self._run.instruments.reader.own_work():
+                self._keep_parts()
 
     def stop(self, error: BaseException | None) -> None:
         was_watching = self._watcher.is_watching

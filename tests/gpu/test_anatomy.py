@@ -132,6 +132,31 @@ def test_a_deep_graph_is_counted_whole(host):
     assert anatomy_of(host, cell)["activations"] == 3000 * 40
 
 
+UNROLLED = """
+    for length in {lengths}:
+        state = torch.ones(32, 64)
+        for _ in range(length):
+            state = layer(state).tanh()
+        state.sum().backward()
+"""
+
+
+def test_a_late_step_that_is_unrolled_further_is_the_largest(host):
+    host.run("layer = torch.nn.Linear(64, 64)")
+    anatomy = anatomy_of(host, UNROLLED.format(lengths=[40] * 10 + [120] + [40] * 3))
+    assert anatomy["activations"] == pytest.approx(120 * 32 * 64 * 4, rel=0.02)
+
+
+@pytest.mark.linux_probes
+def test_our_copy_of_a_deep_graph_is_not_taken_for_the_growth_of_the_run(host):
+    cell = UNROLLED.format(lengths=[800] * 4)
+    host.run("layer = torch.nn.Linear(64, 64)")
+    host.run(cell)
+    [balance] = host.profile(cell, "--peak")["balance"]
+    in_use = [part["kept_bytes"] for part in balance["parts"] if part["name"] != "free but not returned"]
+    assert sum(in_use) < 3_000_000
+
+
 def test_a_cell_without_a_step_says_so(host):
     report = host.profile("total = sum(range(10))", "--peak")
     assert report["anatomy"] == []

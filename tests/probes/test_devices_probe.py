@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from jupyter_memlens._platform.probes import darwin
-from jupyter_memlens._platform.probes.devices import DeviceMemory, read_devices
+from jupyter_memlens._platform.probes.devices import DeviceMemory, read_capacity, read_devices
 from jupyter_memlens._record.metering.device_room import DeviceRoom
 
 MIB = 2**20
@@ -46,6 +46,12 @@ def torch(monkeypatch):
 
 def test_only_cards_in_use_are_read(torch):
     assert read_devices() == {"cuda:1": DeviceMemory(100, 300, peak=200, inactive_split=5, total=1000)}
+
+
+def test_a_torch_that_cannot_tell_its_memory_fraction_still_gives_the_free_memory(torch):
+    torch.cuda.is_current_stream_capturing = lambda: False
+    torch.cuda.mem_get_info = lambda index: (200, 1000)
+    assert read_capacity("cuda:1", read_devices()["cuda:1"]) == 500
 
 
 def test_torch_is_left_alone_while_it_is_being_imported(torch):
@@ -119,7 +125,7 @@ def test_torch_is_not_imported():
 
 
 def test_the_stand_in_offers_only_what_torch_has():
-    real = pytest.importorskip("torch")
+    real = pytest.importorskip("torch", minversion="2.10")  # the stand-in is like a torch of today
     cuda = {"is_initialized", "device_count", "memory_stats_as_nested_dict", "get_device_properties"}
     cuda |= {"mem_get_info", "get_per_process_memory_fraction"}
     assert cuda | {"is_current_stream_capturing"} <= set(dir(real.cuda))

@@ -14,7 +14,7 @@ from jupyter_memlens._recording.readings import Reading
 
 _CALM_DENSITY = 4
 _MOVING_DENSITY = 48
-_RSS_DENSITY = 12  # of the quick readings that bring a checkpoint forward
+_RSS_DENSITY = 8  # of the quick readings that bring a checkpoint forward
 _COST_OF_CALM_RUN = 1_400_000  # after which a calm loop gets a checkpoint only as its count doubles
 _COST_OF_DENSITY = 1_800_000  # a moving loop's density is at most this over the cost of a checkpoint
 _MOST_ENTRIES = 32  # into one loop, that get a checkpoint at each end

@@ -78,8 +78,8 @@ class Models:
         self._labels: list[str] = []
         self._names: dict[int, tuple[weakref.ref[Any], Name]] = {}
 
-    def __bool__(self) -> bool:
-        return bool(self._models)
+    def __len__(self) -> int:
+        return len(self._models)
 
     def name_of(self, module: Any) -> Name | None:
         reference, name = self._names.get(id(module), (None, None))

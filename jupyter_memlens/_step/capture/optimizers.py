@@ -35,6 +35,7 @@ class Optimizers:
 
     def __init__(self) -> None:
         self._known: list[tuple[weakref.ref[Any], OptimizerSizes]] = []
+        self._searched_for: set[int] = set()
 
     def __bool__(self) -> bool:
         return bool(self._known)
@@ -45,6 +46,9 @@ class Optimizers:
 
     def find(self, parameters: Collection[int], variables: Mapping[str, Any]) -> None:
         """Where none was seen at work. Of several for the same parameters, one that a variable has is preferred."""
+        if self._searched_for.issuperset(parameters):  # the search goes through the whole heap
+            return
+        self._searched_for.update(parameters)
         named = set(map(id, variables.values()))
         unclaimed = set(parameters)
         for optimizer in sorted(all_optimizers(), key=lambda each: id(each) not in named):

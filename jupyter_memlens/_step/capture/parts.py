@@ -34,6 +34,7 @@ class PassAnalysis:
     def __init__(self, seen: Pass, models: Models) -> None:
         self.seen = seen
         self._models = models
+        self._answers: dict[str, tuple[object, StepParts]] = {}  # by device
         self._operations = operations = seen.graph.operations
         self._calls = seen.log.since(operations[-1].number) if operations else list(seen.log.calls)
         self._data = {address: each for call in self._calls for address, each in call.data.items()}
@@ -75,7 +76,13 @@ class PassAnalysis:
         return {*by_device(self.parameters.values()), *(each.device for each in self._activations.values())}
 
     def parts_on(self, device: str, parameters: int, optimizers: OptimizerSizes, state_then: int) -> StepParts:
-        """`state_then` is what the optimizers held during this pass."""
+        """`state_then` is what the optimizers held during this pass. Replaying it is slow, so the answer is kept."""
+        question = parameters, optimizers, state_then, len(self._models)
+        if device not in self._answers or self._answers[device][0] != question:
+            self._answers[device] = question, self._find_parts(device, parameters, optimizers, state_then)
+        return self._answers[device][1]
+
+    def _find_parts(self, device: str, parameters: int, optimizers: OptimizerSizes, state_then: int) -> StepParts:
         activations = [each for each in self._activations.values() if each.device == device]
         roles = Roles(self._operations, weight_operations(self._operations, self.gradients), self._length(), device)
         moments = list(self._moments(device, roles))

@@ -56,6 +56,7 @@ _PATIENCE = 24  # calls of a model on new data, after which a backward pass is n
 _MOST_CALLS = 100_000  # of modules, in one pass
 _MOST_MODELS = 16  # only so many outermost calls of a pass are asked whose they are
 _MOST_MEASURED = 300  # passes; a run that makes a new model for each step would have no end of them
+_MODULE_CALLS = ("_wrapped_call_impl", "_call_impl")
 _STOPPED_EARLY = f"--peak stopped after measuring {_MOST_MEASURED} passes, so a later one may have been larger."
 
 
@@ -78,6 +79,7 @@ class StepWatcher:
         self.knows_training = False  # its first steps have been measured
         self._updates = self._backwards = self._calls_on_new_data = self._model_calls = 0
         self._all_model_calls = 0
+        self._unrolled_calls = 0  # in a row, of a step that is not measured, and each on the result of an earlier one
         self._nodes_before = 0  # autograd's count at the latest backward pass
         self._gradients_were_cleared = self._cleared_after_forward = False
         self._state_at_update: Counter[str] = Counter()
@@ -104,6 +106,8 @@ class StepWatcher:
 
     @never_compiled
     def on_call(self, frame: FrameType) -> int:
+        if self._unrolled_calls > _MOST_MODELS and frame.f_code.co_name in _MODULE_CALLS and is_grad_enabled():
+            return STARTS  # the backward pass will show whether it is a record
         phase = phase_of(frame.f_code)
         if phase is None:
             return self._interest_in_function(frame)
@@ -206,6 +210,8 @@ class StepWatcher:
             self._steps.follow_unseen_updates()
             self.current = self._new_pass(frame)
             self._model_calls = 0
+        is_unrolled = self.current is None and self.knows_training and not is_on_new_data
+        self._unrolled_calls = self._unrolled_calls + 1 if is_unrolled else 0
         if self.current is None:
             return None
         self._model_calls += 1
@@ -267,9 +273,11 @@ class StepWatcher:
         elif seen.log.is_without_graph:
             self.current = None
             self._model_calls = 0
-            self._steps.add_inference(seen)
+            with self._instruments.reader.own_work():
+                self._steps.add_inference(seen)
         elif forward.heads and self._current_kind not in self._trained_kinds:  # no backward pass may follow
-            self._steps.add(replace(seen, graph=read_graph(forward.heads), rises=dict(seen.rises)))
+            with self._instruments.reader.own_work():
+                self._steps.add(replace(seen, graph=read_graph(forward.heads), rises=dict(seen.rises)))
         if self._calls_on_new_data > _PATIENCE or len(seen.log.calls) > _MOST_CALLS:
             self.current = None
 
@@ -279,7 +287,7 @@ class StepWatcher:
         if creates_graph(variables):
             return False
         nodes, self._nodes_before = (next_sequence_number() - self._nodes_before,), next_sequence_number()
-        self._calls_on_new_data = 0
+        self._calls_on_new_data = self._unrolled_calls = 0
         if self.knows_training and not self.current and not self._records.is_record("backward", nodes):
             return False
         if self._backwards:  # the first count has all that the process did before the run
@@ -296,7 +304,8 @@ class StepWatcher:
     def _read_at_backward(self, seen: Pass, frame: FrameType, heads: list[Any]) -> None:
         models = self._steps.models
         surroundings = self._surroundings(frame)
-        seen.graph = read_graph(heads)
+        with self._instruments.reader.own_work():
+            seen.graph = read_graph(heads)
         operations = seen.graph.operations
         parameters = parameters_of(operations, has_models=True)
         models.add_owners_of(parameters, surroundings.named)
@@ -316,7 +325,9 @@ class StepWatcher:
         current, self.current = self.current, None
         assert current
         current.rises["backward"] = self._gauge.end()
-        self._steps.add(current)
+        with self._instruments.reader.own_work():
+            self._steps.add(current)
+            del current  # a pass that is not kept goes here, where its memory is ours
         self._trained_kinds.add(self._current_kind)
         self._backwards += 1
         self._model_calls = 0
