@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import sys
 from collections.abc import Callable, Mapping
+from types import ModuleType
 from typing import Any
 
 from jupyter_memlens._platform.runtime.interpreter import IS_KNOWN
@@ -59,7 +60,9 @@ def instance_variables(instance: object) -> dict[Any, Any]:
 
 def loaded_class(module: str, name: str) -> type | None:
     """A library's class, if the user has imported that library."""
-    found = instance_variables(sys.modules.get(module)).get(name)
+    loaded = sys.modules.get(module)
+    variables = vars(loaded) if type(loaded) is ModuleType else instance_variables(loaded)  # the first is quicker
+    found = variables.get(name)
     return found if issubclass(type(found), type) else None
 
 

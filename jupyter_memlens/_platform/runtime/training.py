@@ -61,7 +61,8 @@ def creates_graph(backward_variables: Mapping[str, Any]) -> bool:
 
 def inner_tensors(tensor: Any) -> Iterator[Any]:
     """The tensors in which a subclass has its data: a shard, or quantised values and their scales."""
-    slots = (slot for base in bases_of(type(tensor)) if base is not tensor_class() for slot in _slots_of(base))
+    c_base = tensor_class()
+    slots = (slot for base in bases_of(type(tensor)) if base is not c_base for slot in _slots_of(base))
     values = list(instance_variables(tensor).values())
     for slot in slots:
         with contextlib.suppress(AttributeError):  # it is not set

@@ -6,11 +6,11 @@ import contextlib
 import gc
 import mmap
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 
 from jupyter_memlens._libraries.registry import has_queued_work, read_pools
 from jupyter_memlens._platform.probes.allocators import Heap
-from jupyter_memlens._platform.probes.devices import read_devices, read_pinned
+from jupyter_memlens._platform.probes.devices import DeviceMemory, read_devices, read_pinned
 from jupyter_memlens._platform.probes.heap import main_heap, read_heap, untouched_bytes
 from jupyter_memlens._platform.probes.process import Memory, open_process_probe, without_devices
 from jupyter_memlens._platform.probes.shared_memory import count_open_files
@@ -37,6 +37,7 @@ class CheckpointReader:
         self._cost_of_workers = 0
         self.cost_of_heap = _LEAST_COST
         self.latest = Reading()  # with the profiler's share
+        self.latest_rss = 0  # as `read_rss` would have given it then
 
     @property
     def cost(self) -> int:
@@ -49,9 +50,7 @@ class CheckpointReader:
 
     def read_rss(self) -> int:
         """All that is resident, mapped files included, and what the devices hold. It takes microseconds."""
-        memory = self._process.read()
-        on_devices = sum(device.allocated for device in read_devices().values())
-        return memory.private + memory.shared + memory.file_backed + on_devices
+        return _rss_of(self._process.read(), read_devices())
 
     def read(self) -> Reading:
         """This process alone."""
@@ -83,14 +82,13 @@ class CheckpointReader:
             finally:
                 self._is_working = self._gauge.is_paused = False
 
+    @collector_paused()  # or some figures would be from before a collection, and others from after it
     def _measure(self) -> Reading:
-        with collector_paused():  # or some figures would be from before a collection, and others from after it
-            return self._measure_all()
-
-    def _measure_all(self) -> Reading:
         is_queued = has_queued_work()  # first, so that work which ends meanwhile counts as queued
         devices = read_devices()
-        memory = without_devices(self._process.read(), devices)
+        process = self._process.read()
+        self.latest_rss = _rss_of(process, devices)
+        memory = without_devices(process, devices)
         heap = read_heap()
         self.latest = Reading(
             private=memory.private,
@@ -117,6 +115,11 @@ class CheckpointReader:
         if small_objects := read_small_objects():
             pools[PYTHON] = small_objects
         return pools | read_pools()
+
+
+def _rss_of(memory: Memory, devices: Mapping[str, DeviceMemory]) -> int:
+    on_devices = sum(device.allocated for device in devices.values())
+    return memory.private + memory.shared + memory.file_backed + on_devices
 
 
 def _collected_so_far() -> int:

@@ -149,7 +149,7 @@ class Checkpointer(Subscriber):
         if not (is_entry and taken.rows):  # the row for this count is the one from the last exit
             window = taken.window or Window(self._gauge.levels)
             taken.timeline.add(Row(loop.count, self._elapsed(), self._gauge.with_peaks(reading, window)))
-        taken.schedule.note_checkpoint(loop.count, reading, self._reader.read_rss(), self._reader.cost)
+        taken.schedule.note_checkpoint(loop.count, reading, self._reader.latest_rss, self._reader.cost)
         taken.latest = reading
         taken.count = loop.count
         taken.is_fresh = True

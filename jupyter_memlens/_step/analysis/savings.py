@@ -188,11 +188,12 @@ def _checkpointed(parts: StepParts, blocks: list[_Block]) -> list[StepMoment]:
     """A block's activations are gone until backward comes to it."""
     index_of = {name: at for at, block in enumerate(blocks) for name in block.names}
     dropped = dict(enumerate(block.dropped for block in blocks))
+    still_dropped = sum(dropped.values())
     moments = []
     for moment in parts.moments:
         for name in _lineage(moment.module or ""):
-            dropped.pop(index_of.get(name, -1), None)
-        moments.append(moment._replace(saved=max(0, moment.saved - sum(dropped.values()))))
+            still_dropped -= dropped.pop(index_of.get(name, -1), 0)
+        moments.append(moment._replace(saved=max(0, moment.saved - still_dropped)))
     return moments
 
 

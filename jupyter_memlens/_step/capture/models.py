@@ -133,9 +133,10 @@ class Models:
         weights = Weights(buffers=storages_of(self.tensors("_buffers")))
         for parameter in {id(each): each for each in self.tensors("_parameters")}.values():
             storages = storages_of([parameter])
+            shape = reader.shape(parameter) or ()
             weights.parameters |= storages
-            weights.shapes[tuple(sorted(reader.shape(parameter) or ()))] += 1
-            weights.dense_size += _FLOAT32_BYTES * math.prod(reader.shape(parameter) or ())
+            weights.shapes[tuple(sorted(shape))] += 1
+            weights.dense_size += _FLOAT32_BYTES * math.prod(shape)
             weights.are_wrapped |= bool(storages) and not reader.storages(parameter)
             if str(reader.field(parameter, "dtype")) == "torch.float32":
                 weights.float32 += by_device(storages.values())
