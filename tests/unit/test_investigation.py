@@ -25,6 +25,7 @@ class ScriptedReader(CheckpointReader):
 
     def _measure(self):
         self.latest = Reading(private=self.read_rss(), pools={MALLOC: Pool(self.read_rss())})
+        self.latest_rss = self.read_rss()
         return self.latest
 
 
