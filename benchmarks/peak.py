@@ -25,9 +25,6 @@ def step():
     F.cross_entropy(model(tokens).flatten(0, 1), tokens.flatten()).backward()
     optimizer.step()
 step()
-deep = nn.Sequential(*(layer for _ in range(1000) for layer in (nn.Linear(64, 64), nn.Tanh())))
-inputs = torch.randn(32, 64)
-deep(inputs).sum().backward()
 """
 PLAIN = "for _ in range(50):\n    step()"
 # MemTracker refuses a second step unless its figures by module are reset.
@@ -39,12 +36,17 @@ with tracker:
         step()
         tracker.reset_mod_stats()
 """
+DEEP_SETUP = """
+deep = nn.Sequential(*(layer for _ in range(1000) for layer in (nn.Linear(64, 64), nn.Tanh())))
+inputs = torch.randn(32, 64)
+deep(inputs).sum().backward()
+"""
 DEEP = "for _ in range(50):\n    deep(inputs).sum().backward()"
-CELLS = {  # label: cell, the same without a profiler, highest ratio allowed
-    "`%%memlens --peak`": (f"{MEMLENS.magic} --peak\n{PLAIN}", PLAIN, 1.10),
-    "`%%memlens` alone": (f"{MEMLENS.magic}\n{PLAIN}", PLAIN, None),
-    "torch's `MemTracker`": (TRACKED, PLAIN, None),
-    "`%%memlens --peak` on 2,000 tiny layers": (f"{MEMLENS.magic} --peak\n{DEEP}", DEEP, 1.10),
+CELLS = {  # label: set-up, cell, the same without a profiler, highest ratio allowed
+    "`%%memlens --peak`": ("", f"{MEMLENS.magic} --peak\n{PLAIN}", PLAIN, 1.10),
+    "`%%memlens` alone": ("", f"{MEMLENS.magic}\n{PLAIN}", PLAIN, None),
+    "torch's `MemTracker`": ("", TRACKED, PLAIN, None),
+    "`%%memlens --peak` on 2,000 tiny layers": (DEEP_SETUP, f"{MEMLENS.magic} --peak\n{DEEP}", DEEP, 1.10),
 }
 
 
@@ -52,7 +54,8 @@ def beside_mem_tracker() -> list[Row]:
     rows = []
     with Kernel() as one, Kernel() as other, ThreadPoolExecutor(2) as pool:
         list(pool.map(Kernel.run, (one, other), [f"{MEMLENS.load}{SETUP}{ONE_CORE}"] * 2))
-        for label, (*cells, at_most) in CELLS.items():
+        for label, (setup, *cells, at_most) in CELLS.items():
+            list(pool.map(Kernel.run, (one, other), [setup] * 2))
             pairs = [tuple(pool.map(cpu_seconds, order, cells)) for order in [(one, other), (other, one)] * 2]
             rows.append(Row(label, "{:.2f}x", statistics.median(watched / plain for watched, plain in pairs), at_most))
     return rows
