@@ -85,7 +85,7 @@ def test_the_balance_has_holders_and_what_no_variable_holds(kernel):
     )
     found = parts(report)
     assert (found["table"], found["kept"]) == pytest.approx((40 * MB, 80 * MB), rel=0.01)
-    assert found["unexplained"] == pytest.approx(40 * MB, rel=0.1)
+    assert found["unexplained"] == pytest.approx(40 * MB, rel=0.1), found
 
 
 @pytest.mark.linux_probes
