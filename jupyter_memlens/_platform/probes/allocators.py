@@ -20,6 +20,7 @@ class Heap(NamedTuple):
     in_use: int
     free: int  # and not yet handed back to the OS
     free_chunks: int = 0  # that a reading walks, at up to 0.5 microseconds each
+    in_arenas: int = 0  # under glibc: all but the blocks that have a mapping of their own
 
 
 class Allocator(Protocol):
@@ -77,7 +78,7 @@ class Glibc:
 
     def read(self) -> Heap:
         info = self._libc.mallinfo2()
-        return Heap(info.uordblks + info.hblkhd, info.fordblks, info.ordblks + info.smblks)
+        return Heap(info.uordblks + info.hblkhd, info.fordblks, info.ordblks + info.smblks, info.arena)
 
     def trim(self) -> None:
         self._libc.malloc_trim(ctypes.c_size_t(0))
@@ -95,7 +96,7 @@ class OldGlibc(Glibc):
         counts = {kind: int(count) for kind, count, _ in totals if count}
         free = sizes.get(b"fast", 0) + sizes.get(b"rest", 0)
         in_use = sizes.get(b"current", 0) - free + sizes.get(b"mmap", 0)
-        return Heap(in_use, free, counts.get(b"fast", 0) + counts.get(b"rest", 0))
+        return Heap(in_use, free, counts.get(b"fast", 0) + counts.get(b"rest", 0), sizes.get(b"current", 0))
 
 
 class Tcmalloc:

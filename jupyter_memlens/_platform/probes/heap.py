@@ -14,7 +14,6 @@ from jupyter_memlens._platform.probes.procfs import linux_readers, read_once
 
 _ANONYMOUS = re.compile(rb"^([0-9a-f]+)-([0-9a-f]+) rw-p \S+ \S+ 0 ", re.MULTILINE)
 _PAGES_A_CALL = 65536
-_START_BRK = 44  # among the fields of /proc/self/stat that follow the name
 
 
 def read_heap() -> Heap | None:
@@ -28,19 +27,6 @@ def read_heap() -> Heap | None:
 def is_glibc_serving() -> bool:
     """Whether glibc's malloc has the process's large data, so that its settings and `malloc_trim` take effect."""
     return linux_readers() and not _torch_has_own_heap() and isinstance(serving_allocator(), Glibc)
-
-
-def main_heap() -> range:
-    """The addresses of glibc's main arena. It counts free pages there whether they are resident or not."""
-    if not isinstance(serving_allocator(), Glibc) or not _start_of_heap():
-        return range(0)
-    return range(_start_of_heap(), _libc().sbrk(ctypes.c_ssize_t(0)))
-
-
-@cache
-def _start_of_heap() -> int:
-    fields = read_once("/proc/self/stat").rpartition(b")")[2].split()
-    return int(fields[_START_BRK]) if len(fields) > _START_BRK else 0
 
 
 def trim_heap() -> None:
@@ -68,12 +54,13 @@ def resident_between(addresses: range) -> int | None:
     """How much is resident of the anonymous mappings that begin in a range. None where they cannot be listed."""
     if not linux_readers():
         return None
-    resident = 0
-    for start, end in _ANONYMOUS.findall(read_once("/proc/self/maps")):
-        mapping = range(int(start, 16), int(end, 16))
-        if mapping.start in addresses:
-            resident += len(mapping) - untouched_bytes(mapping.start, len(mapping))
-    return resident
+    mappings = [mapping for mapping in anonymous_mappings() if mapping.start in addresses]
+    return sum(len(mapping) - untouched_bytes(mapping.start, len(mapping)) for mapping in mappings)
+
+
+def anonymous_mappings() -> list[range]:
+    """The addresses of those that are private and can be written."""
+    return [range(int(start, 16), int(end, 16)) for start, end in _ANONYMOUS.findall(read_once("/proc/self/maps"))]
 
 
 def _residency(first_page: int, pages: int) -> bytearray | None:
@@ -90,6 +77,4 @@ def _torch_has_own_heap() -> bool:
 
 @cache
 def _libc() -> ctypes.CDLL:
-    libc = ctypes.PyDLL(None)
-    libc.sbrk.restype = ctypes.c_void_p
-    return libc
+    return ctypes.PyDLL(None)

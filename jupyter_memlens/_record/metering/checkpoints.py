@@ -10,8 +10,9 @@ from collections.abc import Callable, Iterator, Mapping
 
 from jupyter_memlens._libraries.registry import has_queued_work, read_pools
 from jupyter_memlens._platform.probes.allocators import Heap
+from jupyter_memlens._platform.probes.arenas import Arenas
 from jupyter_memlens._platform.probes.devices import DeviceMemory, read_devices, read_pinned
-from jupyter_memlens._platform.probes.heap import main_heap, read_heap, untouched_bytes
+from jupyter_memlens._platform.probes.heap import read_heap, untouched_bytes
 from jupyter_memlens._platform.probes.process import Memory, open_process_probe, without_devices
 from jupyter_memlens._platform.probes.shared_memory import count_open_files
 from jupyter_memlens._platform.probes.small_objects import read_small_objects
@@ -32,6 +33,7 @@ class CheckpointReader:
         self._gauge = gauge
         self._count_compilations = count_compilations
         self._process = open_process_probe()
+        self._arenas = Arenas()
         self._own = Reading()
         self._is_working = False
         self._cost_of_workers = 0
@@ -108,9 +110,9 @@ class CheckpointReader:
         return self.latest
 
     def _read_pools(self, heap: Heap, memory: Memory) -> dict[str, Pool]:
-        arena = main_heap()
-        self.cost_of_heap = _LEAST_COST + heap.free_chunks + len(arena) // (mmap.PAGESIZE * _PAGES_A_CHUNK**2)
-        not_resident = max(0, untouched_bytes(arena.start, len(arena)) - memory.swapped)
+        self.cost_of_heap = _LEAST_COST + heap.free_chunks + heap.in_arenas // (mmap.PAGESIZE * _PAGES_A_CHUNK**2)
+        untouched = sum(untouched_bytes(region.start, len(region)) for region in self._arenas.regions(heap))
+        not_resident = max(0, untouched - memory.swapped)
         pools = {MALLOC: Pool(heap.in_use, max(0, heap.free - not_resident))}
         if small_objects := read_small_objects():
             pools[PYTHON] = small_objects
