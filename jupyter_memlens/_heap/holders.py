@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Hashable
-from itertools import islice
+from itertools import chain, islice
 from types import FrameType, GeneratorType
 from typing import Any
 
@@ -95,7 +95,8 @@ class HolderReader:
             return id(value), hash(layout.base.tobytes(value)) if is_hashed else 0
         if layout.shape in ("dict", "sequence", "tuple"):
             length = layout.base.__len__(value)
-            items = dict.values(value) if layout.shape == "dict" else layout.base.__iter__(value)
+            # The iterator is made and used up in one C call, so that no other thread can change the container between.
+            items = chain.from_iterable(map(dict.values if layout.shape == "dict" else layout.base.__iter__, [value]))
             return id(value), length, hash(tuple(map(id, islice(items, 2000))))
         return id(value), layout.size_of(value), tuple(len(values) for _, values in references_of([value], layout))
 
