@@ -9,6 +9,8 @@ from support.cells import MB
 from support.command import MEMLENS, in_folder
 from support.kernel import REPORT, profiled, write_files
 
+from jupyter_memlens._platform.probes.procfs import linux_readers
+
 LOSS = "F.cross_entropy(model(tokens), tokens.flatten())"
 GENERATOR = """
     class Attention(nn.Module):
@@ -87,7 +89,9 @@ def test_a_hand_made_generation_has_its_cache_counted_and_is_no_leak(host):
     host.run(GENERATOR)
     report = host.profile("generate(torch.randint(100, (32, 10)), 50)", "--peak")
     [anatomy] = report["anatomy"]
-    assert (report["leak"], anatomy["work"], anatomy["sequence_length"]) == (False, "generation", 59)
+    # Without malloc's figures, the caches that it has freed cannot be told from a leak in C.
+    assert report["leak"] is False or (report["leak"] is None and not linux_readers())
+    assert (anatomy["work"], anatomy["sequence_length"]) == ("generation", 59)
     assert (anatomy["kv_cache"], anatomy["bytes_per_token"]) == (32 * 59 * BYTES_A_TOKEN, BYTES_A_TOKEN)
     assert anatomy["peak_bytes"] == pytest.approx(2 * anatomy["kv_cache"], rel=0.15)  # it copies all layers at once
 

@@ -198,6 +198,7 @@ def test_a_collection_that_we_set_off_is_not_booked_as_our_own_work(fresh_kernel
     assert abs(fresh_kernel.value("reader.read().allocated - start.allocated")) < 8e6
 
 
+@pytest.mark.linux_probes  # RSS need not fall as garbage is freed
 def test_cycles_are_listed_without_the_profilers_own(kernel):
     kernel.run("class Ring:\n    pass")
     cell = "for i in range(60):\n    ring = Ring()\n    ring.data, ring.next = np.ones(125_000), ring"

@@ -31,7 +31,14 @@ def deep(torch_kernel):
     return torch_kernel
 
 
-@pytest.mark.parametrize(("cell", "name"), [("out = model(batch)", "out"), ("model(batch).sum().backward()", "model")])
+@pytest.mark.parametrize(
+    ("cell", "name"),
+    [
+        ("out = model(batch)", "out"),
+        # What an older variable gains in freed memory shows only in malloc's figures.
+        pytest.param("model(batch).sum().backward()", "model", marks=pytest.mark.linux_probes),
+    ],
+)
 def test_one_pass_through_many_layers_is_no_loop(deep, cell, name):
     report = deep.profile(cell)
     assert (report["leak"], report["loop"], holder(report)) == (None, None, name)
