@@ -34,7 +34,7 @@ def update(iterations):
     thread.submit(shown.update, reports["running"](iterations)).result()
 
 def pause():
-    time.sleep(1.01)  # until the display is worth putting back
+    time.sleep(0.06)  # until the display is worth putting back
 
 def end():
     shown.close(reports["graph_leak"]())
@@ -62,6 +62,9 @@ CLEARING = {
     "begin(); print('a'); clear_output(wait=True); update(1); end()": ["finished", "a\n"],
     "begin(); print('a'); clear_output(wait=True); display(1); end()": ["finished", "1"],
     "begin()\nfor i in range(3):\n pause(); print(i); clear_output(wait=True); update(i)\nend()": ["finished", "2\n"],
+    "begin()\nfor i in range(3):\n pause(); clear_output(); print(i)\nend()": ["finished", "2\n"],
+    "begin(); clear_output(); clear_output(); pause(); print('b'); end()": ["finished", "b\n"],
+    "print('a'); begin(); end()": ["a\n", "finished"],
     "import ipywidgets\nbegin()\nwith ipywidgets.Output(): clear_output()\nupdate(1); end()": ["finished"],
     "%%capture\nbegin(); update(1); end()": [],
     "CellDisplay(get_ipython()).close(reports['flat']())": ["finished"],
@@ -90,7 +93,8 @@ def test_a_loop_that_clears_without_pause_keeps_its_last_output_and_the_report(k
     kinds = [message["msg_type"] for message in outcome.messages]
     after = kinds[len(kinds) - kinds[::-1].index("clear_output") :]
     assert (after.count("stream"), after.count("display_data")) == (1, 1)
-    assert len(outcome.displays) <= 3 + outcome.seconds
+    assert len(outcome.displays) <= 3 + 21 * outcome.seconds
+    assert sum(MIME_TYPE in bundle for bundle in outcome.displays) <= 3 + outcome.seconds
 
 
 def test_a_browser_gets_one_widget_for_all_runs_that_is_empty_at_the_end(kernel):

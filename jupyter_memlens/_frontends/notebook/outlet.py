@@ -15,7 +15,8 @@ Bundle = dict[str, Any]
 BLANK: Bundle = {"text/plain": ""}
 
 _OUTPUTS = ("stream", "display_data", "execute_result", "error")
-_RESTORE_SECONDS = 1  # a slow browser falls behind if it has to draw our display again after every clearing
+_RESTORE_SECONDS = 0.05  # a loop that clears more often than this would spend its time on sending our display
+_REDRAW_SECONDS = 1  # a slow browser falls behind if it has to draw our display again after every clearing
 
 
 class Outlet:
@@ -34,7 +35,8 @@ class Outlet:
         self._lock = threading.RLock()
         self._pid = os.getpid()
         self._shown: set[str] = set()
-        self._restored_at = 0.0
+        self._restored_at = self._redrawn_at = 0.0
+        self._is_blank = False  # the anchor only keeps its place
         # clear_output(wait=True) acts at the next output. It waits here, so that this is never an output of ours.
         self._waiting_clear: Callable[[], object] | None = None
         self._is_open = True
@@ -75,23 +77,29 @@ class Outlet:
             self._send(self._publisher.pub_socket, kind, content, parent=self._parent, ident=self._publisher.topic)
             self._shown.add(display_id)
             if display_id == self._anchor:
-                self._anchored = bundle
+                self._is_blank = bundle is BLANK
+                if not self._is_blank:
+                    self._anchored = bundle
 
     def update_anchor(self, bundle: Bundle) -> None:
         """Redraws it in place, or puts it back if the cell has cleared it and that is due."""
         with self._lock:
             self._anchored = bundle
-            if self.shows(self._anchor):
+            if not self.shows(self._anchor):
+                if not self.is_diverted():
+                    self._restore_if_due()
+            elif self._is_blank:
+                self._redraw_if_due()
+            else:
                 self.show(self._anchor, bundle)
-            elif not self.is_diverted():
-                self._restore_if_due()
 
     def _pass_on(self, stream: Any, msg_or_type: Any, *arguments: Any, **options: Any) -> Any:
         """In the place of the session's `send`, through which all of the kernel's messages go."""
         send = functools.partial(self._send, stream, msg_or_type, *arguments, **options)
         kind, content, request = _parts_of(msg_or_type, *arguments, **options)
         is_clear = kind == "clear_output"
-        matters = is_clear or (kind in _OUTPUTS and self._waiting_clear is not None)
+        was_cleared = self._anchored is not BLANK and not self.shows(self._anchor)
+        matters = is_clear or (kind in _OUTPUTS and (was_cleared or self._waiting_clear is not None))
         if not matters or request != self._parent.get("msg_id"):
             return send()
         if not self._is_open or os.getpid() != self._pid or self.is_diverted():
@@ -105,6 +113,8 @@ class Outlet:
                 return self._clear(send)
             if clear:
                 self._clear(clear)
+            elif was_cleared:
+                self._restore_if_due()
             return send()
 
     def _clear(self, send: Callable[[], object]) -> object:
@@ -114,8 +124,16 @@ class Outlet:
         return sent
 
     def _restore_if_due(self) -> None:
+        """A blank is enough to keep the report above what the cell shows next."""
         if perf_counter() - self._restored_at > _RESTORE_SECONDS:
             self._restored_at = perf_counter()
+            self._redraw_if_due()
+            if not self.shows(self._anchor):
+                self.show(self._anchor, BLANK)
+
+    def _redraw_if_due(self) -> None:
+        if perf_counter() - self._redrawn_at > _REDRAW_SECONDS:
+            self._redrawn_at = perf_counter()
             self.show(self._anchor, self._anchored)
 
 
