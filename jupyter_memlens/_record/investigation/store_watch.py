@@ -50,9 +50,8 @@ class StoreWatch:
         self._running = {}
         self._trace = Trace(has_sizes=False)
         self._instruments.threads.add(self._on_event)
-        # Only now, or what another thread stored before the events began would be blamed on this one's line.
+        # No line is blamed until it has been seen to begin: `frame` may have finished its own, and be returning.
         self._note_changes(())
-        self._running[threading.get_ident()] = _stack_of(frame)
         return self._instruments.threads.is_available
 
     def end_iteration(self) -> Trace:
