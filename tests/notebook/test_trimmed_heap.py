@@ -24,25 +24,24 @@ LEAKS = {
 }
 
 
-@pytest.mark.parametrize("holes", [40, 60, 120])
-def test_touching_trimmed_pages_again_is_no_leak(fresh_kernel, holes):
-    fresh_kernel.run(HOLES.format(count=holes))
-    fresh_kernel.run(TRIM)
-    report = fresh_kernel.profile("for size in sizes[:40]:\n    total = len(b'x' * size)")
+def check_touching_trimmed_pages(kernel, holes):
+    kernel.run(HOLES.format(count=holes))
+    kernel.run(TRIM)
+    report = kernel.profile("for size in sizes[:40]:\n    total = len(b'x' * size)")
     assert verdict(report) == (False, "allocator")
     live = report["timeline"]["series"]["live"]
     assert max(live) - min(live) < 5 * MB
+
+
+@pytest.mark.parametrize("holes", [40, 60, 120])
+def test_touching_trimmed_pages_again_is_no_leak(fresh_kernel, holes):
+    check_touching_trimmed_pages(fresh_kernel, holes)
 
 
 @pytest.mark.parametrize("holes", [40, 160], ids=["one heap", "several heaps"])
 def test_nor_is_it_after_a_memory_error_has_moved_the_thread_to_another_arena(fresh_kernel, holes):
     assert fresh_kernel.attempt("bytearray(2**50)").error == "MemoryError"
-    fresh_kernel.run(HOLES.format(count=holes))
-    fresh_kernel.run(TRIM)
-    report = fresh_kernel.profile("for size in sizes[:40]:\n    total = len(b'x' * size)")
-    assert verdict(report) == (False, "allocator")
-    live = report["timeline"]["series"]["live"]
-    assert max(live) - min(live) < 5 * MB
+    check_touching_trimmed_pages(fresh_kernel, holes)
 
 
 def test_nor_is_it_warm_up_as_well_once_all_are_touched(fresh_kernel):

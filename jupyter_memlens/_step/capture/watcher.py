@@ -327,7 +327,6 @@ class StepWatcher:
         current.rises["backward"] = self._gauge.end()
         with self._instruments.reader.own_work():
             self._steps.add(current)
-            del current  # a pass that is not kept goes here, where its memory is ours
         self._trained_kinds.add(self._current_kind)
         self._backwards += 1
         self._model_calls = 0
