@@ -96,6 +96,16 @@ def test_a_hand_made_generation_has_its_cache_counted_and_is_no_leak(host):
     assert anatomy["peak_bytes"] == pytest.approx(2 * anatomy["kv_cache"], rel=0.15)  # it copies all layers at once
 
 
+def test_a_cache_that_grows_in_place_has_one_tensor_twice_at_the_peak(host):
+    pytest.importorskip("transformers")
+    host.run("from workloads import *\nrun = Workload('decoder', 'generation', 32, 4, 20).prepare()")
+    anatomy = anatomy_of(host, "run()")
+    cache, copy = anatomy["tensors"][:2]
+    assert (cache["count"], cache["shape"]) == (12, [32, 2, 23, 96])
+    assert (copy["count"], copy["shape"]) == (1, [32, 2, 22, 96])
+    assert anatomy["peak_bytes"] >= anatomy["parameters"] + cache["kept_bytes"] + copy["kept_bytes"]
+
+
 @pytest.mark.long
 def test_generate_is_no_leak_with_or_without_the_flag(host):
     pytest.importorskip("transformers")

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import replace
+from heapq import nlargest
+from operator import attrgetter
 
 from jupyter_memlens._recording.steps import StepMoment, StepParts
 from jupyter_memlens._step.capture.arguments import length_of_cache
@@ -13,6 +15,7 @@ from jupyter_memlens._step.capture.tensor_sizes import SizedTensor, largest_grou
 
 KV_CACHE = "the KV cache"
 _REPLACED = "the KV cache of the token before, which the caller still has"
+_COPIED = "a tensor of the KV cache, while it is copied to add a token"
 OUTPUTS = "the model's output"
 _FLOAT32 = "torch.float32"
 
@@ -73,13 +76,17 @@ class InferenceAnalysis:
         seen = self.seen
         inputs = by_device(self._call.data.values())[device]
         at_start = inputs + total_on(device, seen.cache_before.values())
-        moments = [self._moment(device, self._inside(device)), self._moment(device, self._outputs)]
-        fullest = self._inside(device) if moments[0].size > moments[1].size else self._outputs
+        copied = self._copied(device)
+        moments = [self._moment(device, tensors) for tensors in (copied, self._inside(device), self._outputs)]
+        moments = seen.as_measured(device, moments, at_start)
         cache = [*self._constant.values(), *map(self._stretched, self._growing.values())]
         cache = [tensor._replace(role=KV_CACHE) for tensor in cache]
         replaced = [self._stretched(tensor)._replace(role=_REPLACED) for tensor in seen.replaced_cache.values()]
         added = total_on(device, cache + replaced) - moments[0].cache
-        moments = [_with_more_cache(moment, added) for moment in seen.as_measured(device, moments, at_start)]
+        moments = [_with_more_cache(moment, added) for moment in moments]
+        copied_at_end = [self._stretched(tensor) for tensor in copied]
+        moments[0] = _with_more_passing(moments[0], total_on(device, copied_at_end) - total_on(device, copied))
+        fullest = max(self._outputs, self._inside(device), copied_at_end, key=lambda group: total_on(device, group))
         return StepParts(
             device=device,
             moments=moments,
@@ -96,6 +103,18 @@ class InferenceAnalysis:
             sequence_length=self._length(),
             other=max(0, seen.at_start[device] - at_start - parameters),
         )
+
+    def _copied(self, device: str) -> list[SizedTensor]:
+        """The largest tensor of the cache that the pass has exchanged for a longer one.
+
+        The two are alive together only during `torch.cat`, which is too short for polling to be sure of.
+        """
+        if self.seen.replaced_cache:  # then all the old tensors are counted
+            return []
+        sizes_after = {tensor.size for tensor in self.seen.cache.values()}
+        before = (tensor for tensor in self.seen.cache_before.values() if tensor.device == device)
+        exchanged = [tensor._replace(role=_COPIED) for tensor in before if tensor.size not in sizes_after]
+        return nlargest(1, exchanged, key=attrgetter("size"))
 
     def _inside(self, device: str) -> list[SizedTensor]:
         """Its layers are alike, so the last is as full as any, and by then the cache is whole."""
@@ -130,12 +149,19 @@ class InferenceAnalysis:
 
 
 def _with_more_cache(moment: StepMoment, added: int) -> StepMoment:
+    return _with_more_passing(moment, added)._replace(cache=moment.cache + added)
+
+
+def _with_more_passing(moment: StepMoment, added: int) -> StepMoment:
+    """The added bytes are taken to have the same share of float32 as the known ones."""
     narrowed = round(moment.narrowed * (1 + added / max(1, moment.passing - moment.unseen)))
-    return moment._replace(passing=moment.passing + added, cache=moment.cache + added, narrowed=narrowed)
+    return moment._replace(passing=moment.passing + added, narrowed=narrowed)
 
 
 def as_generation(prompt: StepParts, decoding: StepParts) -> StepParts:
     """The pass over the prompt and the decoding that followed it, as one step."""
+    held = _held_between_tokens(prompt, decoding)
+    decoding = replace(decoding, moments=[_with_more_passing(moment, held) for moment in decoding.moments])
     peaks = [max(moment.size for moment in parts.moments) for parts in (prompt, decoding)]
     return replace(
         decoding,
@@ -145,3 +171,11 @@ def as_generation(prompt: StepParts, decoding: StepParts) -> StepParts:
         prompt_length=prompt.sequence_length,
         other=min(prompt.other, decoding.other),
     )
+
+
+def _held_between_tokens(prompt: StepParts, decoding: StepParts) -> int:
+    """What the generating loop keeps beside the cache: an encoder's output, and the latest logits and their scores.
+
+    It is the rise in level from the prompt to a later token. More than those tensors is the libraries' warm-up.
+    """
+    return min(max(0, decoding.other - prompt.other), prompt.outputs + 2 * decoding.outputs)
