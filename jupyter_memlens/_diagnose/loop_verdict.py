@@ -205,9 +205,11 @@ def _change_text(memories: list[LoopMemory]) -> str:
 
     def change(memory: LoopMemory) -> int:
         start = memory.loop.rows[0].reading
-        if memory.is_host:
-            return memory.last.resident - start.resident
-        return memory.last.on(memory.device).allocated - start.on(memory.device).allocated
+        in_use = memory.growth.level(memory.last) - memory.growth.level(start)
+        if not memory.is_host:
+            return in_use
+        # The chart shows both, and new data may lie in freed memory that was resident already.
+        return max(memory.last.resident - start.resident, in_use, key=abs)
 
     memory = max(memories, key=lambda each: abs(change(each)))
     size = change(memory)

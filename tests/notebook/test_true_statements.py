@@ -134,6 +134,14 @@ def test_lines_keep_no_more_than_the_run_does(torch_kernel):
     assert kept < 100_000
 
 
+@pytest.mark.linux_probes
+def test_short_loop_that_fills_freed_memory_is_not_called_unchanged(start_kernel):
+    kernel = start_kernel(env={"MALLOC_MMAP_THRESHOLD_": "30000000", "MALLOC_TRIM_THRESHOLD_": "1000000000"})
+    kernel.run("freed = [b'x' * (1_000_000 + i) for i in range(100)]\ndel freed")
+    report = kernel.profile("kept = []\nfor i in range(3):\n    kept.append(b'x' * (10_000_000 + i))")
+    assert "rose by 30 MB" in report["summary"]
+
+
 def test_fall_is_not_called_flat(fresh_kernel):
     fresh_kernel.run("blocks = [np.ones(1_000_000) for _ in range(35)]")
     report = fresh_kernel.profile(HEALTHY + "    if i == 20:\n        del blocks")
