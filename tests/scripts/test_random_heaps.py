@@ -3,22 +3,20 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
-import psutil
 import pytest
 from support import heaps
 
-pytestmark = [
-    pytest.mark.linux_probes,
-    pytest.mark.skipif(not hasattr(psutil, "heap_info"), reason="needs psutil 7.2"),
-]
+pytestmark = pytest.mark.linux_probes
 
 SEEDS = range(10)
 
 
 @pytest.fixture(scope="module")
 def examined():
-    return json.loads(subprocess.check_output([sys.executable, heaps.__file__, *map(str, SEEDS)]))
+    command = [sys.executable, "-m", heaps.__name__, *map(str, SEEDS)]
+    return json.loads(subprocess.check_output(command, cwd=Path(__file__).parent.parent))
 
 
 def test_sizes_and_statements_agree_with_what_deleting_frees(examined):

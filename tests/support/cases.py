@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from support import malloc
 from support.kernel import CellError, Json, Kernel, profiled
 
 if sys.version_info >= (3, 11):
@@ -22,17 +23,21 @@ FOLDER = Path(__file__).parent.parent / "cases"
 SIZE_TOLERANCE = 0.25
 LEFT_AFTER_FIX = 0.25
 
-HEAP_IN_USE = "(__import__('gc').collect(), sum(__import__('psutil').heap_info()))[1]"
-WATCH_HEAP = """
-    import gc as _gc, psutil as _psutil, sys as _sys, threading as _threading, time as _time
+READ_HEAP = f"""
+    import gc as _gc, runpy as _runpy, sys as _sys
+
+    _malloc_in_use = _runpy.run_path({malloc.__file__!r})["malloc_in_use"]
 
     def _in_use():
         in_arrow = _sys.modules["pyarrow"].total_allocated_bytes() if "pyarrow.lib" in _sys.modules else 0
-        return sum(_psutil.heap_info()) + 64 * _sys.getallocatedblocks() + in_arrow
+        return _malloc_in_use() + 64 * _sys.getallocatedblocks() + in_arrow
 
     def _collected():
         _gc.collect()
         return _in_use()
+"""
+WATCH_HEAP = """
+    import threading as _threading, time as _time
 
     def _watch():
         while True:
@@ -116,9 +121,10 @@ class Case:
         """Heap growth and final model weights of a run with no profiler loaded."""
         with Kernel(self.files) as kernel:
             kernel.run(self.sources["setup"])
-            before = kernel.value(HEAP_IN_USE)
+            kernel.run(READ_HEAP)
+            before = kernel.value("_collected()")
             kernel.run(self.sources["cell"])
-            growth = kernel.value(HEAP_IN_USE) - before
+            growth = kernel.value("_collected()") - before
             kernel.run(self.sources["after"])
             return growth, kernel.value(WEIGHTS)
 
@@ -132,6 +138,7 @@ class Case:
         loop = cell.body[-1]
         with Kernel(self.files) as kernel:
             kernel.run(self.sources["setup"])
+            kernel.run(READ_HEAP)
             kernel.run(WATCH_HEAP)
             if isinstance(loop, ast.For):
                 loop.body.insert(0, ast.parse("if next(_turns) == 2: _warm = _collected()").body[0])

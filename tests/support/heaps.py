@@ -1,6 +1,6 @@
 """Random heaps of aliases, views, nesting and cycles, and what deleting names from one really frees.
 
-Run as a script with a seed, it prints JSON. Each deletion happens in a forked copy, and is read from the allocators.
+Run as a module with a seed, it prints JSON. Each deletion happens in a forked copy, and is read from the allocators.
 """
 
 import gc
@@ -12,7 +12,7 @@ import re
 import sys
 import tempfile
 
-import psutil
+from support.malloc import malloc_in_use
 
 SETUP = """
 import collections, numpy as np, jupyter_memlens
@@ -81,8 +81,7 @@ def allocated():
         sys._debugmallocstats()
         statistics.seek(0)
         small = re.search(r"bytes in allocated blocks *= *([\d,]+)", statistics.read())[1]
-    heap = psutil.heap_info()
-    return int(small.replace(",", "")) + heap.heap_used + heap.mmap_used
+    return int(small.replace(",", "")) + malloc_in_use()
 
 
 def freed_by(statements, namespace):
