@@ -1,8 +1,10 @@
 """With nothing but psutil, as on macOS and Windows, leaks are still found and the report says what it cannot tell."""
 
+import sys
+
 import pytest
 from support.cases import report_faults, runnable_case
-from support.cells import HEALTHY, LEAK, holder
+from support.cells import HEALTHY, LEAK, holder, verdict
 from support.kernel import profiled
 
 PORTABLE = {"MEMLENS_PROBES": "portable"}
@@ -44,6 +46,22 @@ def test_leak_into_memory_that_was_freed_earlier_is_found(used_kernel, when):
 )
 def test_bounded_pile_in_memory_that_was_freed_earlier_is_no_leak(used_kernel, when, then):
     assert used_kernel.profile(appending(when, then))["leak"] is False
+
+
+RINGS = "for i in range(60):\n    ring = [np.ones(125_000)]\n    ring.append(ring)"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="sets glibc's thresholds")
+@pytest.mark.parametrize(
+    ("mapped_from", "expected"),
+    [("100000", (False, "cycles")), ("30000000", (None, "none"))],
+    ids=["freed memory is returned", "freed memory is kept"],
+)
+def test_garbage_is_known_only_where_freeing_it_shows(start_kernel, mapped_from, expected):
+    thresholds = {"MALLOC_MMAP_THRESHOLD_": mapped_from, "MALLOC_TRIM_THRESHOLD_": "1000000000"}
+    kernel = start_kernel(env=PORTABLE | thresholds)
+    kernel.run("import gc, numpy as np\ngc.disable()")
+    assert verdict(kernel.profile(RINGS)) == expected
 
 
 def test_a_fragmenting_loop_is_not_called_a_leak(start_kernel):
