@@ -3,6 +3,7 @@
 import contextlib
 import subprocess
 import sys
+import threading
 
 # What hours of work leave in a kernel: a deep graph, large and small holes in the heap, garbage, and a traceback.
 EARLIER_WORK = """
@@ -52,3 +53,24 @@ def busy_process():
     finally:
         process.kill()
         process.wait()
+
+
+@contextlib.contextmanager
+def busy_thread(action):
+    """Another thread repeats the action, and takes turns with this one as often as the interpreter allows."""
+    is_over = threading.Event()
+
+    def repeat():
+        while not is_over.is_set():
+            action()
+
+    thread = threading.Thread(target=repeat)
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    thread.start()
+    try:
+        yield
+    finally:
+        is_over.set()
+        thread.join()
+        sys.setswitchinterval(interval)

@@ -1,10 +1,9 @@
 """A holder's fingerprint is taken while other threads may be storing in it."""
 
-import sys
-import threading
 from collections import deque
 
 import pytest
+from support.conditions import busy_thread
 
 from jupyter_memlens._heap.holders import HolderReader
 
@@ -14,23 +13,13 @@ STORES = {deque: deque.append, set: set.add, dict: dict.setdefault}
 @pytest.mark.parametrize("kind", STORES)
 def test_a_container_that_another_thread_fills_has_ever_new_fingerprints(kind):
     container = kind()
-    is_over = threading.Event()
+    reader = HolderReader()
 
     def fill():
-        while not is_over.is_set():
-            STORES[kind](container, object())
-            if len(container) > 50:
-                container.clear()
+        STORES[kind](container, object())
+        if len(container) > 50:
+            container.clear()
 
-    thread = threading.Thread(target=fill)
-    interval = sys.getswitchinterval()
-    sys.setswitchinterval(1e-6)
-    thread.start()
-    try:
-        reader = HolderReader()
+    with busy_thread(fill):
         fingerprints = {reader.fingerprint_below(container, ()) for _ in range(20_000)}
-    finally:
-        is_over.set()
-        thread.join()
-        sys.setswitchinterval(interval)
     assert len(fingerprints) > 1

@@ -1,11 +1,10 @@
 """A loop over a range gets its numbers from our slices, so none may be lost or repeated, however they are cut."""
 
 import random
-import sys
-import threading
 from itertools import islice
 
 import pytest
+from support.conditions import busy_thread
 
 from jupyter_memlens._loops.counter import RangeCounter
 from jupyter_memlens._loops.loop import Loop
@@ -56,22 +55,8 @@ def test_a_thread_that_keeps_waking_the_loop_changes_no_number():
     numbers = range(300_000)
     strides = RandomStrides(0, 1000)
     items, counter, wake, loop = counted(numbers, strides)
-    is_over = threading.Event()
-
-    def keep_waking():
-        while not is_over.is_set():
-            wake()
-
-    thread = threading.Thread(target=keep_waking)
-    interval = sys.getswitchinterval()
-    sys.setswitchinterval(1e-6)
-    thread.start()
-    try:
+    with busy_thread(wake):
         seen = [number + 0 for number in items]
-    finally:
-        is_over.set()
-        thread.join()
-        sys.setswitchinterval(interval)
     counter.close_as_exhausted()
     assert seen == list(numbers)
     assert loop.count == len(numbers)

@@ -93,7 +93,7 @@ def test_a_loop_that_clears_without_pause_keeps_its_last_output_and_the_report(k
     kinds = [message["msg_type"] for message in outcome.messages]
     after = kinds[len(kinds) - kinds[::-1].index("clear_output") :]
     assert (after.count("stream"), after.count("display_data")) == (1, 1)
-    assert len(outcome.displays) <= 3 + 21 * outcome.seconds
+    assert len(outcome.displays) <= 3 + outcome.seconds / 0.05
     assert sum(MIME_TYPE in bundle for bundle in outcome.displays) <= 3 + outcome.seconds
 
 
