@@ -32,7 +32,7 @@ class LoopFinder:
         self._headers: dict[int, tuple[CodeType, dict[int, LoopSite]]] = {}  # the code is kept for the sake of its id
         self._loops: dict[tuple[LoopSite, Loop | None], Loop] = {}
         self._entries: Counter[LoopSite] = Counter()
-        self._outside_models: set[int] = set()  # ids of code; asking anew would walk a deep stack at every call
+        self._outside_models: dict[int, CodeType] = {}  # by id; asking anew would walk a deep stack at every call
 
     def knows(self, code: CodeType) -> bool:
         return id(code) in self._headers
@@ -53,7 +53,7 @@ class LoopFinder:
             return False
         if any(is_module_call(caller.f_code) for caller in frames_from(frame)):
             return True
-        self._outside_models.add(id(frame.f_code))
+        self._outside_models[id(frame.f_code)] = frame.f_code
         return False
 
     def sites_around(self, frame: FrameType) -> list[LoopSite]:

@@ -33,10 +33,11 @@ from jupyter_memlens._record.metering.loop_checkpoints import Checkpointer
 from jupyter_memlens._record.metering.stretches import StretchTimer
 from jupyter_memlens._record.peaks import PeakRecorder
 from jupyter_memlens._record.plugins import Options, RecorderPlugin, Run
-from jupyter_memlens._record.refusals import RefusalWatch, identities
+from jupyter_memlens._record.refusals import RefusalWatch
 from jupyter_memlens._record.sampler import Sampler, Watched
 from jupyter_memlens._record.statements import StatementMeter
 from jupyter_memlens._record.stopper import LimitStopper
+from jupyter_memlens._record.variables import Bindings
 from jupyter_memlens._record.worker_holders import WorkerHolders
 from jupyter_memlens._recording.holdings import Holding
 from jupyter_memlens._recording.run import Recording
@@ -231,7 +232,7 @@ def _plugins_for_options(run: Run) -> list[RecorderPlugin]:
     if run.options.peak:
         from jupyter_memlens._record.step_plugin import StepAnatomy
 
-        plugins.append(StepAnatomy(run, identities(run.setting.namespace)))
+        plugins.append(StepAnatomy(run, Bindings.of(run.setting.namespace).identities))
     else:
         plugins.append(RefusalWatch(run))
     if run.options.native:

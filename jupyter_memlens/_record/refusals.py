@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
-
 from jupyter_memlens._platform.runtime.out_of_memory import refusal_in
 from jupyter_memlens._record.plugins import RecorderPlugin, Run
+from jupyter_memlens._record.variables import Bindings
 from jupyter_memlens._recording.run import Recording
 
 
 class RefusalWatch(RecorderPlugin):
     """Does nothing unless the run ends with such an error."""
 
-    activity = "measuring a step"
+    activity = "measuring the step that ran out of memory"
 
     def __init__(self, run: Run) -> None:
         super().__init__(run)
-        self._variables_before = identities(run.setting.namespace)
+        self._variables_before = Bindings.of(run.setting.namespace).identities
         self._anatomy = RecorderPlugin(run)
 
     def stop(self, error: BaseException | None) -> None:
@@ -29,7 +27,3 @@ class RefusalWatch(RecorderPlugin):
 
     def add_to(self, recording: Recording) -> Recording:
         return self._anatomy.add_to(recording)
-
-
-def identities(namespace: Mapping[str, Any]) -> dict[str, int]:
-    return {name: id(value) for name, value in list(namespace.items())}

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import ctypes
 import mmap
 import os
 import struct
 from functools import cache
 
 from jupyter_memlens._platform.probes.allocators import Heap
-from jupyter_memlens._platform.probes.heap import anonymous_mappings
+from jupyter_memlens._platform.probes.heap import anonymous_mappings, program_break
 from jupyter_memlens._platform.probes.procfs import read_once
 from jupyter_memlens._platform.runtime import descriptors
 
@@ -43,7 +42,7 @@ class Arenas:
 def _main_arena() -> range:
     if not _start_of_main_arena():
         return range(0)
-    return range(_start_of_main_arena(), _libc().sbrk(ctypes.c_ssize_t(0)))
+    return range(_start_of_main_arena(), program_break())
 
 
 @cache
@@ -91,10 +90,3 @@ def _size_of_heap(arena: int, previous: int, size: int, most: int) -> int:
     if previous % _HEAP_ALIGNMENT or size % mmap.PAGESIZE:
         return 0
     return size if size <= most <= _HEAP_ALIGNMENT else 0
-
-
-@cache
-def _libc() -> ctypes.CDLL:
-    libc = ctypes.PyDLL(None)
-    libc.sbrk.restype = ctypes.c_void_p
-    return libc

@@ -35,6 +35,13 @@ def trim_heap() -> None:
         allocator.trim()
 
 
+def program_break() -> int:
+    """The address at which glibc's main arena ends."""
+    sbrk = _libc().sbrk
+    sbrk.restype = ctypes.c_void_p
+    return int(sbrk(ctypes.c_ssize_t(0)))
+
+
 def untouched_bytes(address: int, size: int) -> int:
     """How much of a buffer is not resident, such as the pages of `np.empty` that nobody has written."""
     if not linux_readers():
