@@ -25,6 +25,10 @@ class PeakLog:
         self._usual = 0
         self.spike_level = SMALLEST_SPIKE
 
+    def would_stand_out(self, size: int) -> bool:
+        """Whether a peak is so far above the usual one that a report would tell of it."""
+        return size > max(self.spike_level, self._usual + thresholds.NOTABLE)
+
     @property
     def has_spikes(self) -> bool:
         """Far above the usual peak, and beyond the first iteration, whose rise may be only warm-up."""
