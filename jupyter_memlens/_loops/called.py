@@ -38,6 +38,7 @@ _BATCH = 256  # events between two looks at the allowances
 _EVENTS_OF_A_CHANGE = 50  # what it costs to learn a function, to enter or leave a loop, or to listen anew
 _EVENTS_A_LIBRARY_CALL = 5000
 _STRETCH_FOR_GROWTH = 10  # of the allowance for counting
+_PRICE_OF_IDLE_EVENT = 4  # against the allowance
 _TIMED_TICK_SECONDS = 0.04
 _CHECK_SECONDS = 0.25
 _BEFORE_A_LOOP_SECONDS = 0.08  # a loop may begin at any moment, however long the imports have taken
@@ -166,7 +167,8 @@ class CalledLoops:
 
     def _interest_in_library(self, frame: FrameType) -> int:
         code = frame.f_code
-        if id(code) in self._sampled and self._tracker.wants_inner_loops:
+        is_sampled = id(code) in self._sampled and id(code) not in self._open.too_fast
+        if is_sampled and self._tracker.wants_inner_loops:
             is_open = id(code) in self._sampled_loops and self._open_if_it_loops(frame)
             return LINES if is_open else self._descend(code)
         if not self._events.slows_other_code or is_ours(code.co_filename):
@@ -242,13 +244,20 @@ class CalledLoops:
             self._open.note_gaps()
             if len(self._events.listeners) > 1:  # the other brings far more events, and has a limit of its own
                 return
-            self._allowance().spent += events
+            self._allowance().spent += events * (_PRICE_OF_IDLE_EVENT if self._is_counting_idly() else 1)
             if self._is_too_dear(events, seconds):
                 self._cut_cost(frame)
             elif self._is_crowding_out_calls(frame):
                 self._is_searching = False
                 if self._events.can_skip(frame):
                     self._events.unwatch(frame)
+
+    def _is_counting_idly(self) -> bool:
+        """Whether the events go to a library's inner loop that has iterations enough, and has kept nothing."""
+        if len(self._tracker.active) < 2 or self._is_growing():
+            return False
+        innermost = self._tracker.active[-1]
+        return innermost.is_in_library and innermost.is_settled
 
     def _is_crowding_out_calls(self, frame: FrameType) -> bool:
         """A first call may run long in libraries. Some events are kept for counting the next ones."""
@@ -269,6 +278,8 @@ class CalledLoops:
 
     def _cut_cost(self, frame: FrameType) -> None:
         """One step at a time, the least valuable first."""
+        if frame.f_back and not self._events.can_skip(frame) and self._events.can_skip(frame.f_back):
+            frame = frame.f_back  # the events come from its calls, and are no reason to give up a loop further out
         innermost = self._open.innermost
         is_needed = id(frame) in self._with_lines or (isinstance(innermost, CallbackLoop) and not innermost.is_timed)
         is_needed |= bool(self._awaiting)  # any frame of the event loop may be about to resume a counted one
