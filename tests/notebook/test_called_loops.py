@@ -136,6 +136,31 @@ def test_loop_too_fast_to_count_says_so_and_is_still_judged(kernel):
     assert not report["counted_all"]
 
 
+AGENT = """
+    def act():
+        pass
+
+    def collect():
+        steps = 0
+        while steps < 3000:
+            act(), act(), act(), act(), act(), act(), act(), act(), sum(range(2000))
+            steps += 1
+
+    def learn():
+        for _ in range(20):
+            collect()
+"""
+
+
+def test_a_librarys_slow_loop_is_still_counted_around_one_that_is_too_fast(kernel):
+    packages = kernel.folder / "site-packages"
+    packages.mkdir()
+    write_files(packages, {"agent.py": AGENT})
+    kernel.run(f"sys.path.append({str(packages)!r})\nimport agent")
+    report = kernel.profile("agent.learn()")
+    assert (report["loop"]["source"], report["timeline"]["axis"]) == ("for _ in range(20):", "iteration")
+
+
 SCRIPT = """
     import numpy as np
 
