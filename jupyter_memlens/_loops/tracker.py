@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 from jupyter_memlens._loops.loop import Loop, Unnamed
 from jupyter_memlens._platform.runtime import debug
+from jupyter_memlens._platform.runtime.collector import collector_paused
 from jupyter_memlens._platform.runtime.faults import Faults, drop_inner_frames
 from jupyter_memlens._platform.runtime.signals import DeferredSignals
 
@@ -102,12 +103,14 @@ class LoopTracker:
         self._opened.discard(loop)
         self._wakers.pop(loop, None)
         loop.count = count
-        try:
-            self._tell(lambda subscriber: subscriber.on_tick(loop, frame, is_last=True))
-        finally:
-            self._tell(lambda subscriber: subscriber.on_leave(loop, frame))
-            self.unnamed.pop(loop, None)
-            self._review_depth()
+        # A collection between the last checkpoint and the last snapshot would free the loop's garbage unmeasured.
+        with collector_paused():
+            try:
+                self._tell(lambda subscriber: subscriber.on_tick(loop, frame, is_last=True))
+            finally:
+                self._tell(lambda subscriber: subscriber.on_leave(loop, frame))
+                self.unnamed.pop(loop, None)
+                self._review_depth()
 
     def lose_count(self, loop: Loop, *, count: int = 0, estimated: int = 0, is_timed: bool = False) -> None:
         """Iterations have gone unseen. `estimated` of the `count` that it has reached stand for them."""

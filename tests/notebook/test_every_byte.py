@@ -198,6 +198,32 @@ def test_a_collection_that_we_set_off_is_not_booked_as_our_own_work(fresh_kernel
     assert abs(fresh_kernel.value("reader.read().allocated - start.allocated")) < 8e6
 
 
+@pytest.mark.linux_probes
+def test_our_allocations_as_a_loop_ends_let_no_garbage_vanish_unmeasured(fresh_kernel):
+    fresh_kernel.run("""
+        import gc
+        from jupyter_memlens._loops.tracker import Subscriber
+        from jupyter_memlens._record.recorder import Recorder
+
+        class Allocating(Subscriber):
+            def on_tick(self, loop, frame, *, is_last):
+                if is_last:
+                    gc.set_threshold(10)
+                    [[] for _ in range(1000)]
+
+        gc.collect()
+        gc.set_threshold(10**8)
+    """)
+    report = fresh_kernel.profile("""
+        Recorder.current.tracker.subscribers.append(Allocating())
+        for i in range(100):
+            ring = [np.ones(125_000)]
+            ring.append(ring)
+    """)
+    assert verdict(report) == (False, "cycles")
+    assert report["findings"][0]["kept_bytes"] == pytest.approx(99 * MB, rel=0.15)
+
+
 @pytest.mark.linux_probes  # RSS need not fall as garbage is freed
 def test_cycles_are_listed_without_the_profilers_own(kernel):
     kernel.run("class Ring:\n    pass")

@@ -17,18 +17,28 @@ from typing import Any
 
 # A frame of ours that held the result would make a cycle with it, and keep everything in it alive.
 _is_safe = defaultdict(repeat(True).__next__, {id(tuple): False, id(FrameType): False}).__getitem__
+_pauses: set[object] = set()  # those that have switched the collector off, and will switch it on again
 
 
 @contextlib.contextmanager
 def collector_paused() -> Iterator[None]:
     """Our own allocations would set off collections, and with them the user's finalisers."""
-    was_enabled = gc.isenabled()
+    if not gc.isenabled():
+        yield
+        return
+    pause = object()
     try:
+        _pauses.add(pause)
         gc.disable()
         yield
     finally:
-        if was_enabled:
-            gc.enable()
+        gc.enable()
+        _pauses.discard(pause)
+
+
+def is_collector_enabled() -> bool:
+    """Whether the user has the collector on, whatever our own pauses have done to it."""
+    return bool(_pauses) or gc.isenabled()
 
 
 def tracked_objects(classes: Collection[int]) -> list[Any]:

@@ -9,7 +9,6 @@ where the variables do not explain it, and a traced iteration or two.
 from __future__ import annotations
 
 import contextlib
-import gc
 from collections import Counter
 from types import FrameType
 
@@ -19,7 +18,7 @@ from jupyter_memlens._heap.snapshot import Limits
 from jupyter_memlens._heap.survey import Survey
 from jupyter_memlens._loops.loop import Loop
 from jupyter_memlens._platform.runtime import debug
-from jupyter_memlens._platform.runtime.collector import collector_paused
+from jupyter_memlens._platform.runtime.collector import collector_paused, is_collector_enabled
 from jupyter_memlens._record.investigation.garbage import collect_garbage
 from jupyter_memlens._record.investigation.inspector import SHALLOW, Instruments
 from jupyter_memlens._record.investigation.investigation import Investigation
@@ -75,7 +74,7 @@ class Watch(Phase):
         if not self._is_snapshot_due():
             return self
         survey = None
-        may_collect = gc.isenabled() and not investigation.instruments.inspector.spares_pages
+        may_collect = is_collector_enabled() and not investigation.instruments.inspector.spares_pages
         with self._working("shallow snapshot"):
             investigation.history.update(investigation.take_snapshot(frame, SHALLOW, USERS_ONLY))
             if not investigation.has_surveyed and investigation.is_unexplained():
@@ -239,7 +238,7 @@ def close(investigation: Investigation, frame: FrameType | None, *, follows_chec
     inspector = investigation.instruments.inspector
     if investigation.closed_at == loop.count:
         return
-    may_collect = gc.isenabled()
+    may_collect = is_collector_enabled()
     # Inside another loop the garbage would have been collected anyway, so the checkpoints are left to show its end.
     is_last_entry = loop.parent is None and investigation.checkpoints.entries == 1
     with collector_paused():
