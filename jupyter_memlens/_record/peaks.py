@@ -50,7 +50,7 @@ class PeakRecorder(Subscriber):
         is_slow_enough = loop.is_primary or stretches.seconds > _SLOW_LOOP_SECONDS
         if not is_one_iteration:  # which iteration it was is unknown, so look closer from now on
             kept = self._gauge.levels.resident - window.start.resident
-            if log.would_stand_out(rise.size - kept):
+            if log.stands_out(rise.size - kept):
                 self._stretches[loop].is_dense = True
         elif log.wants(rise.size, is_minor=not loop.is_primary) and is_slow_enough:
             variables = ChainMap(frame_variables(frame), frame.f_globals)

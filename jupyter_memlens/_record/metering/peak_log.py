@@ -25,14 +25,14 @@ class PeakLog:
         self._usual = 0
         self.spike_level = SMALLEST_SPIKE
 
-    def would_stand_out(self, size: int) -> bool:
-        """Whether a peak is so far above the usual one that a report would tell of it."""
-        return size > max(self.spike_level, self._usual + thresholds.NOTABLE)
+    def stands_out(self, size: int) -> bool:
+        """Whether a peak is far enough above the usual one to pay for denser readings."""
+        return size > self.spike_level + thresholds.NOTABLE
 
     @property
     def has_spikes(self) -> bool:
-        """Far above the usual peak, and beyond the first iteration, whose rise may be only warm-up."""
-        return any(peak.iteration > 0 and peak.size > self.spike_level + thresholds.NOTABLE for peak in self._worst)
+        """Whether a peak stands out beyond the first iteration, whose rise may be only warm-up."""
+        return any(peak.iteration > 0 and self.stands_out(peak.size) for peak in self._worst)
 
     def wants(self, size: int, *, is_minor: bool) -> bool:
         """Describing an iteration costs more than a reading, so where no peak stands out, few are described."""
