@@ -76,6 +76,8 @@ class LimitStopper(Subscriber):
             ended = stretches.just_ended.window
             begun = stretches.window
             rise = self._rises[loop].after(ended.start.resident, ended.resident, begun.start.resident)
+            if loop.count == loop.total:  # a called loop has one more tick, as it finds no further item
+                rise = 0
             if self._guard.must_stop(rise) or self._guard.has_ignored_stop():
                 self._stop_if_allowed(frame, is_saving=self._clean_up.is_cleaning_up(frame))
         return LONGEST_STRIDE

@@ -143,3 +143,15 @@ def test_real_limit_is_guarded_by_default(fresh_kernel):
 def test_limit_off_runs_past_the_real_limit(fresh_kernel):
     fresh_kernel.run(SMALL_CGROUP)
     assert fresh_kernel.profile(PAST_THE_CGROUP, "--limit off")["iterations"] == 200
+
+
+@pytest.mark.parametrize("cell", ["fill()", "for i in range(5):\n    kept.append(np.ones(12_500_000))"])
+def test_a_loop_that_has_ended_is_not_stopped_for_an_iteration_that_will_not_come(fresh_kernel, cell):
+    fresh_kernel.run("""
+        kept = []
+        def fill():
+            for i in range(5):
+                kept.append(np.ones(12_500_000))
+    """)
+    used = fresh_kernel.profile("pass")["timeline"]["series"]["private"][-1]
+    assert fresh_kernel.profile(cell, f"--limit {used // MB + 590}MB")["status"] == "finished"
