@@ -1,5 +1,9 @@
 """A store is blamed only on a line that was seen to begin."""
 
+import subprocess
+import sys
+
+JOB = """
 import sys
 from types import SimpleNamespace
 
@@ -9,28 +13,28 @@ from jupyter_memlens._record.investigation.store_watch import StoreWatch
 from jupyter_memlens._recording.holdings import Holding
 from jupyter_memlens._recording.paths import Step
 
-PATH = (Step("global", "kept"),)
-JOB = """\
+kept = []
+path = (Step("global", "kept"),)
+inspector = SimpleNamespace(scope=lambda loop, frame: SimpleNamespace(value_of=lambda step: kept))
+instruments = SimpleNamespace(inspector=inspector, threads=open_every_thread(), faults=Faults())
+watch = StoreWatch([Holding(path, "kept[*]", False, 0, 0, 0, 0, "list")], None, instruments)
+
 def begin():
-    (watch.begin_iteration(sys._getframe()), kept.append("during a line that had begun"))
+    (watch.begin_iteration(sys._getframe()), kept.append("on a line that had begun"))
 
 def store():
-    kept.append("during a line that was seen to begin")
+    kept.append("on a line that was seen to begin")
+
+begin()
+store()
+print(*(moment.ran.line for moment in watch.end_iteration().stores[path]))
 """
 
 
-def test_the_line_that_is_running_as_the_watch_begins_is_not_blamed():
-    kept = []
-    threads = open_every_thread()
-    inspector = SimpleNamespace(scope=lambda loop, frame: SimpleNamespace(value_of=lambda step: kept))
-    instruments = SimpleNamespace(inspector=inspector, threads=threads, faults=Faults())
-    watch = StoreWatch([Holding(PATH, "kept[*]", False, 0, 0, 0, 0, "list")], None, instruments)
-    job = {"sys": sys, "watch": watch, "kept": kept}
-    exec(compile(JOB, "job.py", "exec"), job)
-    try:
-        job["begin"]()
-        job["store"]()
-    finally:
-        trace = watch.end_iteration()
-        threads.close()
-    assert [moment.ran.line for moment in trace.stores[PATH]] == [5]
+def test_the_line_that_is_running_as_the_watch_begins_is_not_blamed(tmp_path):
+    """In a process of its own, since here other tests would count as the user's source."""
+    script = tmp_path / "job.py"
+    script.write_text(JOB)
+    blamed = subprocess.check_output([sys.executable, script], text=True).split()
+    lines = JOB.splitlines()
+    assert [lines[int(number) - 1].strip() for number in blamed] == ['kept.append("on a line that was seen to begin")']
