@@ -127,12 +127,22 @@ def _rise_in_loop(attribution: Attribution) -> int:
 
 def _set_up_on(device: str, recording: Recording) -> int:
     """What came with imports, what the loops' functions had as they began, and what came before a loop was noticed."""
-    size = 0
-    for earlier, later in pairwise(recording.checkpoints):
-        if later.modules > earlier.modules:
-            size += max(0, rise_by_device(earlier, later)[device])
+    with_imports = sum(
+        _rise_in_use(device, earlier, later)
+        for earlier, later in pairwise(recording.checkpoints)
+        if later.modules > earlier.modules
+    )
+    size = with_imports
     for loop in recording.loops:
-        before_loop = rise_by_device(recording.checkpoints[0], loop.rows[0].reading)[device]
+        before_loop = _rise_in_use(device, recording.checkpoints[0], loop.rows[0].reading)
         was_seen_from_start = loop.is_exact and loop.rows[0].x == 0
-        size = max(size, min(before_loop, loop.held_in_locals) if was_seen_from_start else before_loop)
+        if was_seen_from_start:
+            before_loop = min(before_loop, with_imports + loop.held_in_locals)
+        size = max(size, before_loop)
     return size
+
+
+def _rise_in_use(device: str, earlier: Reading, later: Reading) -> int:
+    """In the balance's own terms, which also count what no allocator has, such as a loaded library's data."""
+    taken = taken_on(device, later) - taken_on(device, earlier)
+    return max(0, taken - (free_on(device, later) - free_on(device, earlier)))

@@ -73,3 +73,29 @@ def test_every_byte_is_in_one_part_and_no_all_clear_leaves_much_unexplained(
     assert parts.get("unexplained", 0) + parts.get("warm-up", 0) == STEPS * native + after_loop
     if report.leak is False:
         assert STEPS * native + after_loop < 20 * MB
+
+
+def healthy_script(*before_loop, held_in_locals=0):
+    """Each stretch before its flat loop is (modules imported, bytes from malloc, bytes that no allocator has)."""
+    checkpoints = [Reading(pools={MALLOC: Pool(0)})]
+    for modules, in_malloc, outside in before_loop:
+        last = checkpoints[-1]
+        pools = {MALLOC: Pool(last.allocated + in_malloc)}
+        checkpoints += [Reading(last.private + in_malloc + outside, pools=pools, modules=last.modules + modules)]
+    rows = [Row(step, step, checkpoints[-1]) for step in range(STEPS + 1)]
+    place = Location("train.py", 1, "for")
+    loop = LoopRecording(
+        "iteration", rows, location=place, iterations=STEPS, steps=STEPS, held_in_locals=held_in_locals
+    )
+    report = diagnose(Recording("finished", rows, checkpoints, [loop]))
+    return report.leak, {part.name: part.kept_bytes // MB for part in report.balance[0].parts}
+
+
+def test_the_data_of_loaded_libraries_counts_with_their_import():
+    assert healthy_script((3000, 330 * MB, 30 * MB)) == (False, {"imports and set-up": 360})
+
+
+def test_a_model_that_is_built_after_the_imports_adds_to_them():
+    stretches = (3000, 330 * MB, 0), (0, 400 * MB, 0)
+    assert healthy_script(*stretches, held_in_locals=400 * MB) == (False, {"imports and set-up": 730})
+    assert healthy_script(*stretches) == (None, {"imports and set-up": 330, "unexplained": 400})
