@@ -278,23 +278,33 @@ class CalledLoops:
 
     def _cut_cost(self, frame: FrameType) -> None:
         """One step at a time, the least valuable first."""
-        if frame.f_back and not self._events.can_skip(frame) and self._events.can_skip(frame.f_back):
-            frame = frame.f_back  # the events come from its calls, and are no reason to give up a loop further out
-        innermost = self._open.innermost
-        is_needed = id(frame) in self._with_lines or (isinstance(innermost, CallbackLoop) and not innermost.is_timed)
-        is_needed |= bool(self._awaiting)  # any frame of the event loop may be about to resume a counted one
         if self._is_searching and self._tracker.wants_inner_loops:
             debug.log("the search for loops has used its allowance, and goes on by sampling")
             self._is_searching = False
+            if not self._is_needed_for_counting(frame):
+                self._events.unwatch(frame)
         elif self._events.economise():
             return
-        elif is_needed or not self._events.can_skip(frame):
-            key = self._open.time_innermost()
-            frame = _by_id(frames_from(frame)).get(key or id(frame), frame)
-            is_needed = False
-        if not is_needed:
+        else:
+            frame = self._source_of_events(frame)
+            if self._is_needed_for_counting(frame) or not self._events.can_skip(frame):
+                key = self._open.time_innermost()
+                frame = _by_id(frames_from(frame)).get(key or id(frame), frame)
             self._events.unwatch(frame)
         self._listen_if_needed()
+
+    def _source_of_events(self, frame: FrameType) -> FrameType:
+        """The nearest frame on the stack that can be skipped or is open. Its calls are no reason to give up a loop."""
+        for caller in frames_from(frame):
+            if self._events.can_skip(caller) or id(caller) in self._open.by_frame:
+                return caller
+        return frame
+
+    def _is_needed_for_counting(self, frame: FrameType) -> bool:
+        if self._awaiting:  # any frame of the event loop may be about to resume a counted one
+            return True
+        innermost = self._open.innermost
+        return id(frame) in self._with_lines or (isinstance(innermost, CallbackLoop) and not innermost.is_timed)
 
     def wait(self) -> float | None:
         """Seconds until `sample` should run again, or None where there is no need. For the sampler's thread."""

@@ -161,6 +161,33 @@ def test_a_librarys_slow_loop_is_still_counted_around_one_that_is_too_fast(kerne
     assert (report["loop"]["source"], report["timeline"]["axis"]) == ("for _ in range(20):", "iteration")
 
 
+HASHING = """
+    def digests():
+        yield sum(1 for _ in range(500_000))
+
+    def fingerprint():
+        return [digest for digest in digests()]
+"""
+
+
+def test_a_librarys_busy_set_up_does_not_end_the_counting_of_the_function_that_called_it(fresh_kernel):
+    packages = fresh_kernel.folder / "site-packages"
+    packages.mkdir()
+    write_files(packages, {"hashing.py": HASHING})
+    fresh_kernel.run(f"""
+        import sys
+        sys.path.append({str(packages)!r})
+        import hashing
+
+        def train():
+            hashing.fingerprint()
+            for step in range(30):
+                sum(range(100_000))
+    """)
+    report = fresh_kernel.profile("train()")
+    assert (report["iterations"], report["counted_all"]) == (30, True)
+
+
 SCRIPT = """
     import numpy as np
 
