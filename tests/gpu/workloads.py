@@ -184,8 +184,7 @@ def peak_on_device(workload):
 
 def peak_on_host(workload):
     """By the kernel's high-water mark. For a process in which malloc maps every tensor by itself."""
-    shortened = workload.with_length(min(64, workload.length + workload.new_tokens)) if workload.length else workload
-    shortened.prepare()()  # loads the libraries
+    workload.prepare()()  # loads the libraries, and oneDNN compiles its kernels for these shapes
     gc.collect()
     ctypes.CDLL(None).malloc_trim(0)
     before = _status("VmRSS")
