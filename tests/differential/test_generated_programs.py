@@ -58,6 +58,7 @@ def test_program_behaves_as_without_the_magic(kernels, seed):
     assert_same(kernels, program(seed))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("seed", range(100, 115))
 def test_program_beside_a_leak_behaves_as_without_the_magic(kernels, seed):
     assert_same(kernels, beside_a_leak(program(seed)))

@@ -27,6 +27,7 @@ def held(report):
     return {part["name"]: part["kept_bytes"] for part in report["out_of_memory"]["held"]}
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("model", "size", "options", "flags", "phase"),
     [

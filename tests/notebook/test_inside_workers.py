@@ -111,6 +111,7 @@ def test_cache_that_each_epoch_fills_anew_is_counted_once(torch_kernel):
     assert "when they are replaced" in report["summary"]
 
 
+@pytest.mark.long
 def test_cache_that_is_full_after_one_epoch_is_no_leak(torch_kernel):
     store = "self.decoded[index] = image"
     kernel = dataset_kernel(torch_kernel, store, "loader_of(Images(), persistent_workers=True)")
@@ -124,6 +125,7 @@ def test_healthy_workers_are_no_finding(torch_kernel):
     assert (report["leak"], report["cause"]) == (False, "none")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("past", ["pass", FREE_HEAP], ids=["as it is", "in inherited free memory"])
 def test_local_of_a_streaming_dataset(torch_kernel, past):
     kernel = dataset_kernel(torch_kernel, "pass")
@@ -195,6 +197,7 @@ def test_growth_in_c_gets_no_holder(fresh_kernel):
     assert any("None of your variables" in each for each in finding["evidence"])
 
 
+@pytest.mark.long
 def test_growth_into_inherited_free_memory_is_not_blamed_on_a_dataset(fresh_kernel):
     fresh_kernel.run(FREE_HEAP)
     in_c = finding_of_new_pool(fresh_kernel, "in_c")
@@ -240,7 +243,11 @@ IN_JOBLIB = """
 
 @pytest.mark.parametrize(
     "cell",
-    [IN_POOL.replace("METHOD", "'spawn'"), IN_POOL.replace("METHOD", "'forkserver'"), IN_JOBLIB],
+    [
+        IN_POOL.replace("METHOD", "'spawn'"),
+        pytest.param(IN_POOL.replace("METHOD", "'forkserver'"), marks=pytest.mark.long),
+        pytest.param(IN_JOBLIB, marks=pytest.mark.long),
+    ],
     ids=["spawn", "forkserver", "joblib"],
 )
 def test_workers_that_are_not_forked_need_no_debugger(start_kernel, cell):

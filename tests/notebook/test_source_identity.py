@@ -98,6 +98,7 @@ def test_a_file_that_was_edited_and_reloaded_is_quoted_as_it_is_now(project):
     assert (fix["line"], fix["old"]) == (5, "    kept.append(model(x).sum())")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("above", ["", "\n  \n", "%%time\n"])
 def test_lines_count_as_in_the_editor(project, above):
     cell = f"{above}%%memlens -o report\nlog = []\nfor i in range(40):\n    log.append(model(x).sum())"

@@ -10,6 +10,7 @@ from support import library_heaps
 pytestmark = pytest.mark.linux_probes
 
 
+@pytest.mark.long
 def test_each_row_is_what_the_process_gets_back():
     for library in ("jax", "pandas", "polars", "pyarrow"):
         pytest.importorskip(library)
