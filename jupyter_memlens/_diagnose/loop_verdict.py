@@ -138,7 +138,8 @@ def _has_settled(memory: LoopMemory) -> bool:
     if memory.recording.status != "finished":
         return False
     before_last, last = memory.rows[-2:]
-    return memory.trend.levels_off_at != last.x or last.x - before_last.x <= 1
+    is_one_iteration = memory.loop.axis != "second" and last.x - before_last.x <= 1
+    return memory.trend.levels_off_at != last.x or is_one_iteration
 
 
 def _ranked(findings: list[Finding]) -> list[Finding]:

@@ -186,3 +186,12 @@ def test_a_fragmented_cache_is_blamed_where_it_has_the_room():
     assert "torch asked for 100 MB more" in report.summary
     assert "expandable_segments" in report.findings[0].advice
     assert report.forecast.limit == GPU
+
+
+def test_growth_between_the_last_two_readings_of_a_timed_loop_gets_no_all_clear():
+    levels = {0: 500, 0.01: 500, 0.02: 500, 0.6: 740}
+    rows = [Row(seconds, seconds, Reading(**on_host(level, level))) for seconds, level in levels.items()]
+    loop = LoopRecording("second", rows, location=Location("In[1]", 1, "while"), steps=500_000, is_exact=False)
+    report = diagnose(Recording("finished", rows, loops=[loop], seconds=0.6))
+    assert report.leak is None
+    assert "ended too soon" in report.summary
