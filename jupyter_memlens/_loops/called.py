@@ -54,6 +54,7 @@ class CalledLoops:
         faults: Faults,
         is_root: Callable[[FrameType], bool],
         is_growing: Callable[[], bool],
+        wake_sampler: Callable[[], None],
     ) -> None:
         self._finder = finder
         self._tracker = finder.tracker
@@ -61,6 +62,7 @@ class CalledLoops:
         self._faults = faults
         self._is_root = is_root
         self._is_growing = is_growing
+        self._wake_sampler = wake_sampler
         self._searching = EventAllowance(FOR_SEARCHING)
         self._counting = EventAllowance(FOR_COUNTING)
         self._open = OpenLoops(finder, events)
@@ -289,6 +291,7 @@ class CalledLoops:
             frame = self._source_of_events(frame)
             if self._is_needed_for_counting(frame) or not self._events.can_skip(frame):
                 key = self._open.time_innermost()
+                self._wake_sampler()  # its ticks come from there now
                 frame = _by_id(frames_from(frame)).get(key or id(frame), frame)
             self._events.unwatch(frame)
         self._listen_if_needed()

@@ -29,7 +29,7 @@ class PeakRecorder(Subscriber):
 
     def __init__(self, gauge: Gauge, timer: StretchTimer, watches: Mapping[str, CodeType]) -> None:
         self._gauge = gauge
-        self._stretches = timer.of_loop
+        self._timer = timer
         self._watches = watches
         self._watch_errors: dict[str, str | None] = {}
         self._asked: Counter[tuple[Loop, bool]] = Counter()
@@ -38,21 +38,20 @@ class PeakRecorder(Subscriber):
     def on_enter(self, loop: Loop) -> None:
         self.logs.setdefault(loop, PeakLog())
         if self._watches:
-            self._stretches[loop].is_dense = True
+            self._timer.make_dense(loop)
 
     def on_tick(self, loop: Loop, frame: FrameType | None, *, is_last: bool) -> None:
-        stretches = self._stretches[loop]
+        stretches = self._timer.of_loop[loop]
         log = self.logs[loop]
         if frame is None or stretches.just_ended is None or loop.is_timed:
             return
         window, is_one_iteration = stretches.just_ended
         rise = window.rise()
         is_slow_enough = loop.is_primary or stretches.seconds > _SLOW_LOOP_SECONDS
-        if not is_one_iteration:  # which iteration it was is unknown, so look closer from now on
-            kept = self._gauge.levels.resident - window.start.resident
-            if log.stands_out(rise.size - kept):
-                self._stretches[loop].is_dense = True
-        elif log.wants(rise.size, is_minor=not loop.is_primary) and is_slow_enough:
+        kept = self._gauge.levels.resident - window.start.resident
+        if loop.count > 1 and log.stands_out(rise.size - kept):  # the next spike is to be told from its neighbours
+            self._timer.make_dense(loop)
+        if is_one_iteration and log.wants(rise.size, is_minor=not loop.is_primary) and is_slow_enough:
             variables = ChainMap(frame_variables(frame), frame.f_globals)
             quantities, sample = describe_iteration(loop.site, variables)
             watched = self._evaluate_watches(variables)

@@ -103,6 +103,7 @@ class Recorder:
         tracker.subscribers += [self._investigator, *self._plugins, checkpointer, timer, peaks, stopper]
         watched = Watched(gauge, tracker, checkpointer, timer, peaks, guard, self._elapsed)
         self._sampler = Sampler(watched, stopper, faults, self._publish)
+        timer.wake_sampler = self._sampler.wake
         self._gatherer = Gatherer(watched, self._sampler.timeline, self._investigator, instruments)
 
     def _elapsed(self) -> float:
@@ -149,7 +150,12 @@ class Recorder:
         """`running` is a frame whose loops are still to come."""
         with self.faults.noted("looking for a loop"):
             loops = CalledLoops(
-                finder, self._events, self.faults, self.setting.is_origin, self._checkpointer.is_any_moving
+                finder,
+                self._events,
+                self.faults,
+                self.setting.is_origin,
+                self._checkpointer.is_any_moving,
+                self._sampler.wake,
             )
             self._sampler.called_loops = loops
             loops.start(running)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 import threading
@@ -79,8 +80,9 @@ class Sampler:
         self._is_main = self._watched_thread == threading.main_thread().ident
         self._opened: list[Window] = []
         self._window = self._gauge.open_window()
-        self._stopping = threading.Lock()  # lighter to wait on than an Event
-        self._stopping.acquire()
+        self._sleeping = threading.Lock()  # lighter to wait on than an Event
+        self._sleeping.acquire()
+        self._is_stopped = False
         self._thread: UnlistedThread | None = None
         self._stack_sampled_at = self._published_at = 0.0
         self._activity = perf_counter(), process_time(), True  # when it was last judged, and whether it was busy
@@ -91,9 +93,14 @@ class Sampler:
         self._stack_sampled_at = self._published_at = perf_counter()
         self._thread = UnlistedThread(self._run)
 
+    def wake(self) -> None:
+        """Ends the present wait, from any thread."""
+        with contextlib.suppress(RuntimeError):  # it has been woken already
+            self._sleeping.release()
+
     def stop(self) -> None:
-        if self._stopping.locked():
-            self._stopping.release()
+        self._is_stopped = True
+        self.wake()
         if self._thread:
             self._thread.join(timeout=5)
         forget_pending_calls()
@@ -117,7 +124,10 @@ class Sampler:
 
     def _run(self) -> None:
         wait = _SHORTEST_WAIT
-        while not self._stopping.acquire(timeout=wait) and not self._tracker.is_over():
+        while True:
+            self._sleeping.acquire(timeout=wait)
+            if self._is_stopped or self._tracker.is_over():
+                return
             wait = _LONGEST_WAIT
             opened = len(self._opened)
             with self._faults.noted("sampling memory"):

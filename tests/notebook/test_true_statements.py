@@ -125,6 +125,13 @@ def test_usual_peak_that_was_too_small_to_measure_is_not_given_as_nothing(fresh_
     assert "needs 0 B" not in report["summary"]
 
 
+@pytest.mark.linux_probes
+def test_after_one_spike_in_a_quick_loop_the_next_ones_are_named_too(fresh_kernel):
+    fresh_kernel.run("sizes = [1000] * 200\nsizes[20], sizes[51], sizes[90] = 20_000_000, 25_000_000, 30_000_000")
+    report = fresh_kernel.profile("for size in sizes:\n    sum(range(30_000))\n    np.ones(size).sum()")
+    assert [outlier["iteration"] for outlier in report["findings"][0]["outliers"]] == [90, 51, 20]
+
+
 def test_lines_keep_no_more_than_the_run_does(torch_kernel):
     report = torch_kernel.profile(
         "kept = []\nfor i in range(40):\n    loss = net(x).mean()\n    loss.backward()\n    kept.append(loss)"

@@ -52,7 +52,7 @@ def by_events(path, tracker, variables):
     """Tracing up to Python 3.11, and sys.monitoring from 3.12."""
     code, events = compile(path.read_text(), str(path), "exec"), open_events()
     finder = LoopFinder(tracker, Sources(), None)
-    loops = CalledLoops(finder, events, Faults(), lambda frame: frame.f_code is code, lambda: False)
+    loops = CalledLoops(finder, events, Faults(), lambda frame: frame.f_code is code, lambda: False, lambda: None)
     try:
         loops.start()
         exec(code, variables)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from time import perf_counter
 from types import FrameType
@@ -53,6 +54,14 @@ class StretchTimer(Subscriber):
         self._checkpoints = checkpointer.of_loop
         self.of_loop: dict[Loop, LoopStretches] = {}
         self.latest_new_loop_at = perf_counter()
+        self.wake_sampler: Callable[[], None] = lambda: None
+
+    def make_dense(self, loop: Loop) -> None:
+        """Shortens the loop's stretches from now on. The sampler may be in a long wait, if the loop is quick."""
+        stretches = self.of_loop[loop]
+        if not stretches.is_dense:
+            stretches.is_dense = True
+            self.wake_sampler()
 
     def end_after_spike(self, loop: Loop) -> None:
         """Ends the stretch with the iteration that is running. Any thread may."""
