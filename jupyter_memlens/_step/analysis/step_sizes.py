@@ -14,7 +14,8 @@ from jupyter_memlens._recording.steps import StepMoment, StepParts
 _USABLE_ON_DEVICE = 0.9
 _USABLE_IN_GENERATION = 0.8  # the cache is copied at every token, and `generate` keeps scores outside the model
 _USABLE_ON_HOST = 0.8
-_USABLE_IN_HEAP = 0.3  # measured on glibc: after a few steps, such tensors have 1.3 to 3 times their size resident
+# On glibc such tensors had up to 3 times their size resident, and the guard wants room for one more step above that.
+_USABLE_IN_HEAP = 1 / (3 + 1)
 _LARGEST_IN_HEAP = 32 * 2**20  # malloc maps a larger block by itself, and hands it back whole
 _FAR = 4  # times the batch that was measured, whose temporaries were too brief to be seen in full
 _USABLE_WHEN_FAR = 0.92  # of the above
