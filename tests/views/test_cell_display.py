@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from itertools import groupby
 from pathlib import Path
 
 import nbformat
@@ -48,10 +49,14 @@ def kernel():
         yield started
 
 
-def summarise(output):
-    if output.output_type == "stream":
-        return output.text
-    return output.data[MIME_TYPE]["status"] if MIME_TYPE in output.data else output.data["text/plain"]
+def summarise(outputs):
+    """Neighbouring texts are joined as in a browser, since ipykernel's timer may flush in the middle of a `print`."""
+    for is_stream, group in groupby(outputs, lambda output: output.output_type == "stream"):
+        if is_stream:
+            yield "".join(output.text for output in group)
+            continue
+        for output in group:
+            yield output.data[MIME_TYPE]["status"] if MIME_TYPE in output.data else output.data["text/plain"]
 
 
 CLEARING = {
@@ -75,7 +80,7 @@ CLEARING = {
 def test_the_report_and_the_users_output_both_survive_clearing():
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(code) for code in [SETUP, *CLEARING]])
     NotebookClient(notebook, timeout=120).execute()
-    outputs = [[summarise(output) for output in cell.outputs] for cell in notebook.cells[1:]]
+    outputs = [list(summarise(cell.outputs)) for cell in notebook.cells[1:]]
     assert dict(zip(CLEARING, outputs, strict=True)) == CLEARING
     assert "anywidget" not in str(notebook.metadata)
 
