@@ -25,6 +25,7 @@ from jupyter_memlens._source.syntax import called_name
 
 _SIZED = set(map(id, (list, tuple, range, dict, set, str, *map(type, ({}.items(), {}.values(), {}.keys())))))
 _WRAPPERS = ("enumerate", "zip", "map", "reversed")
+_ARITHMETIC = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.FloorDiv: operator.floordiv}
 _DEEPEST = 7  # enumerate, a loader's iterator, two samplers, a subset and its list
 
 
@@ -110,11 +111,31 @@ def length_from_source(iterable: ast.expr | None, variables: Mapping[str, Any]) 
     if not isinstance(iterable, ast.Call):
         return length_of(_value_of(iterable, variables))
     if called_name(iterable) in ("range", "trange"):
-        bounds = [_value_of(argument, variables) for argument in iterable.args]
-        is_known = 0 < len(bounds) < 3 and all(type(bound) is int for bound in bounds)
-        return length_of(range(*bounds)) if is_known else None
+        try:
+            return length_of(range(*(_bound(argument, variables) for argument in iterable.args)))
+        except (ValueError, TypeError, ZeroDivisionError):
+            return None
     is_wrapper = called_name(iterable) in ("enumerate", "tqdm") and iterable.args
     return length_from_source(iterable.args[0], variables) if is_wrapper else None
+
+
+def _bound(node: ast.expr, variables: Mapping[str, Any]) -> int:
+    """The value of an argument of `range`, such as `len(data) // size`. Raises ValueError where it is not known."""
+    match node:
+        case ast.BinOp(left, operation, right) if type(operation) in _ARITHMETIC:
+            value = _ARITHMETIC[type(operation)](_bound(left, variables), _bound(right, variables))
+        case ast.UnaryOp(ast.USub(), operand):
+            value = -_bound(operand, variables)
+        case ast.Call(ast.Name("len"), [sized], []) if "len" not in variables:
+            value = length_of(_value_of(sized, variables))
+        case ast.Call(ast.Name("min" | "max" as name), [_, _, *_] as arguments, []) if name not in variables:
+            bounds = [_bound(argument, variables) for argument in arguments]
+            value = min(bounds) if name == "min" else max(bounds)
+        case _:
+            value = _value_of(node, variables)
+    if type(value) is not int:
+        raise ValueError
+    return value
 
 
 def _value_of(node: ast.expr | None, variables: Mapping[str, Any]) -> Any:

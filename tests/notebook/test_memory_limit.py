@@ -145,12 +145,12 @@ def test_limit_off_runs_past_the_real_limit(fresh_kernel):
     assert fresh_kernel.profile(PAST_THE_CGROUP, "--limit off")["iterations"] == 200
 
 
-@pytest.mark.parametrize("cell", ["fill()", "for i in range(5):\n    kept.append(np.ones(12_500_000))"])
+@pytest.mark.parametrize("cell", ["fill([0] * 10)", "for i in range(5):\n    kept.append(np.ones(12_500_000))"])
 def test_a_loop_that_has_ended_is_not_stopped_for_an_iteration_that_will_not_come(fresh_kernel, cell):
     fresh_kernel.run("""
         kept = []
-        def fill():
-            for i in range(5):
+        def fill(data):
+            for i in range(0, len(data), 2):
                 kept.append(np.ones(12_500_000))
     """)
     used = fresh_kernel.profile("pass")["timeline"]["series"]["private"][-1]
