@@ -144,5 +144,6 @@ def _set_up_on(device: str, recording: Recording) -> int:
 
 def _rise_in_use(device: str, earlier: Reading, later: Reading) -> int:
     """In the balance's own terms, which also count what no allocator has, such as a loaded library's data."""
-    taken = taken_on(device, later) - taken_on(device, earlier)
-    return max(0, taken - (free_on(device, later) - free_on(device, earlier)))
+    if device == HOST:
+        return max(0, later.occupied - earlier.occupied)
+    return max(0, later.on(device).allocated - earlier.on(device).allocated)

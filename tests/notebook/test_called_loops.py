@@ -152,11 +152,15 @@ AGENT = """
 """
 
 
-def test_a_librarys_slow_loop_is_still_counted_around_one_that_is_too_fast(kernel):
+def import_as_library(kernel, name, source):
     packages = kernel.folder / "site-packages"
     packages.mkdir()
-    write_files(packages, {"agent.py": AGENT})
-    kernel.run(f"sys.path.append({str(packages)!r})\nimport agent")
+    write_files(packages, {f"{name}.py": source})
+    kernel.run(f"import sys\nsys.path.append({str(packages)!r})\nimport {name}")
+
+
+def test_a_librarys_slow_loop_is_still_counted_around_one_that_is_too_fast(kernel):
+    import_as_library(kernel, "agent", AGENT)
     report = kernel.profile("agent.learn()")
     assert (report["loop"]["source"], report["timeline"]["axis"]) == ("for _ in range(20):", "iteration")
 
@@ -171,14 +175,8 @@ HASHING = """
 
 
 def test_a_librarys_busy_set_up_does_not_end_the_counting_of_the_function_that_called_it(fresh_kernel):
-    packages = fresh_kernel.folder / "site-packages"
-    packages.mkdir()
-    write_files(packages, {"hashing.py": HASHING})
-    fresh_kernel.run(f"""
-        import sys
-        sys.path.append({str(packages)!r})
-        import hashing
-
+    import_as_library(fresh_kernel, "hashing", HASHING)
+    fresh_kernel.run("""
         def train():
             hashing.fingerprint()
             for step in range(30):
