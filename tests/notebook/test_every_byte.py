@@ -198,6 +198,30 @@ def test_a_collection_that_we_set_off_is_not_booked_as_our_own_work(fresh_kernel
     assert abs(fresh_kernel.value("reader.read().allocated - start.allocated")) < 8e6
 
 
+def test_what_another_thread_frees_during_our_work_is_not_booked_as_ours(fresh_kernel):
+    fresh_kernel.run("""
+        import gc, threading
+        from jupyter_memlens._record.metering import checkpoints, gauge
+
+        gc.disable()
+        reader = checkpoints.CheckpointReader(gauge.Gauge())
+        start = reader.read()
+        levels = []
+        for _ in range(3):
+            theirs = [np.ones(10_000_000)]
+            freeing = threading.Thread(target=theirs.clear)
+            with reader.own_work():
+                ours = np.ones(5_000_000)
+            with reader.own_work():
+                del ours
+            with reader.own_work():
+                freeing.start()
+                freeing.join()
+            levels.append(reader.read().allocated - start.allocated)
+    """)
+    assert fresh_kernel.value("levels") == pytest.approx([0, 0, 0], abs=8e6)
+
+
 @pytest.mark.linux_probes
 def test_our_allocations_as_a_loop_ends_let_no_garbage_vanish_unmeasured(fresh_kernel):
     fresh_kernel.run("""

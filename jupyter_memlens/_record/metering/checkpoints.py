@@ -18,6 +18,7 @@ from jupyter_memlens._platform.probes.shared_memory import count_open_files
 from jupyter_memlens._platform.probes.small_objects import read_small_objects
 from jupyter_memlens._platform.runtime.collector import collector_paused
 from jupyter_memlens._record.metering.gauge import Gauge
+from jupyter_memlens._recording import thresholds
 from jupyter_memlens._recording.readings import MALLOC, PINNED, PYTHON, DeviceReading, Pool, Reading
 
 # The cost of a checkpoint is counted in free chunks of the heap, which malloc walks to give its figures.
@@ -35,6 +36,7 @@ class CheckpointReader:
         self._process = open_process_probe()
         self._arenas = Arenas()
         self._own = Reading()
+        self._own_allocated = 0  # unlike `_own`, not lowered by the garbage that we have collected
         self._is_working = False
         self._cost_of_workers = 0
         self.cost_of_heap = _LEAST_COST
@@ -66,23 +68,33 @@ class CheckpointReader:
 
     @contextlib.contextmanager
     def own_work(self, *, follows_checkpoint: bool = False) -> Iterator[None]:
-        """Whatever memory comes or goes in here is the profiler's. A checkpoint that was just taken saves a reading."""
+        """Books the memory that comes or goes in here as ours. A checkpoint that was just taken saves a reading."""
         if self._is_working:
             yield
             return
         # Our own allocations since the checkpoint may have set off the collector, which frees the user's memory.
         is_unchanged = follows_checkpoint and self.latest.collected == _collected_so_far()
         before = self.latest if is_unchanged else self._measure()
+        collections = _full_collections()
         try:
             self._is_working = self._gauge.is_paused = True
             yield
         finally:
             try:
-                after = self._measure()
-                if not (before.has_queued_work and after.allocated < before.allocated):  # that work has ended meanwhile
-                    self._own = _difference(after, _difference(before, self._own))
+                self._book_as_own(before, self._measure(), has_collected=_full_collections() > collections)
             finally:
                 self._is_working = self._gauge.is_paused = False
+
+    def _book_as_own(self, before: Reading, after: Reading, *, has_collected: bool) -> None:
+        """Adds a change to the profiler's share, unless another thread made it. Its frees would look like growth."""
+        freed = before.allocated - after.allocated
+        if before.has_queued_work and freed > 0:  # that work has ended meanwhile
+            return
+        if not has_collected:  # then we can free only what we have taken
+            if freed > self._own_allocated + thresholds.NOISE:
+                return
+            self._own_allocated = max(0, self._own_allocated - freed)
+        self._own = _difference(after, _difference(before, self._own))
 
     @collector_paused()  # or some figures would be from before a collection, and others from after it
     def _measure(self) -> Reading:
@@ -126,6 +138,10 @@ def _rss_of(memory: Memory, devices: Mapping[str, DeviceMemory]) -> int:
 
 def _collected_so_far() -> int:
     return sum(generation["collected"] for generation in gc.get_stats())
+
+
+def _full_collections() -> int:
+    return int(gc.get_stats()[-1]["collections"])
 
 
 def _with_pinned(reading: Reading, pinned: Pool) -> Reading:
