@@ -222,6 +222,26 @@ def test_what_another_thread_frees_during_our_work_is_not_booked_as_ours(fresh_k
     assert fresh_kernel.value("levels") == pytest.approx([0, 0, 0], abs=8e6)
 
 
+def test_what_we_take_beside_a_collection_is_ours_to_free(fresh_kernel):
+    fresh_kernel.run("""
+        import gc
+        from jupyter_memlens._record.metering import checkpoints, gauge
+
+        gc.disable()
+        reader = checkpoints.CheckpointReader(gauge.Gauge())
+        knot = [np.ones(10_000_000)]
+        knot.append(knot)
+        del knot
+        start = reader.read()
+        with reader.own_work():
+            reader.collect()
+            ours = np.ones(5_000_000)
+        with reader.own_work():
+            del ours
+    """)
+    assert abs(fresh_kernel.value("reader.read().allocated - start.allocated")) < 8e6
+
+
 @pytest.mark.linux_probes
 def test_our_allocations_as_a_loop_ends_let_no_garbage_vanish_unmeasured(fresh_kernel):
     fresh_kernel.run("""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 from collections import Counter
 
 from jupyter_memlens._diagnose.growth import rise_by_device
@@ -18,9 +17,8 @@ _MOST_TYPES = 12
 def collect_garbage(reader: CheckpointReader) -> Collection:
     """Call it while the collector is paused, or our own allocations would set it off before the first reading."""
     counts = population()
-    before = reader.read()
-    gc.collect()
-    freed = rise_by_device(reader.read(), before)
+    before, after = reader.collect()
+    freed = rise_by_device(after, before)
     counts.subtract(population())
     classes = all_classes()
     by_name: Counter[str] = Counter()

@@ -36,7 +36,7 @@ class CheckpointReader:
         self._process = open_process_probe()
         self._arenas = Arenas()
         self._own = Reading()
-        self._own_allocated = 0  # unlike `_own`, not lowered by the garbage that we have collected
+        self._ours_to_free = 0  # what our work has allocated, and the garbage that it is collecting
         self._is_working = False
         self._cost_of_workers = 0
         self.cost_of_heap = _LEAST_COST
@@ -75,25 +75,32 @@ class CheckpointReader:
         # Our own allocations since the checkpoint may have set off the collector, which frees the user's memory.
         is_unchanged = follows_checkpoint and self.latest.collected == _collected_so_far()
         before = self.latest if is_unchanged else self._measure()
-        collections = _full_collections()
         try:
             self._is_working = self._gauge.is_paused = True
             yield
         finally:
             try:
-                self._book_as_own(before, self._measure(), has_collected=_full_collections() > collections)
+                self._book_as_own(before, self._measure())
             finally:
                 self._is_working = self._gauge.is_paused = False
 
-    def _book_as_own(self, before: Reading, after: Reading, *, has_collected: bool) -> None:
+    def collect(self) -> tuple[Reading, Reading]:
+        """Runs the collector, and returns the readings from before and after."""
+        before = self.read()
+        gc.collect()
+        after = self.read()
+        if self._is_working:
+            self._ours_to_free += before.allocated - after.allocated
+        return before, after
+
+    def _book_as_own(self, before: Reading, after: Reading) -> None:
         """Adds a change to the profiler's share, unless another thread made it. Its frees would look like growth."""
         freed = before.allocated - after.allocated
         if before.has_queued_work and freed > 0:  # that work has ended meanwhile
             return
-        if not has_collected:  # then we can free only what we have taken
-            if freed > self._own_allocated + thresholds.NOISE:
-                return
-            self._own_allocated = max(0, self._own_allocated - freed)
+        if freed > self._ours_to_free + thresholds.NOISE:
+            return
+        self._ours_to_free = max(0, self._ours_to_free - freed)
         self._own = _difference(after, _difference(before, self._own))
 
     @collector_paused()  # or some figures would be from before a collection, and others from after it
@@ -138,10 +145,6 @@ def _rss_of(memory: Memory, devices: Mapping[str, DeviceMemory]) -> int:
 
 def _collected_so_far() -> int:
     return sum(generation["collected"] for generation in gc.get_stats())
-
-
-def _full_collections() -> int:
-    return int(gc.get_stats()[-1]["collections"])
 
 
 def _with_pinned(reading: Reading, pinned: Pool) -> Reading:
