@@ -39,6 +39,7 @@ CAUSES: tuple[Callable[[Attribution], Iterable[Finding]], ...] = (
     find_allocator,
 )
 NO_LOOP = "To check for a leak, profile a loop that repeats this code."
+SAME_SIZE = "The size of the process did not change"  # all that is known without malloc's figures
 _PILES = ("cycles", "bounded")
 
 
@@ -215,7 +216,7 @@ def _change_text(memories: list[LoopMemory]) -> str:
     memory = max(memories, key=lambda each: abs(change(each)))
     size = change(memory)
     if abs(size) < thresholds.NOISE:
-        return f"Memory use{memory.where} did not change"
+        return f"Memory use{memory.where} did not change" if memory.sees_malloc or not memory.is_host else SAME_SIZE
     return f"Memory{memory.where} {'rose' if size > 0 else 'fell'} by {format_bytes(abs(size))}"
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from itertools import accumulate, groupby
 
-from jupyter_memlens._diagnose.loop_verdict import NO_LOOP, too_few_iterations
+from jupyter_memlens._diagnose.loop_verdict import NO_LOOP, SAME_SIZE, too_few_iterations
 from jupyter_memlens._recording.readings import HOST
 from jupyter_memlens._recording.run import Recording
 from jupyter_memlens._recording.statements import KeptName, Statement
@@ -27,10 +27,11 @@ def describe_statements(report: ReportData, recording: Recording) -> None:
     kept = sum(statement.kept for statement in statements)
     height, top = _highest(statements, kept)
     findings = [*map(_name_finding, recording.names), *_unnamed_finding(recording, kept)]
-    summary = _kept_text(kept, recording.names)
+    sees_malloc = any(reading.pools for reading in recording.checkpoints[-1:])
+    summary = _kept_text(kept, recording.names, sees_malloc=sees_malloc)
     if top:
         findings.append(_peak_finding(top))
-        if abs(kept) < _WORTH_TELLING and not recording.names:
+        if sees_malloc and abs(kept) < _WORTH_TELLING and not recording.names:
             summary = "The cell kept no memory."
         summary += (
             f" Memory was highest during line {top.line}, at {_at_least(height, top)} more than when the cell began."
@@ -63,16 +64,25 @@ def _add_names(report: ReportData, names: Sequence[KeptName]) -> None:
         report.findings[:0] = map(_name_finding, names)
 
 
-def _kept_text(kept: int, names: Sequence[KeptName]) -> str:
+def _kept_text(kept: int, names: Sequence[KeptName], *, sees_malloc: bool) -> str:
     if kept <= -_WORTH_TELLING:
         return f"The cell freed {format_bytes(-kept)}."
     if kept < _WORTH_TELLING:
-        return f"Memory use did not change{_in_place_of(names[0]) if names else ''}."
+        return _unchanged_text(names, sees_malloc=sees_malloc)
     if not names:
         return f"The cell kept {format_bytes(kept)}, but not in a variable that it names."
     if len(names) == 1 and abs(names[0].size - kept) < _UNEXPLAINED * kept:
         return f"The cell kept {format_bytes(kept)}, in `{names[0].holder}`."
     return f"The cell kept {format_bytes(kept)}, and `{names[0].holder}` holds the most."
+
+
+def _unchanged_text(names: Sequence[KeptName], *, sees_malloc: bool) -> str:
+    unchanged = "Memory use did not change" if sees_malloc else SAME_SIZE
+    if names:
+        return f"{unchanged}{_in_place_of(names[0])}."
+    if sees_malloc:
+        return f"{unchanged}."
+    return f"{unchanged}, but older variables may have grown into freed memory: `%memlens top` shows their sizes."
 
 
 def _in_place_of(name: KeptName) -> str:

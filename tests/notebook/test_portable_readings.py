@@ -48,6 +48,20 @@ def test_bounded_pile_in_memory_that_was_freed_earlier_is_no_leak(used_kernel, w
     assert used_kernel.profile(appending(when, then))["leak"] is False
 
 
+@pytest.mark.parametrize("cell", ["older.append(np.ones(1_000_000))", "fill()\nspike = np.ones(10_000_000).sum()"])
+def test_a_cell_that_fills_freed_memory_is_not_said_to_keep_nothing(used_kernel, cell):
+    used_kernel.run("older = []\ndef fill(): older.append(np.ones(1_000_000))")
+    report = used_kernel.profile(cell)
+    assert report["summary"].startswith("The size of the process did not change, but older variables may have grown")
+
+
+def test_a_short_loop_in_freed_memory_is_not_said_to_use_no_more(used_kernel):
+    used_kernel.run("older = []")
+    report = used_kernel.profile("for i in range(3):\n    older.append(np.ones(1_000_000))")
+    assert report["leak"] is None
+    assert "The size of the process did not change" in report["summary"]
+
+
 RINGS = "for i in range(60):\n    ring = [np.ones(125_000)]\n    ring.append(ring)"
 
 
